@@ -1,0 +1,25 @@
+"""Evolution strategies and meta-reinforcement learning on MPI.
+
+The names in `__all__` are the whole public interface; every submodule is internal.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from epg.api import EpgError, UsageError, load, test, train
+
+__version__ = "0.1.0"
+__all__ = ["EpgError", "UsageError", "load", "test", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Every worker imports this package, and needs none of the interface.
+    if name not in __all__:
+        raise AttributeError(f"module 'epg' has no attribute {name!r}")
+    from epg import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Seeds, schedules, settings, errors and the plain data that the other folders share."""

@@ -1,0 +1,38 @@
+"""The errors that users see as one message, without a traceback of ours."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+STOPPED_EARLY = 75
+INTERRUPTED = 130
+
+
+class EpgError(Exception):
+    """A run failed."""
+
+    exit_status = 1
+
+
+class UsageError(EpgError, ValueError):
+    """An option, a setting or an input file is wrong."""
+
+    exit_status = 2
+
+
+class NonFiniteError(ArithmeticError):
+    """A rollout met NaN or infinity. That fails one lifetime, not the run."""
+
+
+def nearest(name: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `name` is most likely a misspelling of, if any."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(name.lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:
+    """Return the error for a name that is not among `choices`."""
+    choices = list(choices)
+    match = nearest(name, choices)
+    advice = f"Did you mean {match!r}?" if match else f"Choose from: {', '.join(choices)}."
+    return UsageError(f"unknown {kind} {name!r}. {advice}")

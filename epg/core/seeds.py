@@ -1,0 +1,44 @@
+"""All randomness comes from the run's seed, never from a rank, a worker or a clock."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    """What a seed is for. The numbers are part of every stored run's identity."""
+
+    INITIAL_THETA = 0
+    NOISE = 1
+    TRAINING = 2
+    PERIODIC_TEST = 3
+    TUNING = 4
+    TEST = 5
+
+
+class Stream(IntEnum):
+    """The independent sources of randomness within one job."""
+
+    TASK = 0
+    NETWORKS = 1
+    LOSS = 2
+    MINIBATCHES = 3
+    LEARNING_EPISODES = 4
+    FINAL_EPISODES = 5
+    GLOBAL_GENERATORS = 6
+
+
+def job_seed(run_seed: int, purpose: Purpose, epoch: int = 0, index: int = 0) -> int:
+    """Return one job's seed. Its low byte is the purpose, so no training seed is a test seed."""
+    sequence = np.random.SeedSequence(run_seed, spawn_key=(int(purpose), epoch, index))
+    return int(sequence.generate_state(1, np.uint64)[0]) << 8 | purpose
+
+
+def generator(seed: int, stream: Stream) -> np.random.Generator:
+    """Return one of the streams of the job with this seed."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream),)))
+
+
+def small_seed(rng: np.random.Generator) -> int:
+    """Draw a seed that even a simulator with 32-bit signed seeds accepts."""
+    return int(rng.integers(2**31))

@@ -1,0 +1,34 @@
+"""What every rollout returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from epg.core.shapes import Shapes
+
+
+class Segment(NamedTuple):
+    """T consecutive steps, which may span several episodes. Nothing in it is normalised."""
+
+    observation: np.ndarray  # [T, O]
+    output: np.ndarray  # [T, A] means and logits of the policy that acted
+    action: np.ndarray  # [T, A] as sampled, before it is brought into the action space
+    reward: np.ndarray  # [T]
+    next_observation: np.ndarray  # [T, O] at an episode's end, its real final observation
+    terminated: np.ndarray  # [T] the episode ended by itself, so nothing follows
+    ended: np.ndarray  # [T] terminated, or cut off by a time limit
+
+    @classmethod
+    def empty(cls, steps: int, shapes: Shapes) -> "Segment":
+        return cls(
+            observation=np.empty((steps, shapes.observations), np.float32),
+            output=np.empty((steps, shapes.actions), np.float32),
+            action=np.empty((steps, shapes.actions), np.float32),
+            reward=np.empty(steps, np.float64),
+            next_observation=np.empty((steps, shapes.observations), np.float32),
+            terminated=np.empty(steps, np.bool_),
+            ended=np.empty(steps, np.bool_),
+        )
+
+    def first(self, steps: int) -> "Segment":
+        return Segment(*(column[:steps] for column in self))

@@ -1,0 +1,112 @@
+"""Typed, checked settings. Each section is a frozen dataclass beside the code that reads it."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
+
+import numpy as np
+
+from epg.core.errors import UsageError, unknown
+
+Table = dict[str, dict[str, Any]]  # section -> key -> value, as in a TOML file
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The values that a setting, or each item of a list setting, may take."""
+
+    least: float | None = None
+    above: float | None = None
+    most: float | None = None
+    choices: Sequence[str] = ()
+
+    def check(self, name: str, value: Any) -> None:
+        if self.choices and value not in self.choices:
+            raise unknown(name, value, self.choices)
+        if self.least is not None and value < self.least:
+            raise UsageError(f"{name} must be at least {self.least:,}, not {value}.")
+        if self.above is not None and value <= self.above:
+            raise UsageError(f"{name} must be above {self.above:,}, not {value}.")
+        if self.most is not None and value > self.most:
+            raise UsageError(f"{name} must be at most {self.most:,}, not {value}.")
+
+
+def setting(default: Any, **bounds: Any) -> Any:
+    """Declare a field of a section, with the keywords of `Bounds`."""
+    return field(default=default, metadata={"bounds": Bounds(**bounds)})
+
+
+@dataclass(frozen=True)
+class Section:
+    """One table of a config file. Rules that span several keys go in `__post_init__`."""
+
+    NAME: ClassVar[str]
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [spec.name for spec in fields(cls)]
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> Self:
+        """Build the section from those of `values` that are its own, checking each."""
+        checked = {
+            spec.name: checked_value(
+                f"{cls.NAME}.{spec.name}",
+                values[spec.name],
+                spec.type,
+                spec.metadata.get("bounds", Bounds()),
+            )
+            for spec in fields(cls)
+            if spec.name in values
+        }
+        return cls(**checked)
+
+
+S = TypeVar("S", bound=Section)
+
+
+class Settings:
+    """The sections of one run, looked up by class: `settings[TaskSettings].env`."""
+
+    def __init__(self, sections: Iterable[Section]) -> None:
+        self._sections = {type(section): section for section in sections}
+
+    def __getitem__(self, kind: type[S]) -> S:
+        return cast(S, self._sections[kind])
+
+    def replacing(self, *sections: Section) -> "Settings":
+        return Settings([*self._sections.values(), *sections])
+
+    def table(self) -> Table:
+        return {section.NAME: asdict(section) for section in self._sections.values()}
+
+
+def checked_value(name: str, value: Any, kind: Any, bounds: Bounds) -> Any:
+    """Return `value` as a `kind` within `bounds`, or say what is wrong with it."""
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list | tuple):
+            raise UsageError(f"{name} must be a list in square brackets, not {value!r}.")
+        return tuple(checked_value(name, item, get_args(kind)[0], bounds) for item in value)
+    converted = _converted(value, kind)
+    if converted is None:
+        raise UsageError(f"{name} must be {_KIND_NAMES[kind]}, not {value!r}.")
+    bounds.check(name, converted)
+    return converted
+
+
+LARGEST_NUMBER = 1e38  # about the largest float32
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def _converted(value: Any, kind: type) -> Any:
+    if kind is str:
+        return os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if kind is bool or isinstance(value, bool):
+        return value if kind is type(value) else None
+    value = value.item() if isinstance(value, np.generic) else value
+    if not (isinstance(value, int | float) and abs(value) < LARGEST_NUMBER):
+        return None
+    # A count may be written 1e6.
+    return kind(value) if kind is float or value == math.floor(value) else None

@@ -1,0 +1,30 @@
+"""Summaries of scores, some of which may have failed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def finite_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The mean along the first axis of what is finite; NaN where nothing is."""
+    finite = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.where(finite, values, 0.0).sum(0) / finite.sum(0))
+
+
+def merit(scores: np.ndarray) -> tuple[int, float]:
+    """A key for choosing the best among sets of scores: fewest failures, then highest mean."""
+    finite = scores[np.isfinite(scores)]
+    return len(finite) - len(scores), float(finite.mean()) if len(finite) else -math.inf
+
+
+def interval_95(values: np.ndarray) -> tuple[float, float]:
+    """Student's t interval for the mean. A single value has none, and is given twice."""
+    from scipy.special import stdtrit  # slow to import, and training never needs it
+
+    mean, count = float(values.mean()), len(values)
+    if count < 2:
+        return mean, mean
+    half = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / math.sqrt(count))
+    return mean - half, mean + half
