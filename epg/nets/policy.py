@@ -1,0 +1,67 @@
+"""The differentiable policy: a Gaussian over continuous actions, a categorical for each choice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from epg.core.shapes import Shapes
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def forward(layers: Sequence[Array], inputs: Array) -> Array:
+    """Apply a tanh network, given as the tensors of `Mlp.layout`, to `inputs` [T, I]."""
+    for weights, biases in zip(layers[:-2:2], layers[1:-2:2], strict=True):
+        inputs = jnp.tanh(inputs @ weights + biases)
+    return inputs @ layers[-2] + layers[-1]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The action distribution at T observations. Its parts are independent."""
+
+    shapes: Shapes
+    output: Array  # [T, A] the Gaussian's means, then each choice's logits
+    log_std: Array  # [continuous]
+
+    def at(self, rows: Array) -> "Distribution":
+        return Distribution(self.shapes, self.output[rows], self.log_std)
+
+    @property
+    def mean(self) -> Array:
+        return self.output[:, : self.shapes.continuous]
+
+    @property
+    def log_probabilities(self) -> Array:
+        """[T, A - continuous] for every option of every choice."""
+        choices = [jax.nn.log_softmax(self.output[:, at]) for at in self.shapes.choice_columns]
+        return jnp.concatenate([self.output[:, :0], *choices], axis=1)
+
+    def parameters(self) -> Array:
+        """[T, P] means, log stds and probabilities: how a loss sees the policy."""
+        log_std = jnp.broadcast_to(self.log_std, self.mean.shape)
+        return jnp.concatenate([self.mean, log_std, jnp.exp(self.log_probabilities)], axis=1)
+
+    def log_prob(self, action: Array) -> Array:
+        """[T] log π(a|s) of `action` [T, A]."""
+        continuous, one_hots = jnp.split(action, [self.shapes.continuous], axis=1)
+        z = (continuous - self.mean) * jnp.exp(-self.log_std)
+        gaussian = (-0.5 * z**2 - self.log_std - HALF_LOG_TWO_PI).sum(1)
+        return gaussian + (one_hots * self.log_probabilities).sum(1)
+
+    def entropy(self) -> Array:
+        """[T]"""
+        log_p = self.log_probabilities
+        return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum() - (jnp.exp(log_p) * log_p).sum(1)
+
+    def kl(self, other: "Distribution") -> Array:
+        """[T] KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        gaussian = (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(1)
+        log_p, log_q = self.log_probabilities, other.log_probabilities
+        return gaussian + (jnp.exp(log_p) * (log_p - log_q)).sum(1)

@@ -1,0 +1,1 @@
+"""Rollouts: compiled for our families, in Python for any other environment."""

@@ -1,0 +1,77 @@
+"""The policy as rollouts run it: one observation at a time, compiled, with no JAX."""
+
+import math
+
+import numpy as np
+from numba import types
+
+from epg.core.compiling import compiled
+from epg.core.shapes import Shapes
+from epg.nets.actor import Actor
+
+_VECTOR, _COUNTS = types.float32[::1], types.intp[::1]
+ACTOR = types.NamedTuple([_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR], Actor)
+
+
+def draw_noise(rng: np.random.Generator, steps: int, shapes: Shapes) -> np.ndarray:
+    """[T, A] normal noise for the means, and Gumbel noise, which samples logits by argmax."""
+    noise = rng.standard_normal((steps, shapes.actions), np.float32)
+    if shapes.choices:
+        noise[:, shapes.continuous :] = rng.gumbel(size=(steps, sum(shapes.choices)))
+    return noise
+
+
+@compiled()
+def _dense(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> None:
+    """Adding row by row vectorises without reordering any sum."""
+    width = len(outputs)
+    biases = weights[len(inputs) * width :]
+    for j in range(width):
+        outputs[j] = biases[j]
+    for i in range(len(inputs)):
+        value, row = inputs[i], weights[i * width :]
+        for j in range(width):
+            outputs[j] += value * row[j]
+
+
+@compiled()
+def _tanh(x: float) -> float:
+    """libm's exp is several times faster than its tanh."""
+    one = np.float32(1)
+    return float(one - (one + one) / (math.exp(x + x) + one))
+
+
+@compiled()
+def _forward(actor: Actor, observation: np.ndarray, output: np.ndarray) -> None:
+    layer = np.empty(len(observation), np.float32)
+    for i in range(len(layer)):
+        layer[i] = (observation[i] - actor.shift[i]) / actor.scale[i]
+    weights = actor.weights
+    for width in actor.widths[1:-1]:
+        hidden = np.empty(width, np.float32)
+        _dense(layer, weights, hidden)
+        for j in range(width):
+            hidden[j] = _tanh(hidden[j])
+        layer, weights = hidden, weights[(len(layer) + 1) * width :]
+    _dense(layer, weights, output)
+
+
+@compiled(types.boolean(ACTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR))
+def act(
+    actor: Actor, observation: np.ndarray, noise: np.ndarray, output: np.ndarray, action: np.ndarray
+) -> bool:
+    """Fill `output` with means and logits, and `action` with a sample. Return if it is finite."""
+    _forward(actor, observation, output)
+    start = len(actor.std)
+    for i in range(len(action)):
+        action[i] = output[i] + noise[i] * (actor.std[i] if i < start else np.float32(1))
+        if not math.isfinite(action[i]):
+            return False
+    for options in actor.choices:
+        best = start
+        for i in range(start, start + options):
+            best = i if action[i] > action[best] else best
+        for i in range(start, start + options):
+            action[i] = i == best
+        start += options
+    return True

@@ -1,0 +1,44 @@
+"""Rollouts of any Gymnasium environment."""
+
+import numpy as np
+
+from epg.core.segment import Segment
+from epg.nets.actor import Actor
+from epg.sampling.acting import act
+from epg.tasks.environments import Env
+from epg.tasks.spaces import FlatSpaces
+
+
+class PythonLoop:
+    """The `Loop` for an environment whose task is set."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._spaces = FlatSpaces(env.observation_space, env.action_space)
+        self.shapes = self._spaces.shapes
+
+    def restart(self, seed: int) -> None:
+        self._seed: int | None = seed
+        self._observation: np.ndarray | None = None  # None between episodes
+
+    def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+        flatten, decode = self._spaces.flatten, self._spaces.decode
+        for t in range(len(noise)):
+            if self._observation is None:
+                self._observation = flatten(self._env.reset(seed=self._seed)[0])
+                self._seed = None
+            out.observation[t] = self._observation
+            if not act(actor, out.observation[t], noise[t], out.output[t], out.action[t]):
+                return t
+            observation, reward, terminated, truncated, _ = self._env.step(decode(out.action[t]))
+            out.next_observation[t] = flatten(observation)
+            out.reward[t : t + 1] = reward  # some environments give an array of one
+            out.terminated[t] = terminated
+            out.ended[t] = ended = terminated or truncated
+            self._observation = None if ended else out.next_observation[t]
+            if ended and one_episode:
+                return t + 1
+        return len(noise)
+
+    def close(self) -> None:
+        self._env.close()

@@ -1,0 +1,94 @@
+"""Collects steps and episodes of one task, through either loop."""
+
+from time import perf_counter
+from typing import Any, Protocol
+
+import numpy as np
+
+from epg.core.errors import NonFiniteError
+from epg.core.seeds import Stream, generator, small_seed
+from epg.core.segment import Segment
+from epg.core.shapes import Shapes
+from epg.nets.actor import Actor
+from epg.sampling.acting import draw_noise
+from epg.sampling.compiled_loop import CompiledLoop
+from epg.sampling.python_loop import PythonLoop
+from epg.tasks import environments
+from epg.tasks.graphics import tolerate_missing_opengl
+from epg.tasks.registry import FAMILIES, load_family
+from epg.tasks.settings import TaskSettings
+
+EPISODE_CHUNK = 256  # an episode's length is not known beforehand
+
+
+class Loop(Protocol):
+    """Steps one task with one policy."""
+
+    shapes: Shapes
+
+    def restart(self, seed: int) -> None:
+        """Drop the episode under way, and seed those that follow."""
+
+    def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+        """Fill `out`, a row for each row of `noise`, and return how many steps were taken.
+
+        Stop early before a non-finite action and, with `one_episode`, at an episode's end.
+        """
+
+    def close(self) -> None:
+        """Release the environment."""
+
+
+def open_task(settings: TaskSettings, seed: int, turn: int | None = None) -> tuple[Any, Loop]:
+    """Draw the task of the job with this seed, and return it with the fastest loop for it."""
+    tolerate_missing_opengl()
+    rng = generator(seed, Stream.TASK)
+    if settings.env in FAMILIES:
+        family = load_family(settings.env)
+        settings.refuse_unread(family.reads)
+        task = family.draw_task(rng, settings, turn)
+        return task, CompiledLoop(family, task, settings)
+    environments.seed_global_generators(generator(seed, Stream.GLOBAL_GENERATORS))
+    env = environments.make_env(settings)
+    task = environments.sample_task(env, rng)
+    environments.set_task(env, task)
+    return task, PythonLoop(env)
+
+
+class Sampler:
+    """Feeds a loop its noise, checks what comes back, and counts steps and time."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self.steps = 0
+        self.seconds = 0.0
+
+    def restart(self, rng: np.random.Generator) -> None:
+        """Start a new episode. From here on, all luck comes from `rng`."""
+        self._rng = rng
+        self._loop.restart(small_seed(rng))
+
+    def collect(self, actor: Actor, steps: int, one_episode: bool = False) -> Segment:
+        """Take `steps` steps, going on from the last call."""
+        started = perf_counter()
+        shapes = self._loop.shapes
+        segment = Segment.empty(steps, shapes)
+        taken = self._loop.roll(actor, draw_noise(self._rng, steps, shapes), segment, one_episode)
+        self.steps += taken
+        self.seconds += perf_counter() - started
+        if taken < steps:
+            segment = segment.first(taken)
+            if not (one_episode and segment.ended.any()):
+                raise NonFiniteError("the policy's action is not finite")
+        if not (np.isfinite(segment.reward).all() and np.isfinite(segment.next_observation).all()):
+            raise NonFiniteError("a reward or an observation is not finite")
+        return segment
+
+    def episode_return(self, actor: Actor) -> float:
+        """Play to the end of an episode, and return the sum of the rewards."""
+        total = 0.0
+        while True:
+            segment = self.collect(actor, EPISODE_CHUNK, one_episode=True)
+            total += float(segment.reward.sum())
+            if segment.ended[-1]:
+                return total

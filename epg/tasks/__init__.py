@@ -1,0 +1,1 @@
+"""Task families, and adapters for any Gymnasium environment."""

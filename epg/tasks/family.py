@@ -1,0 +1,62 @@
+"""The one description of a family, from which its compiled loop and its Gymnasium env come."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from epg.core.shapes import Shapes
+from epg.tasks.settings import TaskSettings
+
+Task = dict[str, Any]
+
+
+class State(NamedTuple):
+    """All that a family's compiled rules read and write. For MuJoCo these are views of mjData."""
+
+    qpos: np.ndarray
+    qvel: np.ndarray
+    ctrl: np.ndarray  # the action, within [-1, 1]
+    constants: np.ndarray  # numbers of the task and the model, in the family's own order
+    engine: np.ndarray  # addresses for calling MuJoCo
+    warnings: np.ndarray  # MuJoCo's warning counters
+
+
+_VECTOR = types.float64[::1]
+STATE = types.NamedTuple([_VECTOR] * 4 + [types.intp[::1], types.int32[:]], State)
+GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+
+# The signatures of the rules. One compiled loop calls any family's through pointers.
+RESET = types.void(STATE, GENERATOR)
+OBSERVE = types.void(STATE, types.float32[::1])
+STEP = types.Tuple([types.float64, types.boolean])(STATE)
+
+
+class World(NamedTuple):
+    """One task, ready to simulate. It keeps the MuJoCo objects behind `state` alive."""
+
+    state: State
+    seconds_per_step: float
+    model: Any = None
+    data: Any = None
+
+
+@dataclass(frozen=True)
+class Family:
+    shapes: Shapes
+    episode_limit: int
+    reads: tuple[str, ...]  # the keys of `TaskSettings` that have an effect
+    sample_task: Callable[[np.random.Generator, TaskSettings], Task]
+    build: Callable[[Task, TaskSettings], World]
+    reset: Any  # RESET: start an episode
+    observe: Any  # OBSERVE: write the observation
+    step: Any  # STEP: apply `ctrl`; return the reward and whether the episode terminated
+    kinds: tuple[Task, ...] = ({},)  # test tasks take these in turn, to have as many of each
+    draw: Callable[[State], np.ndarray] | None = None  # a picture, where MuJoCo cannot give one
+
+    def draw_task(self, rng: np.random.Generator, settings: TaskSettings, turn: int | None) -> Task:
+        """Draw a task; with `turn`, one of the kind whose turn it is."""
+        task = self.sample_task(rng, settings)
+        return task if turn is None else task | self.kinds[turn % len(self.kinds)]

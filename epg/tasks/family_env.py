@@ -1,0 +1,56 @@
+"""A built-in family as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from epg.tasks.family import Family, Task
+from epg.tasks.settings import TaskSettings
+
+
+class FamilyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+    """Steps the family's own compiled rules, one call at a time."""
+
+    def __init__(self, family: Family, settings: TaskSettings) -> None:
+        self._family, self._settings = family, settings
+        shapes = family.shapes
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (shapes.observations,))
+        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (shapes.continuous,))
+        self.set_task(self.sample_task(np.random.default_rng(0)))
+        self.render_mode = "rgb_array" if family.draw else None
+        self.metadata = {
+            "render_modes": ["rgb_array"] if family.draw else [],
+            "render_fps": 1 / self._world.seconds_per_step,
+        }
+
+    def sample_task(self, rng: np.random.Generator) -> Task:
+        return self._family.sample_task(rng, self._settings)
+
+    def set_task(self, task: Task) -> None:
+        self._world = self._family.build(task, self._settings)
+        self.model, self.data = self._world.model, self._world.data
+        self._clock = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed, options=options)
+        self._family.reset(self._world.state, self.np_random)
+        self._clock = 0
+        return self._observation(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._world.state.ctrl[:] = np.clip(action, -1.0, 1.0)
+        reward, terminated = self._family.step(self._world.state)
+        self._clock += 1
+        truncated = self._clock >= self._family.episode_limit
+        return self._observation(), reward, terminated, truncated, {}
+
+    def render(self) -> Any:
+        return self._family.draw(self._world.state) if self._family.draw else None
+
+    def _observation(self) -> np.ndarray:
+        observation = np.empty(self._family.shapes.observations, np.float32)
+        self._family.observe(self._world.state, observation)
+        return observation

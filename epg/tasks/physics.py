@@ -1,0 +1,87 @@
+"""MuJoCo's models, and calls into its C library from compiled code."""
+
+import ctypes
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from epg.core.compiling import compiled
+from epg.tasks.family import State, World
+
+MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+
+_STEP, _RESET, _MODEL, _DATA = range(4)  # the order of `State.engine`
+_BAD_QPOS = int(mujoco.mjtWarning.mjWARN_BADQPOS)
+_BAD_QVEL = int(mujoco.mjtWarning.mjWARN_BADQVEL)
+_BAD_QACC = int(mujoco.mjtWarning.mjWARN_BADQACC)
+
+
+def silence_warnings() -> None:
+    """Stop MuJoCo from printing, and from leaving MUJOCO_LOG.TXT in the user's folder."""
+    mujoco.set_mju_user_warning(lambda _message: None)
+
+
+def model_spec(file: str) -> Any:
+    """Return an editable copy of one of Gymnasium's models."""
+    silence_warnings()
+    return mujoco.MjSpec.from_file(str(MODELS / file))
+
+
+def build_world(model: Any, integrator: str, frame_skip: int, constants: list[float]) -> World:
+    """Wrap `model`, which becomes the world's own. The step's duration is the last constant."""
+    if integrator == "implicitfast":
+        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    data = mujoco.MjData(model)
+    seconds = frame_skip * model.opt.timestep
+    state = State(
+        qpos=data.qpos,
+        qvel=data.qvel,
+        ctrl=data.ctrl,
+        constants=np.array([*constants, seconds], np.float64),
+        engine=np.array([*_entry_points(), model._address, data._address], np.intp),
+        warnings=data.warning.number,
+    )
+    return World(state, seconds, model, data)
+
+
+@cache
+def _entry_points() -> list[int | None]:
+    folder = Path(mujoco.__file__).parent
+    patterns = ("libmujoco.so*", "libmujoco.*.dylib", "mujoco.dll")
+    library = ctypes.CDLL(str(next(path for pattern in patterns for path in folder.glob(pattern))))
+    functions = (library.mj_step, library.mj_resetData)
+    return [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_typing_context: Any, function: Any, model: Any, data: Any) -> Any:
+    """Call `void function(mjModel*, mjData*)` by address: a ctypes global would not be cached."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, addresses: Any) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, pointer]).as_pointer()
+        arguments = [builder.inttoptr(address, pointer) for address in addresses[1:]]
+        builder.call(builder.inttoptr(addresses[0], kind), arguments)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
+@compiled()
+def reset_data(state: State) -> None:
+    _call(state.engine[_RESET], state.engine[_MODEL], state.engine[_DATA])
+
+
+@compiled()
+def simulate(state: State, frames: int) -> bool:
+    """Advance the physics. Return False if it blew up, which MuJoCo hides with a silent reset."""
+    for _ in range(frames):
+        _call(state.engine[_STEP], state.engine[_MODEL], state.engine[_DATA])
+    counts = state.warnings
+    return bool(counts[_BAD_QPOS] + counts[_BAD_QVEL] + counts[_BAD_QACC] == 0)

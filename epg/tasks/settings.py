@@ -1,0 +1,26 @@
+"""Which tasks a run draws."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from epg.core.errors import UsageError
+from epg.core.settings import Section, setting
+
+
+@dataclass(frozen=True)
+class TaskSettings(Section):
+    NAME: ClassVar[str] = "task"
+
+    env: str = "DirHopper"
+    integrator: str = setting("model", choices=("model", "implicitfast"))
+    split: str = setting("all", choices=("all", "right", "left"))
+    hold: tuple[str, ...] = setting((), choices=("gravity", "mass", "thickness", "friction"))
+    episode_limit: int = setting(10_000, least=1)
+
+    def refuse_unread(self, read: tuple[str, ...]) -> None:
+        """Refuse a key that is not at its default, unless the environment reads it."""
+        for key in self.keys():
+            default = getattr(TaskSettings, key)
+            if key not in ("env", *read) and getattr(self, key) != default:
+                shown = list(default) if isinstance(default, tuple) else default
+                raise UsageError(f"task.{key} has no effect on {self.env}. Leave it at {shown!r}.")

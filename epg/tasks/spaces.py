@@ -1,0 +1,125 @@
+"""Any flattenable Gymnasium space as flat vectors, and flat actions back into their space."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from epg.core.errors import UsageError
+from epg.core.shapes import Shapes
+
+# Bounds further apart than this stand for "no limit", as the largest float32 often does.
+WIDEST_RESCALED_RANGE = 1e6
+
+Decoder = Callable[[np.ndarray, np.ndarray], Any]  # continuous numbers, chosen options -> action
+
+
+class FlatSpaces:
+    """Translates between an environment's spaces and the policy's vectors."""
+
+    def __init__(
+        self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]
+    ) -> None:
+        for role, space in (("observation", observation_space), ("action", action_space)):
+            if not _is_flattenable(space):
+                raise UsageError(
+                    f"the {role} space {space} does not flatten to a vector of fixed size. "
+                    "Use Box, Discrete, MultiDiscrete, MultiBinary or Text, alone or within "
+                    "Tuple, Dict or OneOf."
+                )
+        self._observation_space = observation_space
+        self._continuous = 0
+        self._choices: list[int] = []
+        self._decode = self._decoder(action_space)
+        observations = spaces.flatdim(observation_space)
+        self.shapes = Shapes(observations, self._continuous, tuple(self._choices))
+        self._one_hot_starts = np.array([at.start for at in self.shapes.choice_columns], int)
+
+    def flatten(self, observation: Any) -> Any:
+        if isinstance(self._observation_space, spaces.Box):
+            return np.ravel(observation)
+        return spaces.flatten(self._observation_space, observation)
+
+    def decode(self, action: np.ndarray) -> Any:
+        """Return the member of the action space that a finite flat action stands for."""
+        chosen = action[self._continuous :].nonzero()[0] + self._continuous - self._one_hot_starts
+        return self._decode(action, chosen)
+
+    def _decoder(self, space: spaces.Space[Any]) -> Decoder:
+        """Claim the next outputs of the policy for `space`, and return how to read them."""
+        match space:
+            case spaces.Box():
+                at = slice(self._continuous, self._continuous + space.low.size)
+                self._continuous = at.stop
+                into_box = _box_mapping(space)
+                return lambda numbers, _: into_box(numbers[at].reshape(space.shape))
+            case spaces.Discrete():
+                index = self._claim_choices([space.n]).start
+                return lambda _, chosen: space.dtype.type(space.start + chosen[index])
+            case spaces.MultiDiscrete():
+                return self._array_decoder(space, space.nvec, space.start)
+            case spaces.MultiBinary():
+                return self._array_decoder(space, np.full(space.shape, 2), 0)
+            case spaces.Text():
+                return self._text_decoder(space)
+            case spaces.Tuple():
+                parts = [self._decoder(part) for part in space.spaces]
+                return lambda *flat: tuple(part(*flat) for part in parts)
+            case spaces.Dict():
+                named = {name: self._decoder(part) for name, part in space.spaces.items()}
+                return lambda *flat: {name: part(*flat) for name, part in named.items()}
+            case spaces.OneOf():
+                index = self._claim_choices([len(space.spaces)]).start
+                parts = [self._decoder(part) for part in space.spaces]
+                return lambda numbers, chosen: (
+                    chosen[index],
+                    parts[chosen[index]](numbers, chosen),
+                )
+        raise UsageError(f"a policy cannot act in the space {space}. Use one of Gymnasium's own.")
+
+    def _claim_choices(self, options: Any) -> slice:
+        start = len(self._choices)
+        self._choices += [int(count) for count in np.ravel(options)]
+        return slice(start, len(self._choices))
+
+    def _array_decoder(self, space: spaces.Space[Any], options: np.ndarray, first: Any) -> Decoder:
+        at = self._claim_choices(options)
+        return lambda _, chosen: (chosen[at].reshape(options.shape) + first).astype(space.dtype)
+
+    def _text_decoder(self, space: spaces.Text) -> Decoder:
+        alphabet = sorted(space.character_set)
+        length = self._claim_choices([space.max_length - space.min_length + 1]).start
+        letters = self._claim_choices([len(alphabet)] * space.max_length)
+
+        def decode(_numbers: np.ndarray, chosen: np.ndarray) -> str:
+            return "".join(
+                alphabet[i] for i in chosen[letters][: space.min_length + chosen[length]]
+            )
+
+        return decode
+
+
+def _is_flattenable(space: spaces.Space[Any]) -> bool:
+    try:
+        return bool(space.is_np_flattenable) and spaces.flatdim(space) > 0
+    except (AttributeError, NotImplementedError, ValueError):
+        return False
+
+
+def _box_mapping(space: spaces.Box) -> Callable[[np.ndarray], np.ndarray]:
+    """Map [-1, 1] onto each bounded range, then clip. An integer box is rounded too."""
+    whole = not np.issubdtype(space.dtype, np.floating)
+    # Past these limits a cast from float64 to the space's type would overflow.
+    limit = 2.0**62 if whole else float(np.finfo(space.dtype.name).max)
+    low, high = (np.clip(end.astype(np.float64), -limit, limit) for end in (space.low, space.high))
+    bounded = np.isfinite(space.low) & np.isfinite(space.high)
+    bounded &= high / 2 - low / 2 <= WIDEST_RESCALED_RANGE / 2
+    centre = np.where(bounded, low / 2 + high / 2, np.clip(0.0, low, high))
+    radius = np.where(bounded, high / 2 - low / 2, 1.0)
+
+    def into_box(numbers: np.ndarray) -> np.ndarray:
+        clipped = np.minimum(np.maximum(centre + radius * numbers, low), high)
+        return np.asarray(np.rint(clipped) if whole else clipped, space.dtype)
+
+    return into_box
