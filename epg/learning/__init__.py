@@ -1,0 +1,1 @@
+"""A lifetime: a fresh policy learns one task."""

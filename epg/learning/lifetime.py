@@ -1,0 +1,73 @@
+"""A lifetime: a fresh policy learns one task, and is scored on new episodes of it."""
+
+import math
+from contextlib import closing
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from epg.core.errors import NonFiniteError
+from epg.core.seeds import Stream, generator
+from epg.core.segment import Segment
+from epg.learning.learner import Learner
+from epg.learning.plan import Life, Outcome
+from epg.sampling.sampler import Loop, Sampler, open_task
+
+
+class LearningCurve:
+    """For each update, the mean return of the episodes that ended most recently."""
+
+    def __init__(self, updates: int) -> None:
+        self.returns = np.full(updates, np.nan, np.float32)
+        self._latest = math.nan
+        self._under_way = 0.0
+
+    def add(self, update: int, segment: Segment) -> None:
+        totals = self._under_way + segment.reward.cumsum()
+        at_ends = totals[segment.ended]
+        if len(at_ends):
+            self._latest = at_ends[-1] / len(at_ends)
+        self._under_way = totals[-1] - (at_ends[-1] if len(at_ends) else 0.0)
+        self.returns[update] = self._latest
+
+
+def live(life: Life, theta: np.ndarray) -> Outcome:
+    """The result depends on the arguments alone, timings aside."""
+    task, loop = open_task(life.plan.task, life.seed, life.turn)
+    # Overflow is found by the checks for non-finite numbers, and reported as a failed lifetime.
+    with closing(loop), np.errstate(over="ignore", invalid="ignore"):
+        return live_in(loop, task, life, theta)
+
+
+def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
+    started, settings = perf_counter(), life.plan.lifetime
+    updates = settings.updates if life.learns else 0
+    sampler, curve, kept = Sampler(loop), LearningCurve(updates), {}
+    try:
+        learner = Learner(life.plan, loop.shapes, theta, life.seed)
+        sampler.restart(generator(life.seed, Stream.LEARNING_EPISODES))
+        for update in range(updates):
+            if update in life.keep:
+                kept[update] = learner.actor
+            segment = sampler.collect(learner.actor, settings.steps)
+            curve.add(update, segment)
+            learner.learn(segment)
+        kept[updates] = learner.actor
+        sampler.restart(generator(life.seed, Stream.FINAL_EPISODES))
+        returns = [sampler.episode_return(learner.actor) for _ in range(settings.final_episodes)]
+        score, kl = float(np.mean(returns)), learner.kl_sum / max(updates, 1)
+        episode_length = (sampler.steps - updates * settings.steps) / settings.final_episodes
+    except NonFiniteError:
+        score = kl = episode_length = math.nan
+    return Outcome(
+        task=task,
+        score=score if math.isfinite(score) else math.nan,
+        curve=curve.returns,
+        steps=sampler.steps,
+        episode_length=episode_length,
+        kl=kl,
+        physics_s=sampler.seconds,
+        update_s=perf_counter() - started - sampler.seconds,
+        kept=tuple(kept[update] for update in life.keep if update in kept),
+    )

@@ -1,0 +1,82 @@
+"""What a lifetime is given and what it gives back. Importing this loads no JAX."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from epg.core.settings import Section, setting
+from epg.core.shapes import Shapes
+from epg.losses.ppo_settings import PpoSettings
+from epg.losses.protocol import LossRecipe
+from epg.losses.registry import LOSSES
+from epg.nets.actor import Actor
+from epg.nets.mlp import Mlp
+from epg.tasks.settings import TaskSettings
+
+
+@dataclass(frozen=True)
+class LifetimeSettings(Section):
+    NAME: ClassVar[str] = "lifetime"
+
+    loss: str = setting("paper", choices=tuple(LOSSES))
+    updates: int = setting(128, least=1, most=1_000_000)
+    steps: int = setting(64, least=2, most=1_000_000)
+    minibatch: int = setting(32, least=1)
+    passes: int = setting(1, least=1, most=1000)
+    learning_rate: float = setting(1e-3, above=0)
+    hidden: tuple[int, ...] = setting((64, 64), least=1, most=4096)
+    final_episodes: int = setting(3, least=1, most=10_000)
+    gpi: bool = False
+
+    def policy_net(self, shapes: Shapes) -> Mlp:
+        return Mlp((shapes.observations, *self.hidden, shapes.actions))
+
+    def value_net(self, shapes: Shapes) -> Mlp:
+        return Mlp((shapes.observations, *self.hidden, 1))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fresh policy learns: by (1 - `ppo_share`) times the loss plus `ppo_share` times PPO."""
+
+    task: TaskSettings
+    lifetime: LifetimeSettings
+    ppo: PpoSettings
+    loss: LossRecipe | None  # None for PPO alone
+    ppo_share: float
+
+    def initial_theta(self, shapes: Shapes, rng: np.random.Generator) -> np.ndarray:
+        """Theta is the loss's parameters and then, with gpi, the policy's initial weights."""
+        parts = [self.loss.initial_theta(shapes, rng) if self.loss else np.zeros(0, np.float32)]
+        if self.lifetime.gpi:
+            net = self.lifetime.policy_net(shapes)
+            parts.append(net.to_gpi(net.initial_weights(rng)))
+        return np.concatenate(parts)
+
+    def theta_size(self, shapes: Shapes) -> int:
+        return self.initial_theta(shapes, np.random.default_rng(0)).size
+
+
+@dataclass(frozen=True)
+class Life:
+    """One job: which task to learn, and with what luck."""
+
+    plan: Plan
+    seed: int
+    turn: int | None = None  # a test task's number, so that kinds of task take turns
+    learns: bool = True  # False scores the policy as it is born
+    keep: tuple[int, ...] = ()  # return the policy as it is after these numbers of updates
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Any
+    score: float  # mean return of the final episodes; NaN if anything was not finite
+    curve: np.ndarray  # [updates] return of the latest learning episodes; NaN before the first
+    steps: int  # final episodes included
+    episode_length: float  # of the final episodes
+    kl: float  # mean over updates of KL(acting policy ‖ updated policy)
+    physics_s: float
+    update_s: float
+    kept: tuple[Actor, ...]

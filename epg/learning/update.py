@@ -1,0 +1,124 @@
+"""One update of a policy, as one compiled JAX call."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from epg.core import flat
+from epg.core.adam import adam
+from epg.core.segment import Segment
+from epg.core.shapes import Shapes
+from epg.learning.advantages import gae, standardised
+from epg.losses.ppo import ppo_loss
+from epg.losses.ppo_settings import PpoSettings
+from epg.losses.protocol import Agent, Experience, Loss
+from epg.nets.mlp import Mlp
+from epg.nets.policy import Distribution, forward
+
+MOMENTUM = 0.9
+
+
+class Training(NamedTuple):
+    """What updates change. Adam on one flat vector takes far fewer kernels than on a tree."""
+
+    weights: Array  # policy network, log std, value network, the loss's own
+    first_moment: Array
+    second_moment: Array
+    gradient_steps: Array
+    kl_sum: Array
+
+    @classmethod
+    def starting_from(cls, weights: np.ndarray) -> "Training":
+        zeros, zero = np.zeros_like(weights), np.float32(0)
+        return cls(*jax.device_put((weights, zeros, zeros, zero, zero)))
+
+
+class Knobs(NamedTuple):
+    """What is fixed for a lifetime but needs no recompiling."""
+
+    theta: Array
+    ppo_share: Array
+    learning_rate: Array
+
+
+@dataclass(frozen=True)
+class Update:
+    """Everything that a compiled update is specialised to."""
+
+    shapes: Shapes
+    policy_net: Mlp
+    value_net: Mlp
+    ppo: PpoSettings
+    loss: Loss | None
+    uses_ppo: bool
+
+    def __call__(
+        self,
+        training: Training,
+        knobs: Knobs,
+        segment: Segment,
+        evidence: Any,
+        minibatches: Array,
+    ) -> Training:
+        """Take an Adam step for each row of `minibatches`. Observations come normalised."""
+        experience = self.experience(training.weights, segment)
+
+        def objective(weights: Array, rows: Array) -> Array:
+            agent, total = self.agent(weights), jnp.zeros(())
+            if self.uses_ppo:
+                total += knobs.ppo_share * ppo_loss(self.ppo, agent, experience, rows)
+            if self.loss is not None:
+                evolved = self.loss(knobs.theta, evidence, agent, experience, rows)
+                total += (1 - knobs.ppo_share) * evolved
+            return total
+
+        def descend(training: Training, rows: Array) -> tuple[Training, None]:
+            weights, first, second, count, kl_sum = training
+            gradient = jax.grad(objective)(weights, rows)
+            step, first, second = adam(
+                gradient, first, second, count + 1, rate=knobs.learning_rate, beta1=MOMENTUM
+            )
+            return Training(weights - step, first, second, count + 1, kl_sum), None
+
+        training = jax.lax.scan(descend, training, minibatches)[0]
+        kl = experience.acted.kl(self.agent(training.weights).policy(experience.observation))
+        return training._replace(kl_sum=training.kl_sum + kl.mean())
+
+    def agent(self, weights: Array) -> Agent:
+        policy, log_std, value, loss_weights = self._parts(weights)
+        return Agent(
+            policy=lambda x: Distribution(self.shapes, forward(policy, x), log_std),
+            value=lambda x: forward(value, x)[:, 0],
+            loss_weights=loss_weights,
+        )
+
+    def experience(self, weights: Array, segment: Any) -> Experience:
+        """`weights` are those that acted. What they output then is stored, not recomputed."""
+        _, log_std, value_net, _ = self._parts(weights)
+        both = jnp.concatenate([segment.observation, segment.next_observation])
+        value, next_value = forward(value_net, both).reshape(2, -1)
+        advantage = gae(
+            segment.reward,
+            value,
+            next_value,
+            segment.terminated,
+            segment.ended,
+            gamma=self.ppo.gamma,
+            gae_lambda=self.ppo.gae_lambda,
+        )
+        acted = Distribution(self.shapes, segment.output, log_std)
+        return Experience(
+            segment.observation, segment.action, acted, standardised(advantage), advantage + value
+        )
+
+    def _parts(self, weights: Array) -> tuple[list[Array], Array, list[Array], Array]:
+        layout = [*self.policy_net.layout, (self.shapes.continuous,), *self.value_net.layout]
+        # The gradient of one split is one concatenation; that of slices is a sum of paddings.
+        *pieces, loss_weights = jnp.split(weights, np.cumsum([flat.size([s]) for s in layout]))
+        tensors = [piece.reshape(shape) for piece, shape in zip(pieces, layout, strict=True)]
+        layers = len(self.policy_net.layout)
+        return tensors[:layers], tensors[layers], tensors[layers + 1 :], loss_weights
