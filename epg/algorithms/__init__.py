@@ -1,0 +1,1 @@
+"""Drivers: what an epoch of each algorithm does."""

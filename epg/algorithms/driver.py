@@ -1,0 +1,29 @@
+"""What the one training loop asks of an algorithm."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from epg.strategies.protocol import State
+
+Metrics = dict[str, float]
+
+
+class Evaluation(NamedTuple):
+    """A periodic test of the current estimate, always on the same tasks and seeds."""
+
+    scores: np.ndarray  # one a task; NaN where it failed
+    steps: int
+    curve: np.ndarray  # the mean learning curve; empty if nothing learns within a test
+
+
+class Driver(Protocol):
+    def init(self) -> State: ...
+
+    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
+        """Run an epoch, counted from 0. Return the new state, the steps taken, and metrics."""
+
+    def evaluate(self, state: State, tasks: int) -> Evaluation: ...
+
+    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return theta, and the shapes that it was made for as plain data."""

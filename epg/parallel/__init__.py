@@ -1,0 +1,1 @@
+"""Executors. No other folder knows of MPI or pathos."""

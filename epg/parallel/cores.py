@@ -1,0 +1,48 @@
+"""How many cores a rank may use, and how its workers keep to one each."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+BLAS_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+def thread_limits(environment: Mapping[str, str]) -> dict[str, str]:
+    """One maths thread, unless the user says otherwise. As usual, BLAS follows OMP_NUM_THREADS."""
+    limits = dict.fromkeys(BLAS_THREAD_VARIABLES, environment.get("OMP_NUM_THREADS") or "1")
+    limits["PJRT_NPROC"] = "1"  # JAX's; another count changes its sums in the last bit
+    return {name: environment.get(name) or limit for name, limit in limits.items()}
+
+
+def usable_cores() -> frozenset[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
+def container_quota() -> float:
+    """The cores' worth of time that a container grants, which its affinity does not show."""
+    try:
+        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return int(allowed) / int(period)
+    except (OSError, ValueError):  # no such file, or "max"
+        return math.inf
+
+
+def fair_share(own: frozenset[int], host: Sequence[frozenset[int]], quota: float) -> int:
+    """Split each core among the ranks that may use it. `host` has every rank's, `own` included."""
+    share = sum(Fraction(1, sum(core in cores for cores in host)) for core in own)
+    return max(1, math.floor(min(share, quota / len(host))))
+
+
+def own_share() -> int:
+    """The cores of a process that has no other rank beside it."""
+    cores = usable_cores()
+    return fair_share(cores, [cores], container_quota())
