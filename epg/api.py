@@ -1,0 +1,144 @@
+"""The Python interface. Under mpirun every rank makes the same call, and gets the same answer."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from epg.core.errors import EpgError, UsageError
+from epg.core.settings import Bounds, checked_value
+from epg.parallel.executor import Executor
+from epg.parallel.lead import lead
+from epg.reports import video as videos
+from epg.reports.plots import Plots
+from epg.reports.progress import showing_progress
+from epg.reports.results import Report, print_tables, report_of
+from epg.runs import testing, theta_file, training
+from epg.runs.config import (
+    Assignments,
+    PathLike,
+    file_layer,
+    options_layer,
+    preset_layer,
+    user_path,
+)
+from epg.runs.limits import Limits
+from epg.runs.opening import open_run
+from epg.runs.settings import RunSettings
+from epg.runs.theta_file import Theta
+from epg.runs.training import Run
+from epg.tasks.settings import TaskSettings
+
+__all__ = ["EpgError", "UsageError", "load", "test", "train"]
+
+
+def train(
+    *,
+    algo: str | None = None,
+    env: str | None = None,
+    init: PathLike | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    set: Assignments | None = None,
+    seed: int | None = None,
+    epochs: int | None = None,
+    total_steps: int | None = None,
+    population: int | None = None,
+    workers: int | None = None,
+    loss: str | None = None,
+    updates: int | None = None,
+    steps: int | None = None,
+    integrator: str | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    stop_after: int | None = None,
+    max_time: str | float | None = None,
+) -> Run:
+    """Run an algorithm. The keywords are the options of `epg train`.
+
+    `set` is a dict such as {"es.sigma": 0.1}, or a list such as ["es.sigma=0.1"].
+    """
+    limits = Limits.read(stop_after, max_time)
+    options = options_layer(
+        set,
+        algo=algo,
+        env=env,
+        init=init,
+        seed=seed,
+        epochs=epochs,
+        total_steps=total_steps,
+        population=population,
+        loss=loss,
+        updates=updates,
+        steps=steps,
+        integrator=integrator,
+    )
+
+    def work(executor: Executor) -> Run:
+        layers = [
+            {} if preset is None else preset_layer(preset),
+            {} if config is None else file_layer(config),
+            options,
+        ]
+        run = open_run(executor, layers, out, resume)
+        own, position = run.settings[RunSettings], run.start.position
+        title = f"{own.algo} on {run.settings[TaskSettings].env}"
+        print(f"{title} in {run.folder.path}; {training.layout(executor)}", flush=True)
+        with showing_progress(own.progress(position.epoch, position.train_steps)) as show:
+            return training.train(run, executor, limits, [show, Plots(run.folder.plots, title)])
+
+    return lead(work, workers)
+
+
+def test(
+    theta: PathLike | Sequence[PathLike],
+    *,
+    env: str | None = None,
+    tasks: int = 32,
+    seed: int = 0,
+    workers: int | None = None,
+    against: str | None = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    split: str | None = None,
+    integrator: str | None = None,
+    updates: int | None = None,
+    set: Assignments | None = None,
+    table: bool = False,
+) -> Any:
+    """Train fresh policies under a saved theta on unseen tasks, and return the `Report`.
+
+    The keywords are the options of `epg test`; `table` prints what it prints. A list of thetas
+    gives a list of reports, on the same tasks.
+    """
+    sources = [theta] if isinstance(theta, str | os.PathLike) else list(theta)
+    if not sources:
+        raise UsageError("give at least one theta to test.")
+    tasks = checked_value("tasks", tasks, int, Bounds(least=1, most=100_000))
+    seed = checked_value("seed", seed, int, Bounds(least=0))
+    if against is not None:
+        checked_value("baseline", against, str, Bounds(choices=["ppo"]))
+    options = options_layer(set, env=env, split=split, integrator=integrator, updates=updates)
+
+    def work(executor: Executor) -> list[Report]:
+        subjects = testing.prepare(executor, [load(source) for source in sources], options)
+        script = None
+        if video is not None or render:
+            file = None if video is None else user_path(video)
+            script = videos.prepare(subjects[0].plan.task, file, render)
+        trials = testing.run_trials(executor, subjects, seed, tasks, against_ppo=bool(against))
+        if table:
+            print_tables(trials)
+        if script:
+            videos.film(script, trials)
+        return [report_of(trial) for trial in trials]
+
+    reports = lead(work, workers)
+    return reports[0] if isinstance(theta, str | os.PathLike) else reports
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it wherever it is imported
+
+
+def load(theta: PathLike) -> Theta:
+    """Read a theta file, a run folder's best theta, or the original program's theta.npy."""
+    return theta_file.load(theta)

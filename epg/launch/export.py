@@ -1,0 +1,17 @@
+"""`epg export`"""
+
+import click
+
+from epg.parallel.world import own_rank
+
+
+@click.command()
+@click.argument("theta")
+@click.argument("file", metavar="FILE.npy")
+def export(theta: str, file: str) -> None:
+    """Write a theta in the original EPG program's layout."""
+    from epg.runs.export import export as write  # keeps `--help` quick
+
+    if own_rank() == 0:
+        write(theta, file)
+        click.echo(f"Wrote {file}")

@@ -1,0 +1,26 @@
+"""`epg list`"""
+
+import click
+
+
+@click.command("list")
+def list_command() -> None:
+    """List algorithms, task families, losses and presets."""
+    from epg.algorithms.registry import ALGORITHMS  # these imports would slow `--help`
+    from epg.losses.registry import LOSSES
+    from epg.runs.config import presets
+    from epg.tasks.registry import FAMILIES
+
+    groups = {
+        "Algorithms (--algo)": {name: entry.summary for name, entry in ALGORITHMS.items()},
+        "Task families (--env; also any Gymnasium id or module:Name)": {
+            name: entry.summary for name, entry in FAMILIES.items()
+        },
+        "Losses (--loss)": {name: entry.summary for name, entry in LOSSES.items()},
+        "Presets (--preset)": presets(),
+    }
+    page = click.HelpFormatter(max_width=100)
+    for title, summaries in groups.items():
+        with page.section(title):
+            page.write_dl(list(summaries.items()))
+    click.echo(page.getvalue(), nl=False)

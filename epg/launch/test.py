@@ -1,0 +1,37 @@
+"""`epg test`"""
+
+import json
+from typing import Any
+
+import click
+
+import epg
+from epg.launch import options
+from epg.launch.options import COUNT
+
+
+@click.command()
+@click.argument("thetas", metavar="THETA...", nargs=-1, required=True)
+@options.env
+@click.option("--tasks", type=COUNT, help="How many unseen tasks. Default: 32.")
+@click.option("--seed", type=COUNT, help="Chooses the tasks and all luck. Default: 0.")
+@options.workers
+@click.option("--against", metavar="ppo", help="Also run PPO, tuned on other tasks.")
+@click.option("--video", metavar="FILE", help="Film the policy as it learns, as .gif or .mp4.")
+@click.option("--render", is_flag=True, help="Show that film in a window.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+@click.option("--split", metavar="NAME", help="For goal families: all, right or left.")
+@options.integrator
+@options.updates
+@options.assignments
+def test(thetas: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
+    """Train fresh policies under a saved loss, on unseen tasks.
+
+    THETA is a theta file, a run folder (its best theta), or the original program's theta.npy.
+    """
+    given = {name: value for name, value in keywords.items() if value is not None}
+    reports = epg.test(thetas, table=not as_json, **given)
+    if as_json:
+        click.echo(json.dumps(reports if len(reports) > 1 else reports[0]))
+    elif "video" in given:
+        click.echo(f"Video: {given['video']}")

@@ -1,0 +1,45 @@
+"""`epg train`"""
+
+import shlex
+from typing import Any
+
+import click
+
+import epg
+from epg.core.errors import STOPPED_EARLY
+from epg.launch import options
+from epg.launch.options import COUNT
+
+
+@click.command()
+@click.option("--algo", metavar="NAME", help="The algorithm. Default: epg.")
+@options.env
+@click.option("--init", metavar="THETA", help="Start from a saved theta.")
+@click.option("--preset", metavar="NAME", help="A named set of settings; see `epg list`.")
+@click.option("--config", metavar="FILE.toml", help="Settings, laid over the preset's.")
+@options.assignments
+@click.option("--seed", type=COUNT, help="The one source of all randomness. Default: 0.")
+@click.option("--epochs", type=COUNT, help="The run's length in epochs. Default: 100.")
+@click.option("--total-steps", type=COUNT, help="The run's length in training steps.")
+@click.option("--population", type=COUNT, help="Candidates an epoch. Default: 32.")
+@options.workers
+@click.option("--loss", metavar="NAME", help="The loss to evolve. Default: paper.")
+@options.updates
+@click.option("--steps", type=COUNT, help="Environment steps between updates.")
+@options.integrator
+@click.option("--out", metavar="DIR", help="The run folder. Default: a new one under runs/.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out, or start it.")
+@click.option("--stop-after", type=COUNT, help="Stop, with status 75, after N more epochs.")
+@click.option("--max-time", metavar="2h", help="Stop, with status 75, before this time is up.")
+def train(**keywords: Any) -> int:
+    """Run an algorithm. With no options: EPG on DirHopper."""
+    run = epg.train(**keywords)
+    folder = shlex.quote(str(run.path))
+    if not run.finished:
+        click.echo(f"Stopped after epoch {run.epochs}. To go on: epg train --resume --out {folder}")
+        return STOPPED_EARLY
+    click.echo(f"Finished after epoch {run.epochs}. To test it: epg test {folder} --against ppo")
+    click.echo(
+        f"Plots: {run.path / 'plots' / 'evolution.png'} and {run.path / 'plots' / 'lifetimes.png'}"
+    )
+    return 0

@@ -1,0 +1,1 @@
+"""What people look at: progress, tables, plots and video."""

@@ -1,0 +1,110 @@
+"""Takes pictures of an environment as it is stepped."""
+
+import math
+import os
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from PIL import Image, ImageOps
+
+from epg.core.errors import UsageError
+from epg.reports.drawing import Drawing
+from epg.tasks.environments import Env, make_env
+from epg.tasks.graphics import NO_OPENGL
+from epg.tasks.registry import FAMILIES
+from epg.tasks.settings import TaskSettings
+
+PANEL_SIZE = 240
+HIGHEST_FPS = 25
+DEFAULT_FPS = 20
+
+
+def is_mujoco(env: Env) -> bool:
+    return isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel)
+
+
+def filmable_env(settings: TaskSettings) -> Env:
+    """Build the environment so that pictures can be taken of it."""
+    env = make_env(settings)
+    if is_mujoco(env) or settings.env in FAMILIES or env.render_mode == "rgb_array":
+        return env
+    env.close()
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        raise UsageError(
+            f"{settings.env} cannot be shown: it has no 'rgb_array' among its "
+            "metadata['render_modes']. Add that mode, or leave out --video and --render."
+        )
+    return make_env(settings, render_mode="rgb_array")
+
+
+class MujocoCamera:
+    """MuJoCo's own rendering, or a plain drawing where this process has no OpenGL."""
+
+    def __init__(self, model: Any, live_data: Any) -> None:
+        self._model, self._live = model, live_data
+        self._data = mujoco.MjData(model)  # a copy: the simulation must not notice the camera
+        self._pose()
+        self._drawing = Drawing(model, self._data, PANEL_SIZE)
+        has_opengl = os.environ.get("MUJOCO_GL") != NO_OPENGL
+        self._renderer = mujoco.Renderer(model, PANEL_SIZE, PANEL_SIZE) if has_opengl else None
+        self._view = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+
+    def __call__(self) -> Any:
+        self._pose()
+        if self._renderer is None:
+            return self._drawing(self._data)
+        self._renderer.update_scene(self._data, self._view)
+        # Without a GPU these two take most of the time.
+        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        return self._renderer.render()
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+
+    def _pose(self) -> None:
+        for name in ("qpos", "mocap_pos", "mocap_quat"):
+            getattr(self._data, name)[:] = getattr(self._live, name)
+        mujoco.mj_forward(self._model, self._data)
+
+
+class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Keeps pictures of one episode, each with the return so far."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        steps_per_s = env.metadata.get("render_fps") or DEFAULT_FPS
+        self.stride = math.ceil(round(steps_per_s / HIGHEST_FPS, 6))
+        self.fps = steps_per_s / self.stride
+        self.shots: list[tuple[Image.Image, float]] = []
+        self._camera: MujocoCamera | None = None
+
+    def reset(self, **keywords: Any) -> Any:
+        started = self.env.reset(**keywords)
+        if is_mujoco(self.env) and self._camera is None:
+            simulation: Any = self.env.unwrapped
+            self._camera = MujocoCamera(simulation.model, simulation.data)
+        self.shots, self._steps, self._total = [], 0, 0.0
+        self._shoot()
+        return started
+
+    def step(self, action: Any) -> Any:
+        stepped = _, reward, terminated, truncated, _ = self.env.step(action)
+        self._steps += 1
+        self._total += float(np.sum(np.asarray(reward)))
+        if terminated or truncated or self._steps % self.stride == 0:
+            self._shoot()
+        return stepped
+
+    def close(self) -> None:
+        if self._camera is not None:
+            self._camera.close()
+        self.env.close()
+
+    def _shoot(self) -> None:
+        pixels = np.asarray(self._camera() if self._camera else self.env.render(), np.uint8)
+        picture = Image.fromarray(pixels).convert("RGB")
+        self.shots.append((ImageOps.pad(picture, (PANEL_SIZE,) * 2, color="white"), self._total))

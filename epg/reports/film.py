@@ -1,0 +1,125 @@
+"""Films policies side by side, into a file or a window. This runs in a worker of its own."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from epg.core.errors import NonFiniteError, UsageError
+from epg.core.seeds import Stream, generator
+from epg.nets.actor import Actor
+from epg.reports.camera import PANEL_SIZE, Filmed, filmable_env, is_mujoco
+from epg.reports.video import Scene, Script
+from epg.sampling.python_loop import PythonLoop
+from epg.sampling.sampler import Sampler
+from epg.tasks import environments
+
+MOST_FRAMES = 400
+HOLD_END_S = 1.0
+CAPTION_HEIGHT = 24
+WINDOW_PLAYS = 3
+
+Clip = list[tuple[Image.Image, float]]
+
+
+def rehearse(script: Script) -> bool:
+    """Raise if the film could not be made or shown. Return whether it shows MuJoCo bodies."""
+    if script.window:
+        _open_display()
+    with closing(filmable_env(script.task)) as env:
+        if not is_mujoco(env):
+            try:
+                environments.set_task(env, environments.sample_task(env, np.random.default_rng(0)))
+                Filmed(env).reset(seed=0)
+            except Exception as error:
+                raise UsageError(f"{script.task.env} cannot be rendered: {error}") from error
+        return is_mujoco(env)
+
+
+def make(script: Script) -> None:
+    """A row for each scene, and a column for each stage of learning."""
+    rows, fps = [], 0.0
+    for scene in script.scenes:
+        environments.seed_global_generators(generator(scene.seed, Stream.GLOBAL_GENERATORS))
+        env = filmable_env(script.task)
+        environments.set_task(env, scene.task)
+        with closing(Filmed(env)) as filmed:
+            rows.append([_clip(filmed, actor, scene.seed) for actor in scene.actors])
+            fps = filmed.fps
+    frames = list(_frames(script.scenes, rows))
+    frames += frames[-1:] * round(HOLD_END_S * fps)
+    if script.file:
+        _write(script.file, frames, fps)
+    if script.window:
+        _play(f"epg: {script.task.env}", frames, fps)
+
+
+def _clip(filmed: Filmed, actor: Actor, seed: int) -> Clip:
+    """The episode has the luck of the first that a lifetime is scored on."""
+    sampler = Sampler(PythonLoop(filmed))
+    sampler.restart(generator(seed, Stream.FINAL_EPISODES))
+    with suppress(NonFiniteError):
+        sampler.collect(actor, MOST_FRAMES * filmed.stride, one_episode=True)
+    return filmed.shots
+
+
+def _frames(scenes: Sequence[Scene], rows: list[list[Clip]]) -> Iterator[Image.Image]:
+    """A clip that has ended stays on its last picture."""
+    font, row_height = ImageFont.load_default(13), PANEL_SIZE + 2 * CAPTION_HEIGHT
+    size = (PANEL_SIZE * max(map(len, rows)), row_height * len(rows))
+    for time in range(max(len(clip) for row in rows for clip in row)):
+        frame = Image.new("RGB", size, "#202428")
+        pen = ImageDraw.Draw(frame)
+        for top, scene, row in zip(range(0, size[1], row_height), scenes, rows, strict=True):
+            pen.text((8, top + 7), scene.title, "#ffd27f", font)
+            for column, clip in enumerate(row):
+                picture, total = clip[min(time, len(clip) - 1)]
+                left, caption = column * PANEL_SIZE, f"{scene.stages[column]}: return {total:.1f}"
+                frame.paste(picture, (left, top + 2 * CAPTION_HEIGHT))
+                pen.text((left + 8, top + CAPTION_HEIGHT + 3), caption, "white", font)
+                pen.line([left, top + CAPTION_HEIGHT, left, top + row_height], "#202428", 2)
+        yield frame
+
+
+def _write(path: Path, frames: list[Image.Image], fps: float) -> None:
+    if path.suffix.lower() == ".gif":
+        frames[0].save(path, save_all=True, append_images=frames[1:], duration=1000 / fps, loop=0)
+        return
+    import imageio.v2 as imageio
+
+    with imageio.get_writer(path.absolute(), fps=fps) as writer:
+        for frame in frames:
+            writer.append_data(np.asarray(frame))
+
+
+def _open_display() -> None:
+    import pygame
+
+    named = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))
+    with suppress(pygame.error):
+        if named or sys.platform == "darwin":
+            pygame.display.init()
+            # With no display to be had, SDL falls back to a driver that shows nothing.
+            blind = pygame.display.get_driver() in ("dummy", "offscreen")
+            if not blind or os.environ.get("SDL_VIDEODRIVER"):
+                return
+    raise UsageError("--render found no display to open a window on. Use --video FILE instead.")
+
+
+def _play(title: str, frames: list[Image.Image], fps: float) -> None:
+    import pygame
+
+    _open_display()
+    pygame.display.set_caption(title)
+    screen, clock = pygame.display.set_mode(frames[0].size), pygame.time.Clock()
+    for frame in frames * WINDOW_PLAYS:
+        if any(event.type in (pygame.QUIT, pygame.KEYDOWN) for event in pygame.event.get()):
+            break
+        screen.blit(pygame.image.frombytes(frame.tobytes(), frame.size, "RGB"), (0, 0))
+        pygame.display.flip()
+        clock.tick(fps)
+    pygame.display.quit()

@@ -1,0 +1,79 @@
+"""The run folder's pictures: the outer curve, and the learning curves within lifetimes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from epg.algorithms.driver import Metrics
+from epg.runs.archive import replacing
+from epg.runs.loop import Status
+
+REDRAW_AFTER_S = 60.0  # the other ranks wait while rank 0 draws
+MOST_CURVES = 8
+
+
+@dataclass
+class Plots:
+    """The callback that keeps both pictures current."""
+
+    folder: Path
+    title: str
+    drawn_at: float = -math.inf
+
+    def __call__(self, status: Status) -> None:
+        if status.stopping or monotonic() - self.drawn_at > REDRAW_AFTER_S:
+            self.drawn_at = monotonic()
+            plot_evolution(self.folder / "evolution.png", self.title, status.rows)
+            plot_lifetimes(self.folder / "lifetimes.png", self.title, status.curves)
+
+
+def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
+    column = {name: np.array([row[name] for row in rows]) for name in rows[-1]}
+    epoch, tested = column["epoch"], np.isfinite(column["test_return"])
+    axes = _axes(f"{title}: evolution", "epoch", "final return of a lifetime")
+    spread = (column["return_min"], column["return_max"])
+    axes.fill_between(epoch, *spread, alpha=0.2, linewidth=0, label="population, worst to best")
+    axes.plot(epoch, column["return_mean"], label="population, mean")
+    axes.plot(epoch[tested], column["test_return"][tested], "o-", label="test of theta")
+    if "ppo_share" in column:
+        guided = epoch[column["ppo_share"] > column["ppo_share"][-1]]
+        if len(guided):
+            axes.axvspan(
+                epoch[0], guided[-1] + 1, color="0.5", alpha=0.1, label="PPO share falling"
+            )
+    _save(axes, path)
+
+
+def plot_lifetimes(path: Path, title: str, curves: dict[int, np.ndarray]) -> None:
+    from matplotlib import colormaps
+
+    axes = _axes(f"{title}: learning in test lifetimes", "update", "return of the latest episodes")
+    epochs = list(curves)
+    shown = np.unique(np.linspace(0, len(epochs) - 1, MOST_CURVES).round().astype(int))
+    for index, shade in zip(shown, np.linspace(0.9, 0.0, len(shown)), strict=True):
+        curve, label = curves[epochs[index]], f"epoch {epochs[index]}"
+        axes.plot(np.arange(len(curve)) + 1, curve, color=colormaps["viridis"](shade), label=label)
+    _save(axes, path)
+
+
+def _axes(title: str, x_label: str, y_label: str) -> Any:
+    from matplotlib.figure import Figure  # slow to import, and only rank 0 draws
+    from matplotlib.ticker import MaxNLocator
+
+    axes = Figure(figsize=(7.5, 4.5), layout="constrained").subplots()
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.3)
+    return axes
+
+
+def _save(axes: Any, path: Path) -> None:
+    axes.figure.legend(loc="outside lower center", ncols=4, fontsize="small", frameon=False)
+    with replacing(path) as file:
+        axes.figure.savefig(file, format="png", dpi=110)

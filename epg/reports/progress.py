@@ -1,0 +1,66 @@
+"""Shows a run's progress: a bar on a terminal, and plain lines anywhere else."""
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
+
+from epg.algorithms.driver import Metrics
+from epg.runs.loop import Callback, Status
+
+
+class TimeLeft:
+    """Goes by the pace since this process's first epoch, which compiling makes slow."""
+
+    def __init__(self, progress: float) -> None:
+        self._since = (monotonic(), progress)
+        self._warm = False
+
+    def after(self, progress: float) -> str:
+        now, (then, earlier) = monotonic(), self._since
+        if not self._warm:
+            self._since, self._warm = (now, progress), True
+        seconds = (now - then) * (1 - progress) / max(progress - earlier, 1e-9)
+        return f"{timedelta(seconds=round(seconds))} left"
+
+
+@contextmanager
+def showing_progress(progress: float) -> Iterator[Callback]:
+    """`progress` is how much of the run was done before."""
+    time_left = TimeLeft(progress)
+    if not sys.stdout.isatty():
+
+        def print_line(status: Status) -> None:
+            line = f"{status.progress:4.0%}  {summary(status.rows[-1])}"
+            print(f"{line}  {time_left.after(status.progress)}", flush=True)
+
+        yield print_line
+        return
+
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    with Progress(BarColumn(20), TaskProgressColumn(), "{task.description}") as bar:
+        task = bar.add_task("starting", total=1, completed=progress)  # type: ignore[arg-type]
+
+        def move_bar(status: Status) -> None:
+            row = status.rows[-1]
+            if math.isfinite(row["test_return"]) or row.get("non_finite"):
+                bar.console.print(summary(row), highlight=False)
+            text = f"epoch {row['epoch']}  return {row['return_mean']:.1f}"
+            left = time_left.after(status.progress)
+            bar.update(task, completed=status.progress, description=f"{text}  {left}")
+
+        yield move_bar
+
+
+def summary(row: Metrics) -> str:
+    parts = [f"epoch {row['epoch']}", f"return {row['return_mean']:.1f}"]
+    if row.get("ppo_share"):
+        parts.append(f"PPO share {row['ppo_share']:.2f}")
+    if row.get("non_finite"):
+        parts.append(f"non-finite {row['non_finite']}")
+    if math.isfinite(row["test_return"]):
+        parts.append(f"test {row['test_return']:.1f}")
+    return "  ".join(parts)

@@ -1,0 +1,139 @@
+"""Arranges a test's video. Graphics run in workers, since a bad driver can kill its process."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from textwrap import shorten
+from typing import Any
+
+from epg.core.errors import EpgError, UsageError
+from epg.core.notices import notice
+from epg.nets.actor import Actor
+from epg.parallel.executor import Result
+from epg.parallel.pool import Pool
+from epg.reports.results import report_of
+from epg.runs.testing import FILMED_TASKS, Trial
+from epg.tasks.graphics import NO_OPENGL, tolerate_missing_opengl
+from epg.tasks.settings import TaskSettings
+
+SUFFIXES = (".gif", ".mp4")
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One task, and a policy for it at each stage of a lifetime."""
+
+    title: str
+    task: Any
+    seed: int
+    stages: tuple[str, ...]
+    actors: tuple[Actor, ...]
+
+
+@dataclass(frozen=True)
+class Script:
+    task: TaskSettings
+    file: Path | None
+    window: bool
+    backend: str | None = None  # for MUJOCO_GL; None leaves it as the user has it
+    scenes: tuple[Scene, ...] = ()
+
+
+def prepare(task: TaskSettings, file: Path | None, window: bool) -> Script:
+    """Find out before the test whatever would keep its film from being made."""
+    if file and file.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"a video must end in {' or '.join(SUFFIXES)}, as in {file.stem}.gif.")
+    script = Script(task, file, window)
+    shows_mujoco = _in_worker(_rehearse, script, backend=None)
+    if file:
+        _make_room_for(file)
+    if not shows_mujoco:
+        return script
+    backend = next(filter(_backend_works, _backends()), NO_OPENGL)
+    if backend == NO_OPENGL:
+        notice(
+            "MuJoCo found no OpenGL here, so the video is a plain drawing of the bodies. For "
+            "MuJoCo's own rendering install Mesa's EGL (Debian, Ubuntu: apt install libegl1 "
+            "libgl1-mesa-dri) or OSMesa (libosmesa6), and leave MUJOCO_GL unset."
+        )
+    return replace(script, backend=backend)
+
+
+def film(script: Script, trials: Sequence[Trial]) -> None:
+    """Show one theta on two tasks, or each of several on the first."""
+    tasks = FILMED_TASKS if len(trials) == 1 else 1
+    scenes = [scene for trial in trials for scene in _scenes(trial, tasks, named=len(trials) > 1)]
+    _in_worker(_make, replace(script, scenes=tuple(scenes)), script.backend)
+
+
+def _scenes(trial: Trial, tasks: int, named: bool) -> list[Scene]:
+    scenes, report = [], report_of(trial)
+    for i, (life, outcome) in enumerate(
+        zip(trial.lives[:tasks], trial.outcomes["theta"], strict=False)
+    ):
+        # Three digits are enough to tell tasks apart.
+        task = json.loads(
+            json.dumps(report.tasks[i]), parse_float=lambda x: float(f"{float(x):.3g}")
+        )
+        title = f"{trial.subject.theta.path if named else report.env}, task {i + 1} {task or ''}"
+        _, middle, end = life.keep
+        stages = ("before", f"update {middle} of {end}", "after")
+        scenes.append(Scene(shorten(title, 110), outcome.task, life.seed, stages, outcome.kept))
+    return scenes
+
+
+def _make_room_for(file: Path) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write the video {file}: {error.strerror}.") from error
+    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise UsageError(f"cannot write the video {file}. Choose another place.")
+
+
+def _backends() -> list[str]:
+    if chosen := os.environ.get("MUJOCO_GL"):
+        return [chosen]
+    if sys.platform == "darwin":
+        return ["cgl"]
+    return ["egl", "osmesa", *(["glfw"] if os.environ.get("DISPLAY") else [])]
+
+
+def _backend_works(backend: str) -> bool:
+    try:
+        _in_worker(_render_quietly, None, backend)
+    except EpgError:
+        return False
+    return True
+
+
+def _in_worker(function: Callable[[Any], Result], argument: Any, backend: str | None) -> Result:
+    with closing(Pool(1, environment={"MUJOCO_GL": backend} if backend else {})) as pool:
+        return pool.map(function, [argument])[0]
+
+
+def _render_quietly(_: None) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # failing drivers are talkative
+    import mujoco
+
+    mujoco.set_mju_user_warning(lambda _message: None)
+    with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 16, 16) as renderer:
+        renderer.render()
+
+
+def _rehearse(script: Script) -> bool:
+    tolerate_missing_opengl()
+    from epg.reports.film import rehearse
+
+    return rehearse(script)
+
+
+def _make(script: Script) -> None:
+    tolerate_missing_opengl()
+    from epg.reports.film import make
+
+    make(script)

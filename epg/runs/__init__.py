@@ -1,0 +1,1 @@
+"""Configs, the training loop, test mode, and everything that is stored."""

@@ -1,0 +1,86 @@
+"""Files of plain arrays with JSON beside them: versioned, written atomically, never pickled."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from epg.core.errors import UsageError
+
+Arrays = dict[str, np.ndarray]
+
+NPY_MAGIC, NPZ_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+
+
+class DamagedFileError(UsageError):
+    """A file is not what we wrote, or not all of it."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged, or was not written by epg: {cause}.")
+        self._arguments = (path, str(cause))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments  # so that it can travel to the other ranks
+
+
+@contextmanager
+def replacing(path: Path, keep_as: Path | None = None) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all. The one it replaces may be kept."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_as and path.exists():
+            path.replace(keep_as)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(file: BinaryIO, meta: Mapping[str, Any], arrays: Arrays) -> None:
+    np.savez(file, allow_pickle=False, meta=json.dumps(meta), **arrays)
+
+
+def read(path: Path, newest_version: int) -> tuple[dict[str, Any], Arrays]:
+    """Return the JSON and the arrays of a file that `write` made."""
+    arrays = read_numpy(path)
+    try:
+        if not isinstance(arrays, dict) or "meta" not in arrays:
+            raise ValueError("it has no `meta` entry")
+        meta = json.loads(str(arrays.pop("meta")))
+        version = meta.get("format_version") if isinstance(meta, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise ValueError("it states no format version")
+    except ValueError as error:
+        raise DamagedFileError(path, error) from error
+    if version > newest_version:
+        raise UsageError(
+            f"{path} has format version {version}, and this epg reads up to {newest_version}. "
+            "Upgrade epg."
+        )
+    return meta, arrays
+
+
+def read_numpy(path: Path) -> np.ndarray | Arrays:
+    """Read an .npy or .npz file, whatever its name."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
+    with file:
+        if not file.read(len(NPY_MAGIC)).startswith((NPY_MAGIC, NPZ_MAGIC)):
+            raise DamagedFileError(path, "it is not a NumPy .npz or .npy file")
+        file.seek(0)
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            return {name: np.asarray(array) for name, array in loaded.items()}
+        except Exception as error:  # NumPy, zipfile and zlib raise many kinds between them
+            raise DamagedFileError(path, error) from error

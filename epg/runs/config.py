@@ -1,0 +1,152 @@
+"""Reads presets, config files and options, and lays them over each other."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from epg.algorithms.registry import ALGORITHMS
+from epg.core.errors import UsageError, nearest, unknown
+from epg.core.settings import Section, Settings, Table
+from epg.runs.settings import RunSettings
+from epg.tasks.settings import TaskSettings
+
+PRESETS = Path(__file__).parent / "presets"
+LENGTH_KEYS = ("epochs", "total_steps")
+
+# The options that stand for a setting.
+OPTION_KEYS = {
+    "algo": "run.algo",
+    "seed": "run.seed",
+    "epochs": "run.epochs",
+    "total_steps": "run.total_steps",
+    "init": "run.init",
+    "env": "task.env",
+    "integrator": "task.integrator",
+    "split": "task.split",
+    "population": "evolution.population",
+    "loss": "lifetime.loss",
+    "updates": "lifetime.updates",
+    "steps": "lifetime.steps",
+}
+
+PathLike = str | os.PathLike[str]
+Assignments = Mapping[str, Any] | Sequence[str] | str  # {"es.sigma": 0.1} or ["es.sigma=0.1"]
+
+
+def user_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name, and its first line, which describes it."""
+    files = sorted(PRESETS.glob("*.toml"))
+    return {file.stem: file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in files}
+
+
+def preset_layer(name: str) -> Table:
+    if name not in presets():
+        raise unknown("preset", name, presets())
+    return file_layer(PRESETS / f"{name}.toml")
+
+
+def tuned_layer(algo: str, env: str) -> Table:
+    """The shipped settings for this algorithm on this environment, if there are any."""
+    files = {file.stem: file for file in (PRESETS / "tuned").glob("*.toml")}
+    return file_layer(files[f"{algo}-{env}"]) if f"{algo}-{env}" in files else {}
+
+
+def file_layer(path: PathLike) -> Table:
+    try:
+        document = tomllib.loads(user_path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read the config file {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    return _as_table(document)
+
+
+def options_layer(assignments: Assignments | None, **options: Any) -> Table:
+    """`--set`, and over it the named options that were given."""
+    if not isinstance(assignments, Mapping):
+        texts = [assignments] if isinstance(assignments, str) else assignments or []
+        assignments = dict(map(_parse_assignment, texts))
+    named = {OPTION_KEYS[name]: value for name, value in options.items() if value is not None}
+    return _as_table({**assignments, **named})
+
+
+def merged(layers: Iterable[Table]) -> Table:
+    """Later layers win. One that gives a run's length replaces the length in either unit."""
+    table: Table = {}
+    for layer in layers:
+        if layer.get("run", {}).keys() & LENGTH_KEYS:
+            table.setdefault("run", {}).update(dict.fromkeys(LENGTH_KEYS, 0))
+        for section, values in layer.items():
+            table.setdefault(section, {}).update(values)
+    return table
+
+
+def resolve(layers: Iterable[Table]) -> Settings:
+    """Check every key and value, and fill in the defaults."""
+    table = merged(layers)
+    algo = RunSettings.read(table.get("run", {})).algo
+    sections: list[type[Section]] = [RunSettings, TaskSettings, *ALGORITHMS[algo].sections]
+    _refuse_unknown_keys(table, sections)
+    return Settings(section.read(table.get(section.NAME, {})) for section in sections)
+
+
+def _refuse_unknown_keys(table: Table, sections: Sequence[type[Section]]) -> None:
+    keys_by_section = {section.NAME: section.keys() for section in sections}
+    for section, values in table.items():
+        for key in values:
+            if key not in keys_by_section.get(section, ()):
+                raise _unknown_key(section, key, keys_by_section)
+
+
+def _unknown_key(section: str, key: str, keys_by_section: Mapping[str, list[str]]) -> UsageError:
+    """The section or the key may be misspelt, or the key may belong to another section."""
+    name = f"{section}.{key}" if section else key
+    meant = nearest(section, keys_by_section) or ""
+    homes = [home for home, keys in keys_by_section.items() if key in keys]
+    every_key = [known for keys in keys_by_section.values() for known in keys]
+    if homes and meant not in homes:
+        advice = "Did you mean " + " or ".join(f"'{home}.{key}'" for home in homes) + "?"
+    elif match := nearest(key, keys_by_section.get(meant, ())):
+        advice = f"Did you mean '{meant}.{match}'?"
+    elif match := nearest(key, every_key):
+        home = next(home for home, keys in keys_by_section.items() if match in keys)
+        advice = f"Did you mean '{home}.{match}'?"
+    elif meant:
+        advice = f"The keys of [{meant}] are: {', '.join(keys_by_section[meant])}."
+    else:
+        advice = f"The sections are: {', '.join(keys_by_section)}."
+    return UsageError(f"unknown setting {name!r}. {advice}")
+
+
+def _as_table(document: Mapping[str, Any]) -> Table:
+    """Take both {"es": {"sigma": 1}} and {"es.sigma": 1}. A bare key lands in the section ""."""
+    table: Table = {}
+    for name, value in document.items():
+        if isinstance(value, Mapping):
+            table.setdefault(name, {}).update(value)
+        else:
+            section, _, key = name.rpartition(".")
+            table.setdefault(section, {})[key] = value
+    return table
+
+
+def _parse_assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UsageError(f"--set takes section.key=value, as in es.sigma=0.1, not {text!r}.")
+    if value.lower() in ("true", "false"):
+        return name, value.lower() == "true"
+    try:
+        return name, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        pass
+    try:
+        return name, float(value)  # such as .5, which TOML does not allow
+    except ValueError:
+        return name, value  # text needs no quotes

@@ -1,0 +1,84 @@
+"""The run folder: where each file lives."""
+
+import itertools
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from epg.core.errors import UsageError
+from epg.core.settings import Settings
+from epg.runs import checkpoint
+from epg.runs.archive import replacing
+
+DEFAULT_PARENT = Path("runs")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def new(cls, label: str) -> "RunFolder":
+        """Claim a name under runs/ that no other run has, even one started in the same second."""
+        name = re.sub(r"[^\w.-]+", "-", label) + time.strftime("-%Y%m%d-%H%M%S")
+        for attempt in itertools.count(1):
+            path = DEFAULT_PARENT / (name if attempt == 1 else f"{name}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise _cannot_make(path, error) from error
+        return cls(path)
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.csv"
+
+    @property
+    def thetas(self) -> Path:
+        return self.path / "thetas"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def plots(self) -> Path:
+        return self.path / "plots"
+
+    def holds_a_run(self) -> bool:
+        """Whether a new run here would overwrite something."""
+        files = [*self.thetas.glob("*"), *self.tensorboard.glob("*"), self.config, self.progress]
+        return checkpoint.exists(self.checkpoint) or any(file.exists() for file in files)
+
+    def make(self) -> None:
+        try:
+            for folder in (self.thetas, self.checkpoint, self.tensorboard, self.plots):
+                folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise _cannot_make(self.path, error) from error
+
+    def write_config(self, settings: Settings) -> None:
+        with replacing(self.config) as file:
+            tomli_w.dump(settings.table(), file)
+
+    def log(self, message: str) -> None:
+        with (self.path / "log.txt").open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
+
+
+def _cannot_make(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"cannot make the run folder {path}: {error.strerror}. Choose another --out.")

@@ -1,0 +1,43 @@
+"""Reasons to stop a run before its end, so that it can be resumed."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from time import monotonic
+
+from epg.core.errors import UsageError
+from epg.core.settings import Bounds, checked_value
+
+SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "": 1}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*([dhms]|$)\s*"
+EPOCH_MARGIN = 1.5  # the next epoch may be slower than any so far
+SHUTDOWN_S = 3.0  # for starting Python before the clock, and for the last plots
+
+
+@dataclass(frozen=True)
+class Limits:
+    epochs: float = math.inf
+    seconds: float = math.inf
+    started: float = field(default_factory=monotonic)
+
+    @classmethod
+    def read(cls, stop_after: int | None, max_time: str | float | None) -> "Limits":
+        epochs = math.inf
+        if stop_after is not None:
+            epochs = checked_value("stop-after", stop_after, int, Bounds(least=1))
+        return cls(epochs, math.inf if max_time is None else _seconds(str(max_time)))
+
+    def reached(self, epochs_run: int, longest_epoch_s: float) -> bool:
+        next_would_end = monotonic() - self.started + EPOCH_MARGIN * longest_epoch_s + SHUTDOWN_S
+        return epochs_run >= self.epochs or next_would_end > self.seconds
+
+
+def _seconds(duration: str) -> float:
+    text = duration.strip().lower()
+    parts = re.findall(_AMOUNT, text) if re.fullmatch(f"({_AMOUNT})+", text) else []
+    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in parts)
+    if not seconds:
+        raise UsageError(
+            f"max-time must be a duration such as 90s, 45m or 1h30m, not {duration!r}."
+        )
+    return seconds

@@ -1,0 +1,131 @@
+"""Checks everything about a run, new or resumed, and only then touches its folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from epg.algorithms.driver import Driver, Metrics
+from epg.algorithms.lifetimes import probe
+from epg.algorithms.registry import ALGORITHMS
+from epg.core.errors import UsageError
+from epg.core.settings import Settings, Table
+from epg.parallel.executor import Executor
+from epg.runs import checkpoint, theta_file
+from epg.runs.checkpoint import Checkpoint, Position
+from epg.runs.config import LENGTH_KEYS, PathLike, file_layer, resolve, tuned_layer, user_path
+from epg.runs.folder import RunFolder
+from epg.runs.metrics import read_rows
+from epg.runs.settings import RunSettings
+from epg.tasks.settings import TaskSettings
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    folder: RunFolder
+    settings: Settings
+    driver: Driver
+    start: Checkpoint
+    rows: list[Metrics]
+
+
+def open_run(
+    executor: Executor, layers: Sequence[Table], out: PathLike | None, resume: bool
+) -> OpenRun:
+    """`layers` are the preset, the file and the options."""
+    if out is None:
+        if resume:
+            raise UsageError("--resume needs --out, the folder of the run to continue.")
+        return _new(executor, layers, None)
+    folder = RunFolder(user_path(out))
+    if checkpoint.exists(folder.checkpoint):
+        if resume:
+            return _resumed(executor, layers, folder)
+        raise UsageError(
+            f"{folder.path} already holds a run. Add --resume to continue it, "
+            "or choose another --out."
+        )
+    if folder.holds_a_run():
+        raise UsageError(
+            f"{folder.path} already holds a run's files, but no checkpoint for --resume. "
+            "Choose another --out; --init starts from a saved theta."
+        )
+    return _new(executor, layers, folder)
+
+
+def _new(executor: Executor, layers: Sequence[Table], folder: RunFolder | None) -> OpenRun:
+    settings, inherited, init = resolve(layers), {}, None
+    if source := settings[RunSettings].init:
+        init = theta_file.load(source)
+        env_given = any("env" in layer.get("task", {}) for layer in layers)
+        inherited = theta_file.inherited_layer(
+            init, settings[TaskSettings].env if env_given else None
+        )
+        settings = resolve([inherited, *layers])
+    algo, env = settings[RunSettings].algo, settings[TaskSettings].env
+    settings = _with_absolute_init(resolve([tuned_layer(algo, env), inherited, *layers]))
+    shapes = probe(executor, settings[TaskSettings])
+    if init:
+        settings = theta_file.fitted(init, settings, shapes)
+    seed = settings[RunSettings].seed
+    driver = ALGORITHMS[algo].build(settings, seed, executor, shapes, init.theta if init else None)
+    start = Checkpoint(settings.table(), Position(), driver.init(), curves={})
+
+    folder = folder or RunFolder.new(f"{algo}-{env}")
+    folder.make()
+    checkpoint.save(folder.checkpoint, start)
+    folder.write_config(settings)
+    return OpenRun(folder, settings, driver, start, rows=[])
+
+
+def _resumed(executor: Executor, layers: Sequence[Table], folder: RunFolder) -> OpenRun:
+    start = checkpoint.load(folder.checkpoint)
+    # config.toml is a layer too, so that an edit to it is not silently ignored.
+    on_disk = [file_layer(folder.config)] if folder.config.exists() else []
+    asked = _with_absolute_init(resolve([start.settings, *on_disk, *layers]))
+    settings = _continued(resolve([start.settings]), asked)
+    run, shapes = settings[RunSettings], probe(executor, settings[TaskSettings])
+    driver = ALGORITHMS[run.algo].build(settings, run.seed, executor, shapes, None)
+    if driver.export(driver.init())[0].shape != driver.export(start.state)[0].shape:
+        raise UsageError(
+            f"{settings[TaskSettings].env} now has {shapes}, which the saved run does not fit."
+        )
+    rows = read_rows(folder, start.position.epoch)
+
+    folder.make()
+    folder.write_config(settings)
+    return OpenRun(folder, settings, driver, replace(start, settings=settings.table()), rows)
+
+
+def _continued(saved: Settings, asked: Settings) -> Settings:
+    """A resumed run may only be longer. It then keeps the schedules that it began with."""
+    old, new = saved[RunSettings], asked[RunSettings]
+    epochs, steps = old.schedule_length
+    if all(_no_shorter(getattr(old, key), getattr(new, key)) for key in LENGTH_KEYS):
+        if (new.epochs, new.total_steps) != (old.epochs, old.total_steps):
+            old = replace(old, schedule_epochs=epochs, schedule_steps=steps)
+        old = replace(old, epochs=new.epochs, total_steps=new.total_steps)
+    if (new.schedule_epochs, new.schedule_steps) in ((0, 0), (epochs, steps)):
+        new = replace(new, schedule_epochs=old.schedule_epochs, schedule_steps=old.schedule_steps)
+    kept, wanted = saved.replacing(old), asked.replacing(new).table()
+    changes = [
+        f"{section}.{key} from {value!r} to {wanted[section][key]!r}"
+        for section, values in kept.table().items()
+        for key, value in values.items()
+        if wanted[section][key] != value
+    ]
+    if changes:
+        raise UsageError(
+            f"cannot change {', or '.join(changes)} on resume: a run can only be made longer. "
+            "To go on with other settings, start a new run with --init."
+        )
+    return kept
+
+
+def _no_shorter(old: int, new: int) -> bool:
+    return new >= old > 0 or new == old == 0
+
+
+def _with_absolute_init(settings: Settings) -> Settings:
+    """So that config.toml repeats the run from any working directory."""
+    run = settings[RunSettings]
+    return settings.replacing(replace(run, init=run.init and os.path.abspath(user_path(run.init))))

@@ -1,0 +1,131 @@
+"""A saved theta: finding, reading and writing it, and checking that it fits an environment."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epg.algorithms.epg import deployed_plan
+from epg.core.errors import UsageError, nearest
+from epg.core.notices import notice
+from epg.core.settings import Settings, Table
+from epg.core.shapes import Shapes
+from epg.learning.plan import LifetimeSettings
+from epg.runs import archive, original
+from epg.runs.archive import DamagedFileError
+from epg.runs.config import PathLike, resolve, user_path
+from epg.runs.settings import RunSettings
+from epg.tasks.settings import TaskSettings
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Theta:
+    """A saved theta. `numpy.asarray` of it gives the vector."""
+
+    theta: np.ndarray  # flat float32
+    meta: dict[str, Any]  # see docs/files.md
+    path: Path
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.theta, dtype=dtype, copy=copy)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def save(
+    path: Path, theta: np.ndarray, shapes: dict[str, Any], settings: Settings, epoch: int
+) -> None:
+    meta = {
+        "format_version": FORMAT_VERSION,
+        "algorithm": settings[RunSettings].algo,
+        "env": settings[TaskSettings].env,
+        "epoch": epoch,
+        "shapes": shapes,
+        "settings": settings.table(),
+    }
+    with archive.replacing(path) as file:
+        archive.write(file, meta, {"theta": theta})
+
+
+def load(source: PathLike) -> Theta:
+    """Read a theta file, a run folder's best theta, or the original program's theta.npy."""
+    path = _locate(user_path(source))
+    if isinstance(vector := archive.read_numpy(path), np.ndarray):
+        return Theta(_checked_vector(path, vector), original.meta_for(path), path)
+    meta, arrays = archive.read(path, FORMAT_VERSION)
+    if "theta" not in arrays:
+        raise DamagedFileError(path, "it has no `theta` entry")
+    theta = Theta(_checked_vector(path, arrays["theta"]), meta, path)
+    try:
+        resolve([meta["settings"]])
+        if saved_shapes(theta) is None or not meta["env"]:
+            raise ValueError("no environment")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DamagedFileError(path, f"its `meta` is not valid ({error})") from error
+    return theta
+
+
+def saved_shapes(theta: Theta) -> Shapes | None:
+    """None for the original program's files, which record none."""
+    if (shapes := theta.meta["shapes"]) is None:
+        return None
+    choices = tuple(map(int, shapes["choices"]))
+    return Shapes(int(shapes["observations"]), int(shapes["continuous"]), choices)
+
+
+def inherited_layer(theta: Theta, env: str | None) -> Table:
+    """The settings under which `theta` computes the loss that was evolved, on `env` if given."""
+    saved, saved_env = theta.meta["settings"], theta.meta["env"]
+    layer = {name: dict(saved.get(name, {})) for name in ("task", "lifetime", "ppo", "paper")}
+    layer["ppo_share"] = {"end": saved.get("ppo_share", {}).get("end", 0.0)}
+    if env not in (None, saved_env):
+        layer["task"] = {}  # they were about another environment
+    return layer
+
+
+def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
+    """Refuse a theta made for other shapes. For the original's, the size tells if it has gpi."""
+    env, made_for = settings[TaskSettings].env, saved_shapes(theta)
+    with_gpi = settings.replacing(replace(settings[LifetimeSettings], gpi=True))
+    if made_for is None and theta.theta.size == deployed_plan(with_gpi).theta_size(shapes):
+        return with_gpi
+    needed = deployed_plan(settings).theta_size(shapes)
+    if made_for not in (None, shapes):
+        raise UsageError(
+            f"{theta.path} has {theta.theta.size} numbers for {made_for}, but {env} needs "
+            f"{needed} for {shapes}. Use it with {theta.meta['env']}."
+        )
+    if theta.theta.size != needed:
+        raise UsageError(
+            f"{theta.path} has {theta.theta.size} numbers, but {env} ({shapes}) needs {needed}. "
+            "Check --env, lifetime.gpi and lifetime.hidden."
+        )
+    return settings
+
+
+def _locate(path: Path) -> Path:
+    if path.is_dir():
+        for name in ("best.npz", "last.npz", "theta.npy"):
+            if (file := path / "thetas" / name).exists():
+                if name == "last.npz":
+                    notice(f"{path} has no best theta, so its last is used.")
+                return file
+        raise UsageError(f"{path} has no thetas/best.npz. Give a run folder or a theta file.")
+    if not path.exists():
+        match = nearest(path.name, (sibling.name for sibling in path.parent.glob("*")))
+        advice = f"Did you mean {path.with_name(match)}?" if match else "Give the path of either."
+        raise UsageError(f"there is no theta file or run folder {path}. {advice}")
+    return path
+
+
+def _checked_vector(path: Path, vector: np.ndarray) -> np.ndarray:
+    if vector.ndim != 1 or vector.dtype.kind != "f":
+        found = f"{vector.dtype} of shape {vector.shape}"
+        raise DamagedFileError(path, f"theta must be a flat vector of floats, not {found}")
+    if not (np.abs(vector) <= np.finfo(np.float32).max).all():
+        raise DamagedFileError(path, "theta holds NaN or infinity")
+    return vector.astype(np.float32)

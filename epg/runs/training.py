@@ -1,0 +1,67 @@
+"""Trains an open run, keeps its log, and says how it ended."""
+
+import platform
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import numpy as np
+
+from epg.algorithms.driver import Metrics
+from epg.parallel.executor import Executor
+from epg.runs.limits import Limits
+from epg.runs.loop import Callback, TrainingLoop
+from epg.runs.metrics import MetricsLog
+from epg.runs.opening import OpenRun
+
+LOGGED_PACKAGES = ("epg", "numpy", "jax", "numba", "mujoco", "gymnasium", "mpi4py", "pathos")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What `epg.train` returns. It can stand for its folder wherever a path is taken."""
+
+    path: Path
+    finished: bool  # False if it stopped early and can be resumed
+    epochs: int
+    theta: np.ndarray  # the last
+    history: list[Metrics]  # the rows of progress.csv
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run(path={str(self.path)!r}, finished={self.finished}, epochs={self.epochs})"
+
+
+def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[Callback]) -> Run:
+    folder = run.folder
+    folder.log(f"starting after epoch {run.start.position.epoch}: {layout(executor)}")
+    folder.log(f"Python {platform.python_version()}, {', '.join(map(_version, LOGGED_PACKAGES))}")
+    with closing(MetricsLog(folder, run.rows)) as metrics:
+        loop = TrainingLoop(run.driver, run.settings, folder, metrics)
+        try:
+            end = loop.run(run.start, limits, callbacks)
+        except (Exception, KeyboardInterrupt) as error:
+            folder.log(f"ended by {type(error).__name__}: {error}")
+            raise
+    finished = loop.progress(end.position) == 1
+    folder.log(f"{'finished' if finished else 'stopped'} after epoch {end.position.epoch}")
+    theta, _ = run.driver.export(end.state)
+    return Run(folder.path, finished, end.position.epoch, theta, metrics.rows)
+
+
+def layout(executor: Executor) -> str:
+    """For example: ranks 3, workers 6, hosts node1 (2), node2 (1)."""
+    hosts = ", ".join(f"{host} ({ranks})" for host, ranks in Counter(executor.hosts).items())
+    return f"ranks {len(executor.workers)}, workers {sum(executor.workers)}, hosts {hosts}"
+
+
+def _version(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"{package} of unknown version"
