@@ -1,0 +1,47 @@
+PYTHON ?= python3
+# Chainer needs NumPy 1, and does not install on a later Python.
+CHAINER_PYTHON ?= python3.11
+BIN := .venv/bin
+OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
+OUT := $(OUT)
+
+.PHONY: install run test lint test-chainer bench reproduce
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+		sys.exit("epg needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[mpich,dev]'
+	@touch $@
+
+run: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" launch/local.sh --preset quickstart --out "$(OUT)"
+	$(BIN)/epg test "$(OUT)" --against ppo --video "$(OUT)/video.gif"
+	@echo "Plot: $(OUT)/plots/evolution.png"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+.venv-chainer/installed:
+	$(CHAINER_PYTHON) -m venv .venv-chainer
+	.venv-chainer/bin/python -m pip install --quiet numpy==1.26.4 setuptools==73.0.1 wheel
+	.venv-chainer/bin/python -m pip install --quiet --no-build-isolation chainer==7.8.1
+	@touch $@
+
+test-chainer: install .venv-chainer/installed
+	$(BIN)/pytest -m chainer
+
+bench: install
+	$(BIN)/python benchmarks/lifetime_cost.py
+	$(BIN)/python benchmarks/memory.py
+
+reproduce: install
+	$(BIN)/python benchmarks/reproduce.py

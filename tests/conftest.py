@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from epg.parallel.cores import BLAS_THREAD_VARIABLES
+
+TESTS = Path(__file__).parent
+
+# Tests that run lifetimes in this process give it the one thread that a worker has.
+os.environ.update(dict.fromkeys((*BLAS_THREAD_VARIABLES, "PJRT_NPROC"), "1"))
+os.environ["XDG_CACHE_HOME"] = str(TESTS.parent / ".compile_cache")
+os.environ["PYTHONPATH"] = str(TESTS / "envs")
+for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "SDL_VIDEODRIVER"):
+    os.environ.pop(name, None)
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def refusal(capfd):
+    """Runs the command line, holds it to status 2 and one line, and returns that line."""
+    from epg.launch.main import main
+
+    def refuse(*arguments):
+        capfd.readouterr()
+        before = sorted(Path().rglob("*"))
+        status = main([str(argument) for argument in arguments])
+        printed = capfd.readouterr()
+        assert (status, printed.out) == (2, "")
+        assert len(printed.err.splitlines()) == 1, printed.err
+        assert sorted(Path().rglob("*")) == before
+        return printed.err
+
+    return refuse

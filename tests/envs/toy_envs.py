@@ -1,0 +1,149 @@
+"""Environments as a user would write them. Workers import this module by name."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Side(gymnasium.Env):
+    """Push towards a side that only the reward reveals. The best return is 10, and chance is 0."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def sample_task(self, rng):
+        return {"side": rng.choice([-1, 1])}
+
+    def set_task(self, task):
+        self.side = task["side"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.clock += 1
+        return np.zeros(1, np.float32), self.reward(action), False, self.clock >= 10, {}
+
+    def reward(self, action):
+        return float(self.side * action[0])
+
+
+gymnasium.register("Side-v0", entry_point=Side)
+
+
+def make_side():
+    return Side()
+
+
+class Unseeded(Side):
+    """Draws from the global generator, and talks."""
+
+    def reward(self, action):
+        print("chatter")
+        return float(action[0] + np.random.rand())  # noqa: NPY002
+
+
+class Flat(Side):
+    def reward(self, action):
+        return 0.0
+
+
+class Spoilt(Side):
+    """Gives the number in TOY_BAD_REWARD: on one side, or on both once TOY_FLAG exists."""
+
+    def reward(self, action):
+        everywhere = Path(os.environ.get("TOY_FLAG", "no such file")).exists()
+        bad = everywhere or self.side < 0
+        return float(os.environ["TOY_BAD_REWARD"]) if bad else super().reward(action)
+
+
+class Faulty(Side):
+    """Once an epoch is saved in ./run, fails on the ranks in TOY_RANKS and stalls on the rest."""
+
+    def set_task(self, task):
+        super().set_task(task)
+        progress = Path("run/progress.csv")
+        if not (progress.exists() and progress.read_text()):
+            return
+        if os.environ.get("PMI_RANK", "0") not in os.environ.get("TOY_RANKS", "").split():
+            Path(f"stalled-{os.getpid()}").touch()
+            time.sleep(1000)
+        if os.environ.get("TOY_FAULT") == "die":
+            os._exit(7)
+        raise RuntimeError("the toy broke")
+
+
+class Reporter(Side):
+    """Writes down what its worker looks like from within."""
+
+    def close(self):
+        import threadpoolctl
+        from mpi4py import MPI
+
+        parent = Path(f"/proc/{os.getppid()}/maps").read_text()
+        facts = {
+            "rank": os.environ.get("PMI_RANK"),
+            "threads": sorted({pool["num_threads"] for pool in threadpoolctl.threadpool_info()}),
+            "jax_threads": os.environ["PJRT_NPROC"],
+            "mpi": MPI.Is_initialized(),
+            "spawned": "--multiprocessing-fork" in sys.orig_argv,
+            "rank_has": [name for name in ("jaxlib", "llvmlite", "mujoco") if name in parent],
+        }
+        Path(f"worker-{os.getpid()}.json").write_text(json.dumps(facts))
+
+
+class Counter(gymnasium.Env):
+    """Observes the step's number and pays 1. Step 5 ends an episode in the way that is asked."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, ending=None):
+        self.ending = ending
+
+    def reset(self, *, seed=None, options=None):
+        self.clock = np.zeros(1, np.float32)
+        return self.clock, {}
+
+    def step(self, action):
+        self.clock += 1  # the same array every time, as some environments do
+        ending = self.ending if self.clock[0] == 5 else None
+        return self.clock, 1.0, ending == "terminated", ending == "truncated", {}
+
+
+class Mixed(gymnasium.Env):
+    """Nested spaces. It raises on an action outside its space."""
+
+    observation_space = spaces.Dict(
+        place=spaces.Discrete(3), sight=spaces.Tuple((spaces.Box(0, 1, (2, 2)), spaces.Text(2)))
+    )
+    action_space = spaces.Dict(
+        push=spaces.Box(2, 5, (2,)), keys=spaces.Tuple((spaces.MultiBinary(2), spaces.Discrete(3)))
+    )
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        if action not in self.action_space:
+            raise ValueError(action)
+        return self.observation_space.sample(), action["push"][0], action["keys"][1] == 0, False, {}
+
+
+class HalfAFamily(Counter):
+    def sample_task(self, rng):
+        return 0
+
+
+class Ragged(Counter):
+    observation_space = spaces.Sequence(spaces.Discrete(2))

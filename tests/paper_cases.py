@@ -1,0 +1,34 @@
+"""Calls the `paper` loss as an update does, but on policy outputs and memory that are given."""
+
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from epg.losses.protocol import Agent, Experience
+
+STEPS = 64
+
+
+def loss_and_gradients(settings, shapes, theta, records, policy, memory, rows):
+    """Return the loss on `rows` of the newest 64, and its gradients for `policy` and `memory`."""
+    observations, newest = records[:, : shapes.observations], records[-STEPS:]
+
+    def loss(policy, memory):
+        def look_up(asked):
+            # Rows of padding are equal, so a run of rows is found as a whole.
+            runs = np.lib.stride_tricks.sliding_window_view(observations, asked.shape)[:, 0]
+            starts = np.flatnonzero((runs == asked).all((1, 2)))
+            each = (asked[:, None] == observations).all(2).argmax(1)
+            found = starts[0] + np.arange(len(asked)) if len(starts) else each
+            return SimpleNamespace(parameters=lambda: policy[found])
+
+        weights = jnp.concatenate([jnp.zeros(64 * 32), jnp.arctanh(memory)])
+        experience = Experience(newest[:, : shapes.observations], newest, None, None, None)
+        return settings.build(shapes)(
+            theta, records, Agent(look_up, None, weights), experience, rows
+        )
+
+    value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(policy, memory)
+    return float(value), *map(np.asarray, gradients)

@@ -1,0 +1,164 @@
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+from gymnasium.utils.env_checker import check_env
+
+from epg.core.seeds import Stream, generator
+from epg.learning.learner import Learner
+from epg.learning.plan import LifetimeSettings, Plan
+from epg.losses.ppo_settings import PpoSettings
+from epg.sampling.python_loop import PythonLoop
+from epg.sampling.sampler import Sampler, open_task
+from epg.tasks.environments import make_env
+from epg.tasks.registry import FAMILIES, load_family
+from epg.tasks.settings import TaskSettings
+
+
+def env_for(name, task, **settings):
+    env = make_env(TaskSettings(name, **settings))
+    env.set_task(task)
+    env.reset(seed=0)
+    return env
+
+
+def tasks_of(name, count, turns=False, **settings):
+    family, settings = load_family(name), TaskSettings(name, **settings)
+    rngs = [generator(seed, Stream.TASK) for seed in range(count)]
+    return [family.draw_task(rng, settings, i if turns else None) for i, rng in enumerate(rngs)]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_compiled_loop_and_the_gymnasium_env_give_equal_trajectories(name):
+    settings = TaskSettings(name)
+    task, compiled = open_task(settings, seed=3)
+    plan = Plan(settings, LifetimeSettings(), PpoSettings(), None, 1.0)
+    actor = Learner(plan, compiled.shapes, np.zeros(0), seed=0).actor
+    trajectories = []
+    for loop in (compiled, PythonLoop(env_for(name, task))):
+        sampler = Sampler(loop)
+        sampler.restart(np.random.default_rng(1))
+        segments = [sampler.collect(actor, 250) for _ in range(5)]
+        trajectories.append((segments, sampler.episode_return(actor), sampler.steps))
+    np.testing.assert_equal(*trajectories)
+    assert sum(segment.ended.sum() for segment in segments) >= 2
+
+
+@pytest.mark.filterwarnings("ignore:.*(infinity|spec)")
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_keeps_the_contract(name):
+    check_env(make_env(TaskSettings(name)), skip_render_check=True)
+    tasks = tasks_of(name, 8)
+    assert tasks == tasks_of(name, 8)
+    assert (len(set(map(str, tasks))) > 1) == (name != "NormalHopper")
+    observations = [env_for(name, task).reset(seed=5)[0] for task in tasks]
+    assert not np.ptp(observations, axis=0).any(), "the task shows in the first observation"
+
+
+@pytest.mark.parametrize(
+    ("name", "direction", "tilt"),
+    [("NormalHopper", 1, 0.5), ("DirHopper", 1, np.inf), ("DirHopper", -1, np.inf)],
+)
+def test_hoppers_match_gymnasiums_hopper_set_up_like_the_originals(name, direction, tilt):
+    reference = HopperEnv(
+        frame_skip=2,
+        forward_reward_weight=direction,
+        ctrl_cost_weight=0,
+        healthy_reward=0,
+        healthy_angle_range=(-tilt, tilt),
+    )
+    ours = env_for(name, {"direction": direction} if name == "DirHopper" else {})
+    rng = np.random.default_rng(0)
+    for seed in range(3):
+        np.testing.assert_allclose(ours.reset(seed=seed)[0], reference.reset(seed=seed)[0], 1e-6)
+        terminated = False
+        while not terminated:
+            action = rng.normal(size=3)
+            observation, reward, terminated, _, _ = ours.step(action)
+            expected = reference.step(action)
+            np.testing.assert_allclose(observation, expected[0], atol=1e-5)
+            assert (reward, terminated) == (pytest.approx(expected[1], abs=1e-6), expected[2])
+
+
+def test_a_hopper_is_cut_off_after_1000_steps_which_is_not_a_failure():
+    env = env_for("NormalHopper", {})
+    env.model.opt.gravity[2] = 0
+    endings = [env.step(np.zeros(3))[2:4] for _ in range(1000)]
+    assert endings == [(False, False)] * 999 + [(False, True)]
+
+
+def test_a_simulation_that_blows_up_ends_the_episode_quietly(capfd):
+    env = env_for("DirHopper", {"direction": -1})
+    env.data.qpos[0], env.data.qvel[3] = 5.0, 1e200
+    assert env.step(np.zeros(3))[1:3] == (0.0, True)
+    env.reset()
+    assert not env.step(np.zeros(3))[2]
+    assert capfd.readouterr() == ("", "")
+    assert not list(Path().iterdir())
+
+
+def test_directions_are_even_in_training_and_take_turns_in_tests():
+    assert abs(np.mean([task["direction"] for task in tasks_of("DirHopper", 1000)])) < 0.1
+    assert [task["direction"] for task in tasks_of("DirHopper", 6, turns=True)] == [1, -1] * 3
+
+
+def test_random_hopper_draws_from_the_stated_ranges():
+    tasks = tasks_of("RandomHopper", 500)
+    ranges = {"gravity": (2, 20), "mass": (0.5, 2), "thickness": (0.5, 2), "friction": (0.5, 2)}
+    for name, ends in ranges.items():
+        drawn = np.array([task[name] for task in tasks])
+        assert (drawn.min(), drawn.max()) == pytest.approx(ends, rel=0.05)
+
+
+def test_random_hopper_rebuilds_its_body():
+    task = tasks_of("RandomHopper", 1)[0]
+    model, standard = env_for("RandomHopper", task).model, env_for("NormalHopper", {}).model
+    assert model.opt.gravity[2] == -task["gravity"]
+    np.testing.assert_allclose(model.body_mass[1:], standard.body_mass[1:] * task["mass"])
+    np.testing.assert_allclose(
+        model.geom_size[1:, 0], standard.geom_size[1:, 0] * task["thickness"]
+    )
+    factors = [[1, 1, 1], *task["friction"]]
+    np.testing.assert_allclose(model.geom_friction, standard.geom_friction * factors)
+    # A capsule about its own axis: a cylinder and a sphere, weighted by their volumes.
+    radius, half_length = model.geom_size[1:, :2].T
+    cylinder = 2 * half_length / (2 * half_length + 4 / 3 * radius)
+    inertia = model.body_mass[1:] * radius**2 * (0.5 * cylinder + 0.4 * (1 - cylinder))
+    np.testing.assert_allclose(model.body_inertia[1:].min(1), inertia)
+
+
+@pytest.mark.parametrize("held", ["gravity", "mass", "thickness", "friction"])
+def test_holding_a_property_changes_that_one_alone(held):
+    def properties(model):
+        values = (model.opt.gravity, model.body_mass, model.geom_size, model.geom_friction)
+        return dict(zip(("gravity", "mass", "thickness", "friction"), values, strict=True))
+
+    free, holding = (tasks_of("RandomHopper", 1, hold=hold)[0] for hold in ((), (held,)))
+    standard = properties(env_for("NormalHopper", {}).model)
+    expected = properties(env_for("RandomHopper", free).model) | {held: standard[held]}
+    for name, value in properties(env_for("RandomHopper", holding).model).items():
+        np.testing.assert_allclose(value, expected[name])
+
+
+def test_the_integrator_is_chosen_for_one_env_alone():
+    fast = env_for("NormalHopper", {}, integrator="implicitfast")
+    assert fast.model.opt.integrator == int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST)
+    assert env_for("NormalHopper", {}).model.opt.integrator == int(mujoco.mjtIntegrator.mjINT_RK4)
+
+
+def test_point_goal_by_hand():
+    env = env_for("PointGoal", {"goal": [0.4, 0.35]})
+    observation, reward, _, _, _ = env.step(np.array([7.0, -0.5]))
+    np.testing.assert_allclose(observation, [0.1, -0.05])
+    assert reward == pytest.approx(-0.5)
+    assert [env.step(np.zeros(2))[2:4] for _ in range(31)] == [(False, False)] * 30 + [
+        (False, True)
+    ]
+
+
+@pytest.mark.parametrize(("split", "x"), [("all", (-1, 1)), ("right", (0, 1)), ("left", (-1, 0))])
+def test_point_goals_splits(split, x):
+    goals = np.array([task["goal"] for task in tasks_of("PointGoal", 500, split=split)])
+    np.testing.assert_allclose([goals.min(0), goals.max(0)], [[x[0], -1], [x[1], 1]], atol=0.03)

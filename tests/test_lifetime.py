@@ -1,0 +1,173 @@
+from dataclasses import replace
+
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toy_envs
+
+from epg.core import flat
+from epg.core.segment import Segment
+from epg.core.shapes import Shapes
+from epg.learning.learner import Learner, draw_minibatches
+from epg.learning.lifetime import LearningCurve, live, live_in
+from epg.learning.plan import Life, LifetimeSettings, Plan
+from epg.learning.update import Update
+from epg.losses.paper_recipe import PaperSettings
+from epg.losses.ppo_settings import PpoSettings
+from epg.nets.mlp import Mlp
+from epg.sampling.python_loop import PythonLoop
+from epg.sampling.sampler import Sampler, open_task
+from epg.tasks.settings import TaskSettings
+
+SMALL = LifetimeSettings(updates=4, steps=32, hidden=(8,), learning_rate=0.01)
+PLAN = Plan(TaskSettings("PointGoal"), SMALL, PpoSettings(), PaperSettings(buffer=32), 0.0)
+PPO = replace(PLAN, loss=None, ppo_share=1.0)
+
+
+def theta_for(plan, seed=0):
+    return plan.initial_theta(open_task(plan.task, 0)[1].shapes, np.random.default_rng(seed))
+
+
+def outcome_of(plan, theta=None, seed=0):
+    life = Life(plan, seed, keep=(0, plan.lifetime.updates))
+    return live(life, theta_for(plan) if theta is None else theta)
+
+
+def learnt_weights(plan, theta=None):
+    return outcome_of(plan, theta).kept[-1].weights
+
+
+def test_the_default_lifetime_is_128_updates_of_64_steps_and_3_final_episodes():
+    outcome = outcome_of(replace(PPO, lifetime=LifetimeSettings()))
+    assert (outcome.steps, outcome.episode_length) == (128 * 64 + 3 * 32, 32)
+    assert outcome.curve.shape == (128,)
+    assert outcome.kl > 0
+
+
+def test_a_lifetime_depends_on_its_seed_and_not_on_what_ran_before():
+    plan = replace(PLAN, task=TaskSettings("toy_envs:Unseeded"))
+    first, other, again = (outcome_of(plan, seed=seed).score for seed in (1, 2, 1))
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("env", "updates", "untrained", "trained"),
+    [("PointGoal", 128, -20, -12), ("CartPole-v1", 64, 40, 80)],
+)
+def test_ppo_learns_with_gaussian_and_categorical_policies(env, updates, untrained, trained):
+    lifetime = LifetimeSettings(updates=updates, learning_rate=3e-3)
+    plan = replace(PPO, task=TaskSettings(env), lifetime=lifetime)
+    before, after = (
+        np.mean([live(Life(plan, seed, learns=learns), np.zeros(0)).score for seed in range(8)])
+        for learns in (False, True)
+    )
+    assert before < untrained < trained < after
+
+
+def test_the_ppo_share_runs_from_the_evolved_loss_alone_to_ppo_alone():
+    def weights(share, theta_seed=0, clip=0.2):
+        plan = replace(PLAN, ppo_share=share, ppo=PpoSettings(clip=clip))
+        return learnt_weights(plan, theta_for(plan, theta_seed))
+
+    np.testing.assert_array_equal(weights(1.0), weights(1.0, theta_seed=1))
+    np.testing.assert_allclose(weights(1.0), learnt_weights(PPO), atol=1e-5)
+    np.testing.assert_array_equal(weights(0.0), weights(0.0, clip=1e-4))
+    for other in (weights(0.5, theta_seed=1), weights(0.5, clip=1e-4), weights(0.25)):
+        assert not np.allclose(weights(0.5), other, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"memory": False},
+        {"bonus": False},
+        {"rewards": False},
+        {"windows": "oldest"},
+        {"buffer": 90},
+    ],
+    ids=str,
+)
+def test_each_option_of_the_paper_loss_changes_what_is_learnt(change):
+    changed = replace(PLAN, loss=replace(PLAN.loss, **change))
+    assert not np.array_equal(learnt_weights(changed), learnt_weights(PLAN))
+
+
+@pytest.mark.parametrize("rewards", [True, False])
+def test_with_rewards_hidden_the_goal_makes_no_difference(rewards):
+    plan = replace(PLAN, loss=replace(PLAN.loss, rewards=rewards))
+    sides = [
+        replace(plan, task=TaskSettings("PointGoal", split=side)) for side in ("left", "right")
+    ]
+    assert np.array_equal(*map(learnt_weights, sides)) != rewards
+
+
+@pytest.mark.parametrize("env", ["PointGoal", "CartPole-v1"])
+def test_with_gpi_every_lifetime_starts_from_the_policy_in_theta(env):
+    plain = replace(PLAN, task=TaskSettings(env))
+    plan = replace(plain, lifetime=replace(SMALL, gpi=True))
+    stored = theta_for(plan)[theta_for(plain).size :]
+    for seed in (1, 2):
+        born, grown = outcome_of(plan, seed=seed).kept
+        np.testing.assert_array_equal(Mlp(tuple(born.widths)).to_gpi(born.weights), stored)
+        assert not np.array_equal(born.weights, grown.weights)
+    assert not np.array_equal(*(outcome_of(plain, seed=seed).kept[0].weights for seed in (1, 2)))
+
+
+@pytest.mark.parametrize("env", ["toy_envs:Mixed", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1"])
+def test_other_spaces_live_a_whole_lifetime(env):
+    assert np.isfinite(outcome_of(replace(PLAN, task=TaskSettings(env), ppo_share=0.5)).score)
+
+
+def test_an_episode_that_never_ends_is_cut_off():
+    plan = replace(PPO, task=TaskSettings("toy_envs:Counter", episode_limit=300))
+    assert outcome_of(plan).score == 300
+
+
+@pytest.mark.parametrize(("ending", "last_target"), [("terminated", 1), ("truncated", 1 + 0.5 * 5)])
+def test_only_truncation_bootstraps_and_from_the_real_final_observation(ending, last_target):
+    loop = PythonLoop(toy_envs.Counter(ending))
+    sampler = Sampler(loop)
+    sampler.restart(np.random.default_rng(0))
+    segment = sampler.collect(Learner(PPO, loop.shapes, np.zeros(0), 0).actor, 12)
+    # Linear networks, where the value is the observation: the number of the step.
+    ppo, policy_net = PpoSettings(gamma=0.5, gae_lambda=1), Mlp((1, 2))
+    weights = jnp.asarray(flat.join([np.zeros(policy_net.size), np.array([1, 0])]))
+    update = Update(loop.shapes, policy_net, Mlp((1, 1)), ppo, None, uses_ppo=True)
+    episode = [last_target]
+    for _ in range(4):
+        episode.insert(0, 1 + 0.5 * episode[0])
+    cut_by_the_update = [1 + 0.5 * (1 + 0.5 * 2), 1 + 0.5 * 2]
+    targets = update.experience(weights, segment).value_target
+    np.testing.assert_allclose(targets, episode * 2 + cut_by_the_update, rtol=1e-6)
+
+
+def test_a_non_finite_action_fails_the_lifetime_and_never_reaches_the_env():
+    class Picky(gymnasium.Wrapper):
+        def reset(self, **keywords):
+            return np.full(1, np.nan), self.env.reset(**keywords)[1]
+
+        def step(self, action):
+            pytest.fail(f"stepped with {action}")
+
+    outcome = live_in(PythonLoop(Picky(toy_envs.Side())), {}, Life(PPO, 0), np.zeros(0))
+    assert np.isnan(outcome.score)
+    assert outcome.steps == 0
+
+
+def test_a_loss_that_overflows_fails_its_lifetime():
+    assert np.isnan(outcome_of(PLAN, theta_for(PLAN) * np.float32(1e30)).score)
+
+
+@pytest.mark.parametrize(("steps", "shape"), [(64, (6, 32)), (65, (9, 22)), (5, (3, 5))])
+def test_each_pass_covers_every_step(steps, shape):
+    drawn = draw_minibatches(np.random.default_rng(0), LifetimeSettings(steps=steps, passes=3))
+    assert drawn.shape == shape
+    assert all(set(rows) == set(range(steps)) for rows in drawn.reshape(3, -1))
+
+
+def test_the_learning_curve_follows_episodes_across_updates():
+    curve, blank = LearningCurve(4), Segment.empty(3, Shapes(1, 1))
+    for update, ended in enumerate([[0, 0, 0], [0, 1, 0], [0, 0, 0], [1, 0, 1]]):
+        curve.add(update, blank._replace(reward=np.array([1.0, 2, 4]), ended=np.array(ended, bool)))
+    np.testing.assert_array_equal(curve.returns, [np.nan, 10, 10, (12 + 6) / 2])

@@ -1,0 +1,250 @@
+"""Real mpirun, real pools and real signals."""
+
+import ctypes.util
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support import (
+    BIN,
+    EPG,
+    ROOT,
+    TINY,
+    fingerprint,
+    finish,
+    mpirun,
+    need,
+    need_program,
+    rows,
+    run,
+    start,
+    wait_until,
+)
+
+from epg.core.errors import EpgError
+from epg.parallel.cores import BLAS_THREAD_VARIABLES, fair_share
+from epg.parallel.pool import Pool
+
+SIDE = [*EPG, *TINY, "--env=toy_envs:Side", "--epochs=2"]
+FAULTY = [*EPG, *TINY, "--env=toy_envs:Faulty", "--epochs=3", "--out=run"]
+UNSET_THREADS = dict.fromkeys((*BLAS_THREAD_VARIABLES, "PJRT_NPROC"))
+
+
+@pytest.fixture(scope="module")
+def serial_side(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serial")
+    run(*SIDE, "--workers=1", "--out", folder)
+    return fingerprint(folder)
+
+
+def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
+    hopper = [*EPG, "--env=RandomHopper", "--updates=10", "--population=10", "--epochs=4"]
+    hopper += ["--set=run.test_tasks=2", "--set=run.test_every=2", "--set=ppo_share.span=0.75"]
+    run(*hopper, "--workers=1", "--out=serial")
+    cold_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
+    parallel = run(*mpirun(3), *hopper, "--workers=2", "--out=parallel", env=cold_cache)
+    run(*hopper, "--stop-after=2", "--out=resumed", status=75)
+    assert len(rows("resumed")) == 2
+    run(*mpirun(2), *EPG, "--resume", "--out=resumed")
+
+    assert fingerprint("serial") == fingerprint("parallel") == fingerprint("resumed")
+    assert all(float(row["update_ratio"]) > 0 for row in rows("serial")[1:])
+    assert parallel.stdout.count("ranks 3, workers 6") == 1
+    assert parallel.stderr == ""
+
+
+def test_more_ranks_than_candidates():
+    run(*SIDE, "--population=2", "--out=serial")
+    run(*mpirun(4), *SIDE, "--population=2", "--out=parallel")
+    assert fingerprint("serial") == fingerprint("parallel")
+
+
+def test_vectors_are_scattered_to_their_jobs_and_every_rank_gets_the_answer():
+    Path("jobs.py").write_text(
+        "import os\n"
+        "def where(job, vector): return job, float(vector[1]), int(os.environ['PMI_RANK'])\n"
+    )
+    Path("script.py").write_text(
+        "import os, jobs, numpy as np\n"
+        "from epg.parallel.lead import lead\n"
+        "vectors = np.arange(14, dtype=np.float32).reshape(7, 2)\n"
+        "answer = lead(lambda executor: executor.map(jobs.where, list('abcdefg'), vectors))\n"
+        "open(f'answer-{os.getpid()}', 'w').write(repr(answer))\n"
+    )
+    run(*mpirun(3), sys.executable, "script.py")
+    expected = [(job, 2.0 * i + 1, i % 3) for i, job in enumerate("abcdefg")]
+    assert [file.read_text() for file in Path().glob("answer-*")] == [repr(expected)] * 3
+
+
+@pytest.mark.parametrize("work", ["1 / 0", "executor.map(abs, [(x for x in ())] * 3)"])
+def test_an_error_in_rank_0_itself_ends_the_job_between_exchanges_or_within_one(work):
+    script = f"from epg.parallel.lead import lead; lead(lambda executor: {work})"
+    failed = run(*mpirun(3), sys.executable, "-c", script, status=1)
+    assert "ZeroDivisionError" in failed.stderr or "cannot pickle" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("start_method", "variables", "threads"),
+    [("spawn", {}, 1), ("fork", {"OMP_NUM_THREADS": "2"}, 2), ("forkserver", {}, 1)],
+)
+def test_workers_are_spawned_with_one_thread_and_no_mpi(start_method, variables, threads):
+    Path("script.py").write_text(
+        "import multiprocessing, multiprocess, epg\n"
+        f"multiprocessing.set_start_method({start_method!r})\n"
+        f"multiprocess.set_start_method({start_method!r})\n"
+        "epg.train(env='toy_envs:Reporter', epochs=1, population=8, workers=2, updates=3, steps=32,"
+        " set={'lifetime.hidden': [8], 'paper.buffer': 32})\n"
+    )
+    run(*mpirun(2), sys.executable, "script.py", env=UNSET_THREADS | variables)
+    workers = [json.loads(file.read_text()) for file in Path().glob("worker-*.json")]
+    assert sorted(worker.pop("rank") for worker in workers) == ["0", "0", "1", "1"]
+    threads = min(threads, len(os.sched_getaffinity(0)))
+    facts = {"threads": [threads], "jax_threads": "1", "mpi": False, "spawned": True}
+    assert workers == [facts | {"rank_has": []}] * 4
+
+
+def stalled_workers():
+    return [int(file.name.removeprefix("stalled-")) for file in Path().glob("stalled-*")]
+
+
+def all_gone(process_ids):
+    def gone(process_id):
+        try:
+            return psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(gone, process_ids))
+
+
+@pytest.mark.parametrize("ranks", ["0", "1", "0 1 2"])
+def test_an_error_on_any_rank_ends_the_job_with_one_traceback(ranks):
+    # The other ranks' jobs would take 1,000 s, which is past the time that `run` allows.
+    failed = run(*mpirun(3), *FAULTY, env={"TOY_RANKS": ranks}, status=1)
+    assert failed.stderr.count("Traceback") == 1
+    assert any(f"a job failed on rank {rank}:" in failed.stderr for rank in ranks.split())
+    assert failed.stderr.endswith("RuntimeError: the toy broke\n")
+    assert len(rows("run")) == 1
+    assert all_gone(stalled_workers())
+
+
+def test_a_worker_that_dies_ends_the_job_and_is_named():
+    failed = run(
+        *mpirun(2), *FAULTY, "--workers=1", env={"TOY_RANKS": "1", "TOY_FAULT": "die"}, status=1
+    )
+    assert failed.stderr == "error: worker 0 of rank 1 exited with 7.\n"
+
+
+@pytest.mark.timeout(60)
+def test_a_pool_whose_idle_worker_was_killed_neither_hangs_nor_leaves_a_process():
+    with closing(Pool(1)) as pool:
+        (worker,) = pool.map(lambda _: __import__("os").getpid(), [None])
+        time.sleep(0.2)  # by now it waits for a job, holding the queue's lock
+        os.kill(worker, signal.SIGKILL)
+        with pytest.raises(EpgError, match="worker 0 of rank 0 was killed by signal 9"):
+            pool.map(abs, [1])
+    wait_until(lambda: all_gone(process.pid for process in pool._context.workers))
+
+
+@pytest.mark.parametrize("launcher", [[], mpirun(2)], ids=["alone", "mpirun"])
+def test_one_interrupt_ends_everything(launcher):
+    job = start(*launcher, *FAULTY, "--workers=1", "--population=2")
+    try:
+        wait_until(lambda: len(stalled_workers()) == (2 if launcher else 1))
+        family = psutil.Process(job.pid).children(recursive=True)
+        job.send_signal(signal.SIGINT)
+    finally:
+        interrupted = finish(job, status=130)
+    assert interrupted.stderr.count("interrupted") == 1
+    assert "Traceback" not in interrupted.stderr
+    wait_until(lambda: all_gone(process.pid for process in family))
+
+
+def test_an_idle_rank_sleeps():
+    Path("script.py").write_text(
+        "import os, time\n"
+        "from mpi4py import MPI\n"
+        "from epg.parallel.lead import lead\n"
+        "before = time.process_time()\n"
+        "lead(lambda executor: (time.sleep(2), executor.map(time.sleep, [2])))\n"
+        "open(f'cpu-{os.getpid()}', 'w').write(str(time.process_time() - before))\n"
+    )
+    run(*mpirun(2), sys.executable, "script.py")
+    spent = [float(file.read_text()) for file in Path().glob("cpu-*")]
+    assert len(spent) == 2
+    assert max(spent) < 1, "a spinning rank would use several seconds of CPU"
+
+
+def test_workers_do_not_outlive_a_killed_rank():
+    job = start(*FAULTY, "--workers=1")
+    try:
+        wait_until(stalled_workers)
+    finally:
+        job.kill()
+    finish(job, status=-signal.SIGKILL)
+    wait_until(lambda: all_gone(stalled_workers()))
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [("--env=absent:Env", "'absent'"), ("--epocs=3", "--epochs"), ("--set=es.sgima=1", "es.sigma")],
+)
+def test_bad_input_is_reported_once_however_many_ranks(argument, cause):
+    refused = run(*mpirun(3), *EPG, argument, status=2)
+    (message,) = (refused.stdout + refused.stderr).splitlines()
+    assert cause in message
+    assert not list(Path().iterdir())
+
+
+def test_an_id_registered_by_a_module_in_the_working_directory(serial_side):
+    Path("mine.py").write_text((ROOT / "tests/envs/toy_envs.py").read_text())
+    command = [BIN / "epg", *TINY, "--env=mine:Side-v0", "--epochs=2", "--out=run"]
+    run(*mpirun(2), *command, env={"PYTHONPATH": None})
+    assert fingerprint("run") == serial_side
+
+
+def test_with_no_mpi_library_a_plain_run_uses_the_pool_and_a_launched_one_explains(serial_side):
+    no_library = {"MPI4PY_LIBMPI": "no-such-library.so"}
+    assert "workers 2" in run(*SIDE, "--workers=2", "--out=run", env=no_library).stdout
+    assert fingerprint("run") == serial_side
+    assert "pip install mpich" in run(*SIDE, env=no_library | {"PMI_SIZE": "2"}, status=2).stderr
+
+
+def test_a_launcher_of_another_mpi_is_refused():
+    refused = run(*SIDE, env={"OMPI_COMM_WORLD_SIZE": "4"}, status=2)
+    assert "started 4 ranks, but MPICH sees only one" in refused.stderr
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("mpi", ["MPICH", "Open MPI"])
+def test_our_launcher_fits_the_ranks_to_the_cores(mpi, serial_side):
+    variables = {"EPG_PYTHON": sys.executable, "MPIRUN": str(BIN / "mpirun")}
+    if mpi == "Open MPI":
+        need(ctypes.util.find_library("open-pal"), "openmpi-bin")
+        variables |= {
+            "MPIRUN": need_program("mpirun.openmpi", "openmpi-bin"),
+            "MPI4PY_LIBMPI": "libmpi.so.40",
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        }
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    command = [ROOT / "launch/local.sh", "-n", "64", *SIDE[len(EPG) :], "--out=run"]
+    launched = run("taskset", "-c", ",".join(map(str, cores)), *command, env=variables)
+    assert f"so {len(cores)} ranks run, not 64" in launched.stderr
+    assert f"ranks {len(cores)}," in launched.stdout
+    assert fingerprint("run") == serial_side
+
+
+def test_a_ranks_fair_share_of_cores():
+    everything, half = frozenset(range(12)), frozenset(range(6))
+    assert fair_share(everything, [everything] * 3, np.inf) == 4
+    assert fair_share(everything, [everything] * 20, np.inf) == 1
+    assert fair_share(half, [half, everything - half], np.inf) == 6
+    assert fair_share(everything, [everything] * 2, quota=4.0) == 2

@@ -1,0 +1,107 @@
+import json
+import re
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import EPG, SAMPLE_RUN, TINY, mpirun, run
+
+import epg
+from epg.algorithms import ppo_baseline
+from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
+from epg.core.seeds import Purpose
+from epg.learning.plan import LifetimeSettings, Plan
+from epg.losses.ppo_settings import PpoSettings
+from epg.parallel.pool import Pool
+from epg.tasks.settings import TaskSettings
+
+
+@pytest.fixture(scope="module")
+def report():
+    return epg.test(SAMPLE_RUN, tasks=5, seed=3, against="ppo")
+
+
+def test_the_report_has_the_promised_shape(report):
+    assert list(report) == ["env", "seed", "tasks", "results"]
+    assert (report.env, report["seed"]) == ("PointGoal", 3)
+    assert len({tuple(task.goal) for task in report.tasks}) == 5
+    assert list(report.results) == ["theta", "before", "ppo"]
+    for result in report.results.values():
+        assert list(result) == ["mean", "ci95", "returns"]
+        assert result.mean == pytest.approx(np.mean(result.returns))
+        expected = stats.t.interval(0.95, 4, result.mean, stats.sem(result.returns))
+        assert result.ci95 == pytest.approx(expected)
+    assert len({result.mean for result in report.results.values()}) == 3
+
+
+def test_json_is_all_that_is_printed_and_is_the_same_under_mpirun(report):
+    options = ["--tasks=5", "--seed=3", "--against=ppo", "--json"]
+    assert json.loads(run(*mpirun(2), *EPG, "test", SAMPLE_RUN, *options).stdout) == report
+
+
+def test_the_table_shows_the_same_numbers(report):
+    shutil.copytree(SAMPLE_RUN, "[bold]run")
+    printed = run(*EPG, "test", "[bold]run", "--tasks=5", "--seed=3", "--against=ppo").stdout
+    assert printed.startswith("[bold]run/thetas/best.npz on PointGoal: 5 unseen tasks")
+    for name, result in report.results.items():
+        assert re.search(rf"{name} +{result.mean:.1f} +{result.ci95[0]:.1f} to", printed)
+
+
+def test_several_thetas_meet_the_same_tasks_and_options_override_saved_settings(report):
+    thetas = [SAMPLE_RUN / "thetas/last.npz", SAMPLE_RUN]
+    options = ["--tasks=6", "--split=left", "--updates=5", "--json"]
+    first, second = json.loads(run(*EPG, "test", *thetas, *options).stdout)
+    assert first["tasks"] == second["tasks"] != report.tasks
+    assert all(task["goal"][0] < 0 for task in first["tasks"])
+    assert first["results"]["before"] == second["results"]["before"]
+
+
+def test_a_theta_evolved_with_implicitfast_is_tested_with_the_models_integrator():
+    run(*EPG, *TINY, "--epochs=1", "--integrator=implicitfast", "--out=run")
+    default, model, fast = (
+        epg.test("run", tasks=4, integrator=integrator, workers=1)
+        for integrator in (None, "model", "implicitfast")
+    )
+    assert default == model != fast
+    assert [task.direction for task in default.tasks] == [1, -1, 1, -1]
+
+
+def test_a_users_env_may_talk_use_numpy_in_tasks_and_fail_now_and_then(refusal):
+    run(*EPG, *TINY, "--env=toy_envs:make_side", "--epochs=1", "--out=run")
+    test = [*EPG, "test", "run", "--tasks=8", "--json", "--workers=1"]
+    talked = run(*test, "--env=toy_envs:Unseeded")
+    assert "chatter" in talked.stderr
+    sides = [task["side"] for task in json.loads(talked.stdout)["tasks"]]
+
+    variables = {"TOY_BAD_REWARD": "nan", "TOY_FLAG": "all-bad"}
+    spoilt = run(*test, "--env=toy_envs:Spoilt", env=variables)
+    returns = json.loads(spoilt.stdout)["results"]["theta"]["returns"]
+    assert [value is None for value in returns] == [side < 0 for side in sides]
+    assert f"{sides.count(-1)} of 8 lifetimes for 'theta'" in spoilt.stderr
+    Path("all-bad").touch()
+    assert "8 of 8" in run(*test, "--env=toy_envs:Spoilt", env=variables, status=1).stderr
+    assert "evolved on different tasks" in refusal("test", "run", SAMPLE_RUN)
+    assert "no 'rgb_array'" in refusal("test", "run", "--video=clip.gif")
+
+
+def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):
+    def recording(executor, lives, theta):
+        purposes.update(life.seed % 256 for life in lives)
+        return live_all(executor, lives, theta)
+
+    purposes = set()
+    monkeypatch.setattr(ppo_baseline, "live_all", recording)
+    lifetime = LifetimeSettings(updates=8, steps=32, hidden=(8,), learning_rate=3e-4)
+    untuned = Plan(TaskSettings("toy_envs:Side"), lifetime, PpoSettings(), None, 1.0)
+    with closing(Pool(1)) as pool:
+        tuned = ppo_baseline.tuned_ppo(pool, untuned, seed=0)
+        before, after = (
+            scores_of(live_all(pool, lives_for_test(plan, range(8)), ppo_baseline.NO_THETA)).mean()
+            for plan in (untuned, tuned)
+        )
+    assert purposes == {Purpose.TUNING}
+    assert after > before + 3
+    assert (tuned.lifetime.updates, tuned.lifetime.steps) == (8, 32)

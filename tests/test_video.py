@@ -1,0 +1,83 @@
+import ctypes.util
+import os
+import subprocess
+from pathlib import Path
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+from PIL import ImageGrab
+from support import EPG, SAMPLE_RUN, TINY, finish, need, need_program, run, start, wait_until
+
+SHORT = ["--tasks=2", "--workers=1"]
+FIRST_PANEL = np.s_[48:288, 5:235]
+
+
+@pytest.fixture(scope="module")
+def hopper(tmp_path_factory):
+    """Evolved where asking for OpenGL would fail."""
+    folder = tmp_path_factory.mktemp("hopper")
+    run(*EPG, *TINY, "--epochs=1", "--out", folder, env={"MUJOCO_GL": "no-such-backend"})
+    return folder
+
+
+def frames_of(file):
+    with imageio.get_reader(file) as reader:
+        return np.array([frame[..., :3] for frame in reader], int)
+
+
+def assert_it_moves(frames, rows=2):
+    assert frames.shape[1:] == (288 * rows, 720, 3)
+    assert len(frames) > 3
+    for left in (5, 245, 485):
+        panel = frames[:, 48:288, left : left + 230]
+        assert (np.abs(panel[0] - panel[-1]) > 40).sum() > 50
+
+
+def test_mujoco_renders_with_no_display(hopper):
+    need(ctypes.util.find_library("EGL_mesa"), "libegl1")
+    filmed = run(*EPG, "test", hopper, *SHORT, "--video=clips/hop.gif")
+    assert filmed.stderr == ""
+    assert_it_moves(frames := frames_of("clips/hop.gif"))
+    assert frames[0][FIRST_PANEL].mean() < 150, "MuJoCo's sky and floor are dark"
+    assert os.listdir() == ["clips"]
+
+
+def test_with_no_opengl_the_bodies_are_drawn_and_a_message_says_what_to_install(hopper):
+    no_driver = {"__EGL_VENDOR_LIBRARY_FILENAMES": "none.json", "MUJOCO_GL": "egl"}
+    filmed = run(*EPG, "test", hopper, *SHORT, "--video=hop.mp4", env=no_driver)
+    (message,) = filmed.stderr.splitlines()
+    assert "apt install libegl1" in message
+    assert_it_moves(frames := frames_of("hop.mp4"))
+    assert frames[0][FIRST_PANEL].mean() > 200, "the drawing is light"
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Reacher-v5"])
+def test_gymnasiums_own_envs_are_filmed(env):
+    run(*EPG, *TINY, "--env", env, "--epochs=1", "--workers=1", "--out=run")
+    run(*EPG, "test", "run", *SHORT, "--video=clip.gif", env={"MUJOCO_GL": "disable"})
+    assert_it_moves(frames_of("clip.gif"))
+
+
+def test_several_thetas_get_a_row_each():
+    run(*EPG, "test", *[SAMPLE_RUN] * 3, *SHORT, "--video=point.gif")
+    assert_it_moves(frames_of("point.gif"), rows=3)
+
+
+def test_render_opens_a_window_and_ends():
+    xvfb = [need_program("Xvfb", "xvfb"), "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
+    with subprocess.Popen(xvfb, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            display = f":{server.stdout.readline().strip()}"
+            job = start(*EPG, "test", SAMPLE_RUN, *SHORT, "--render", env={"DISPLAY": display})
+
+            def shows_the_goal():
+                assert job.poll() is None, job.communicate()
+                screen = np.asarray(ImageGrab.grab(xdisplay=display))
+                return (screen == (80, 180, 100)).all(2).any()
+
+            wait_until(shows_the_goal)
+            finish(job)
+        finally:
+            server.terminate()
+    assert not list(Path().iterdir())
