@@ -96,7 +96,7 @@ def _convolve(layer: Layer, x: Array, stride: int) -> Array:
     """y[t, o] = b[o] + Σ W[o, c, k] x[stride t + k, c], for a kernel of up to two strides.
 
     A window is one block of `stride` rows and the start of the next, so two matrix products do
-    it. On a CPU they and their gradients are much faster than XLA's convolution.
+    it, and their gradients need no scatter.
     """
     outputs, channels, kernel = layer.weight.shape
     windows, block = (len(x) - kernel) // stride + 1, stride * channels

@@ -5,16 +5,17 @@ import os
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from PIL import Image, ImageOps
 
 from epg.core.errors import UsageError
 from epg.reports.drawing import Drawing
 from epg.tasks.environments import Env, make_env
-from epg.tasks.graphics import NO_OPENGL
+from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
+
+mujoco = import_mujoco()
 
 PANEL_SIZE = 240
 HIGHEST_FPS = 25

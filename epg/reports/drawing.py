@@ -2,9 +2,10 @@
 
 from typing import Any
 
-import mujoco
 import numpy as np
 from PIL import Image, ImageDraw
+
+from epg.tasks.mujoco_import import import_mujoco
 
 SKY, GROUND, MARK, BODY, OUTLINE = "#eef2f6", "#c9d3c5", "#8a9686", "#cc9966", "#6b4a2b"
 MARK_SPACING_M = 0.5
@@ -18,7 +19,7 @@ class Drawing:
     def __init__(self, model: Any, data: Any, size: int) -> None:
         """`data` has the pose that sets the view."""
         self._model, self._size = model, size * OVERSAMPLING
-        is_plane = model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)
+        is_plane = model.geom_type == int(import_mujoco().mjtGeom.mjGEOM_PLANE)
         self._geoms = np.flatnonzero(~is_plane)
         self._ground = data.geom_xpos[is_plane, Z].max() if is_plane.any() else None
         ends, radii = self._capsules(data)

@@ -17,7 +17,7 @@ from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
 from epg.reports.results import report_of
 from epg.runs.testing import FILMED_TASKS, Trial
-from epg.tasks.graphics import NO_OPENGL, tolerate_missing_opengl
+from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
 
 SUFFIXES = (".gif", ".mp4")
@@ -118,22 +118,18 @@ def _in_worker(function: Callable[[Any], Result], argument: Any, backend: str | 
 
 def _render_quietly(_: None) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # failing drivers are talkative
-    import mujoco
-
-    mujoco.set_mju_user_warning(lambda _message: None)
+    mujoco = import_mujoco()
     with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 16, 16) as renderer:
         renderer.render()
 
 
 def _rehearse(script: Script) -> bool:
-    tolerate_missing_opengl()
     from epg.reports.film import rehearse
 
     return rehearse(script)
 
 
 def _make(script: Script) -> None:
-    tolerate_missing_opengl()
     from epg.reports.film import make
 
     make(script)

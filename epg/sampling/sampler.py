@@ -14,7 +14,6 @@ from epg.sampling.acting import draw_noise
 from epg.sampling.compiled_loop import CompiledLoop
 from epg.sampling.python_loop import PythonLoop
 from epg.tasks import environments
-from epg.tasks.graphics import tolerate_missing_opengl
 from epg.tasks.registry import FAMILIES, load_family
 from epg.tasks.settings import TaskSettings
 
@@ -41,7 +40,6 @@ class Loop(Protocol):
 
 def open_task(settings: TaskSettings, seed: int, turn: int | None = None) -> tuple[Any, Loop]:
     """Draw the task of the job with this seed, and return it with the fastest loop for it."""
-    tolerate_missing_opengl()
     rng = generator(seed, Stream.TASK)
     if settings.env in FAMILIES:
         family = load_family(settings.env)

@@ -3,17 +3,19 @@
 import os
 import random
 import sys
+import traceback
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import parse_env_id
+from gymnasium.envs.registration import EnvSpec, parse_env_id
 
 from epg.core.errors import UsageError, nearest, unknown
 from epg.core.seeds import small_seed
 from epg.tasks.family_env import FamilyEnv
+from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES, load_family
 from epg.tasks.settings import TaskSettings
 
@@ -32,8 +34,6 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     except Exception as error:
         raise UsageError(f"cannot build {settings.env}: {_described(error)}") from error
     _check_interface(settings.env, env)
-    if "mujoco" in sys.modules:
-        import_module("epg.tasks.physics").silence_warnings()
     has_own_limit = env.spec is not None and env.spec.max_episode_steps is not None
     settings.refuse_unread(() if has_own_limit else ("episode_limit",))
     return env if has_own_limit else gymnasium.wrappers.TimeLimit(env, settings.episode_limit)
@@ -58,22 +58,27 @@ def seed_global_generators(rng: np.random.Generator) -> None:
 def _construct(name: str, keywords: dict[str, Any]) -> Any:
     module_name, colon, attribute = name.rpartition(":")
     module = _import(module_name) if colon else None
+    import_mujoco()  # after the user's module, which may choose MUJOCO_GL
     if factory := getattr(module, attribute, None):
         return factory(**keywords)
     if _is_registered(attribute):
         return gymnasium.make(attribute, disable_env_checker=True, **keywords)
     if module is None:
         raise _unknown_env(name)
-    defined = [
-        key
-        for key, value in vars(module).items()
-        if getattr(value, "__module__", "") == module_name
-    ]
-    if defined and not nearest(attribute, gymnasium.registry):
-        raise unknown(f"environment in module {module_name}:", attribute, defined)
-    raise unknown(
-        f"environment in module {module_name}:", attribute, [*defined, *gymnasium.registry]
-    )
+    defined = [key for key, value in vars(module).items() if _home(value) == module_name]
+    registered = [key for key, spec in gymnasium.registry.items() if not _is_gymnasiums(spec)]
+    if not defined + registered:
+        raise UsageError(f"module {module_name!r} neither defines nor registers {attribute!r}.")
+    raise unknown(f"environment in module {module_name}:", attribute, defined + registered)
+
+
+def _home(value: object) -> str:
+    return getattr(value, "__module__", "")
+
+
+def _is_gymnasiums(spec: EnvSpec) -> bool:
+    entry = spec.entry_point
+    return (entry if isinstance(entry, str) else _home(entry)).startswith("gymnasium.")
 
 
 def _is_registered(name: str) -> bool:
@@ -116,4 +121,9 @@ def _check_interface(name: str, env: Any) -> None:
 
 
 def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+    """There is no traceback, so say where it was raised, unless that is in a library or in epg."""
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = ("<", sys.prefix, sys.base_prefix, os.path.dirname(__file__))
+    own = [frame for frame in frames if not frame.filename.startswith(foreign)]
+    where = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}: {error}{where}"

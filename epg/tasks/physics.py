@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -14,6 +13,9 @@ from numba.extending import intrinsic
 
 from epg.core.compiling import compiled
 from epg.tasks.family import State, World
+from epg.tasks.mujoco_import import import_mujoco
+
+mujoco = import_mujoco()
 
 MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
@@ -23,14 +25,8 @@ _BAD_QVEL = int(mujoco.mjtWarning.mjWARN_BADQVEL)
 _BAD_QACC = int(mujoco.mjtWarning.mjWARN_BADQACC)
 
 
-def silence_warnings() -> None:
-    """Stop MuJoCo from printing, and from leaving MUJOCO_LOG.TXT in the user's folder."""
-    mujoco.set_mju_user_warning(lambda _message: None)
-
-
 def model_spec(file: str) -> Any:
     """Return an editable copy of one of Gymnasium's models."""
-    silence_warnings()
     return mujoco.MjSpec.from_file(str(MODELS / file))
 
 
