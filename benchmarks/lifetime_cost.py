@@ -92,8 +92,8 @@ def main() -> int:
         medians.append(np.median(ratios))
         print(
             f"PPO share {share}: {medians[-1]:.2f} times the floor ({ratios.min():.2f} to "
-            f"{ratios.max():.2f}; target {TARGET}). Lifetime {lifetime:.3f} s, floor {floor:.3f} s, "
-            f"rollouts {rollouts:.3f} s, updates {updates:.3f} s"
+            f"{ratios.max():.2f}; target {TARGET}). Lifetime {lifetime:.3f} s, "
+            f"floor {floor:.3f} s, rollouts {rollouts:.3f} s, updates {updates:.3f} s"
         )
     return int(max(medians) > TARGET)
 

@@ -216,3 +216,9 @@ def test_a_stored_run_of_format_1_resumes():
     assert 0 < np.abs(resumed.theta - theta).max() < 2 * resumed.history[-1]["learning_rate"]
     with np.load("run/checkpoint/latest.npz") as now:
         assert np.all(now["state.second_moment"] >= 0.999 * second_moment)
+
+
+def test_mujoco_makes_no_noise_and_leaves_no_log():
+    trained = run(*EPG, *TINY, "--env=HalfCheetah-v5", "--epochs=1", "--out=run")
+    assert trained.stderr == ""
+    assert os.listdir() == ["run"]

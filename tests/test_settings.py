@@ -26,6 +26,8 @@ from epg.runs.settings import RunSettings
         ("--env qqq", "a Gymnasium id, or module:Name"),
         ("--env absent:Env", "cannot import module 'absent'"),
         ("--env toy_envs:Sid", "Did you mean 'Side'?"),
+        ("--env toy_envs:Side-v1", "Did you mean 'Side-v0'?"),
+        ("--env toy_envs:make_broken", f"KeyError: 'spring', at {ROOT}/tests/envs/toy_envs.py:"),
         ("--env toy_envs:Path", "not a gymnasium.Env"),
         ("--env toy_envs:HalfAFamily", "lacks set_task"),
         ("--env toy_envs:Ragged", "the observation space Sequence"),

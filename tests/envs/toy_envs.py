@@ -51,9 +51,8 @@ class Unseeded(Side):
         return float(action[0] + np.random.rand())  # noqa: NPY002
 
 
-class Flat(Side):
-    def reward(self, action):
-        return 0.0
+def make_broken():
+    return {}["spring"]
 
 
 class Spoilt(Side):
