@@ -60,6 +60,13 @@ def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
     assert parallel.stderr == ""
 
 
+def test_a_module_that_seeds_numpy_when_imported_gives_one_result_on_any_layout():
+    Path("seeding.py").write_text("import numpy; from toy_envs import *; numpy.random.seed(0)")
+    for workers in (1, 2):
+        run(*SIDE, "--env=seeding:Unseeded", f"--workers={workers}", f"--out={workers}")
+    assert fingerprint("1") == fingerprint("2")
+
+
 def test_more_ranks_than_candidates():
     run(*SIDE, "--population=2", "--out=serial")
     run(*mpirun(4), *SIDE, "--population=2", "--out=parallel")
@@ -126,8 +133,9 @@ def all_gone(process_ids):
 
 @pytest.mark.parametrize("ranks", ["0", "1", "0 1 2"])
 def test_an_error_on_any_rank_ends_the_job_with_one_traceback(ranks):
-    # The other ranks' jobs would take 1,000 s, which is past the time that `run` allows.
     failed = run(*mpirun(3), *FAULTY, env={"TOY_RANKS": ranks}, status=1)
+    # The fault follows the first row. The other ranks' jobs would take 1,000 s.
+    assert time.time() - Path("run/progress.csv").stat().st_mtime < 30
     assert failed.stderr.count("Traceback") == 1
     assert any(f"a job failed on rank {rank}:" in failed.stderr for rank in ranks.split())
     assert failed.stderr.endswith("RuntimeError: the toy broke\n")
@@ -204,8 +212,9 @@ def test_bad_input_is_reported_once_however_many_ranks(argument, cause):
 
 
 def test_an_id_registered_by_a_module_in_the_working_directory(serial_side):
-    Path("mine.py").write_text((ROOT / "tests/envs/toy_envs.py").read_text())
-    command = [BIN / "epg", *TINY, "--env=mine:Side-v0", "--epochs=2", "--out=run"]
+    source = (ROOT / "tests/envs/toy_envs.py").read_text()
+    Path("mine.py").write_text(source + 'gymnasium.register("Windy-v0", entry_point=Windy)')
+    command = [BIN / "epg", *TINY, "--env=mine:Windy-v0", "--epochs=2", "--out=run"]
     run(*mpirun(2), *command, env={"PYTHONPATH": None})
     assert fingerprint("run") == serial_side
 

@@ -57,6 +57,9 @@ def test_several_thetas_meet_the_same_tasks_and_options_override_saved_settings(
     assert first["tasks"] == second["tasks"] != report.tasks
     assert all(task["goal"][0] < 0 for task in first["tasks"])
     assert first["results"]["before"] == second["results"]["before"]
+    shorter = epg.test(SAMPLE_RUN, tasks=6, split="left", workers=1).results
+    assert shorter.before == second["results"]["before"]
+    assert shorter.theta != second["results"]["theta"]
 
 
 def test_a_theta_evolved_with_implicitfast_is_tested_with_the_models_integrator():

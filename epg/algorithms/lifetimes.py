@@ -30,7 +30,9 @@ def scores_of(outcomes: Sequence[Outcome]) -> np.ndarray:
 
 def _shapes_of(task: TaskSettings) -> Shapes:
     from epg.sampling.sampler import open_task
+    from epg.tasks.environments import refuse_unbuildable
 
+    refuse_unbuildable(task)
     _, loop = open_task(task, seed=0)
     loop.close()
     return loop.shapes

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from epg.core.errors import NonFiniteError
+from epg.core.plain import plain
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.learning.learner import Learner
@@ -61,7 +62,7 @@ def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
     except NonFiniteError:
         score = kl = episode_length = math.nan
     return Outcome(
-        task=task,
+        task=plain(task),
         score=score if math.isfinite(score) else math.nan,
         curve=curve.returns,
         steps=sampler.steps,

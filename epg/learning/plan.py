@@ -71,7 +71,7 @@ class Life:
 
 @dataclass(frozen=True)
 class Outcome:
-    task: Any
+    task: Any  # as plain data
     score: float  # mean return of the final episodes; NaN if anything was not finite
     curve: np.ndarray  # [updates] return of the latest learning episodes; NaN before the first
     steps: int  # final episodes included

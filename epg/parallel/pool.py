@@ -1,6 +1,7 @@
 """One rank's pathos pool. Alone, it is the executor of a run without MPI."""
 
 import os
+import pickle
 import platform
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -57,8 +58,8 @@ class Pool:
             self._check()
             self._refuse_dead_workers()
             with suppress(multiprocess.TimeoutError):
-                number, result = arriving.next(POLL_S)
-                if isinstance(result, EpgError):
+                number, pickled = arriving.next(POLL_S)
+                if isinstance(result := pickle.loads(pickled), EpgError):
                     raise result
                 results[number] = result
         return [results[number] for number in range(len(jobs))]

@@ -1,6 +1,7 @@
 """A pool's worker process: how it starts, and how it runs a job."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -61,15 +62,19 @@ def settle_in(parent: int) -> None:
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
 
 
-def run_job(job: tuple[int, int, Callable[..., Any], tuple[Any, ...]]) -> tuple[int, Any]:
-    """Return the job's number with its result, or with an error that any process can unpickle."""
+def run_job(job: tuple[int, int, Callable[..., Any], tuple[Any, ...]]) -> tuple[int, bytes]:
+    """Return the job's number, with its result or its error.
+
+    They are pickled here, since a pool hangs if its own thread fails to unpickle a result.
+    """
     number, rank, function, arguments = job
     try:
-        return number, function(*arguments)
+        return number, pickle.dumps(function(*arguments))
     except EpgError as error:
-        return number, error
+        return number, pickle.dumps(error)
     except BaseException:  # a user's `sys.exit` too
-        return number, EpgError(f"a job failed on rank {rank}:\n{traceback.format_exc().rstrip()}")
+        report = f"a job failed on rank {rank}:\n{traceback.format_exc().rstrip()}"
+        return number, pickle.dumps(EpgError(report))
 
 
 def _leave_with(parent: int) -> None:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from epg.core.errors import UsageError
 from epg.reports.drawing import Drawing
-from epg.tasks.environments import Env, make_env
+from epg.tasks.environments import Env, open_env
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
@@ -26,9 +26,9 @@ def is_mujoco(env: Env) -> bool:
     return isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel)
 
 
-def filmable_env(settings: TaskSettings) -> Env:
-    """Build the environment so that pictures can be taken of it."""
-    env = make_env(settings)
+def filmable_env(settings: TaskSettings, seed: int, turn: int | None = None) -> Env:
+    """Build a job's environment so that pictures can be taken of it."""
+    _, env = open_env(settings, seed, turn)
     if is_mujoco(env) or settings.env in FAMILIES or env.render_mode == "rgb_array":
         return env
     env.close()
@@ -37,7 +37,7 @@ def filmable_env(settings: TaskSettings) -> Env:
             f"{settings.env} cannot be shown: it has no 'rgb_array' among its "
             "metadata['render_modes']. Add that mode, or leave out --video and --render."
         )
-    return make_env(settings, render_mode="rgb_array")
+    return open_env(settings, seed, turn, render_mode="rgb_array")[1]
 
 
 class MujocoCamera:

@@ -16,7 +16,6 @@ from epg.reports.camera import PANEL_SIZE, Filmed, filmable_env, is_mujoco
 from epg.reports.video import Scene, Script
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Sampler
-from epg.tasks import environments
 
 MOST_FRAMES = 400
 HOLD_END_S = 1.0
@@ -30,10 +29,9 @@ def rehearse(script: Script) -> bool:
     """Raise if the film could not be made or shown. Return whether it shows MuJoCo bodies."""
     if script.window:
         _open_display()
-    with closing(filmable_env(script.task)) as env:
+    with closing(filmable_env(script.task, seed=0)) as env:
         if not is_mujoco(env):
             try:
-                environments.set_task(env, environments.sample_task(env, np.random.default_rng(0)))
                 Filmed(env).reset(seed=0)
             except Exception as error:
                 raise UsageError(f"{script.task.env} cannot be rendered: {error}") from error
@@ -44,10 +42,7 @@ def make(script: Script) -> None:
     """A row for each scene, and a column for each stage of learning."""
     rows, fps = [], 0.0
     for scene in script.scenes:
-        environments.seed_global_generators(generator(scene.seed, Stream.GLOBAL_GENERATORS))
-        env = filmable_env(script.task)
-        environments.set_task(env, scene.task)
-        with closing(Filmed(env)) as filmed:
+        with closing(Filmed(filmable_env(script.task, scene.seed, scene.turn))) as filmed:
             rows.append([_clip(filmed, actor, scene.seed) for actor in scene.actors])
             fps = filmed.fps
     frames = list(_frames(script.scenes, rows))

@@ -29,7 +29,7 @@ def report_of(trial: Trial) -> Report:
         "tasks": [outcome.task for outcome in trial.outcomes["theta"]],
         "results": {name: _summary(scores_of(each)) for name, each in trial.outcomes.items()},
     }
-    report: Report = json.loads(json.dumps(document, default=_plain), object_hook=Report)
+    report: Report = json.loads(json.dumps(document), object_hook=Report)
     return report
 
 
@@ -73,8 +73,3 @@ def _remark(trial: Trial, name: str) -> str:
         share = trial.subject.plan.ppo_share
         return f"the evolved loss with a PPO share of {share:g}" if share else "the evolved loss"
     return "no learning"
-
-
-def _plain(value: Any) -> Any:
-    """Users' tasks often hold NumPy numbers."""
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)

@@ -15,7 +15,6 @@ from epg.core.notices import notice
 from epg.nets.actor import Actor
 from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
-from epg.reports.results import report_of
 from epg.runs.testing import FILMED_TASKS, Trial
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
@@ -28,8 +27,8 @@ class Scene:
     """One task, and a policy for it at each stage of a lifetime."""
 
     title: str
-    task: Any
     seed: int
+    turn: int
     stages: tuple[str, ...]
     actors: tuple[Actor, ...]
 
@@ -66,24 +65,23 @@ def prepare(task: TaskSettings, file: Path | None, window: bool) -> Script:
 def film(script: Script, trials: Sequence[Trial]) -> None:
     """Show one theta on two tasks, or each of several on the first."""
     tasks = FILMED_TASKS if len(trials) == 1 else 1
-    scenes = [scene for trial in trials for scene in _scenes(trial, tasks, named=len(trials) > 1)]
+    scenes = [
+        _scene(trial, turn, named=len(trials) > 1)
+        for trial in trials
+        for turn in range(min(tasks, len(trial.lives)))
+    ]
     _in_worker(_make, replace(script, scenes=tuple(scenes)), script.backend)
 
 
-def _scenes(trial: Trial, tasks: int, named: bool) -> list[Scene]:
-    scenes, report = [], report_of(trial)
-    for i, (life, outcome) in enumerate(
-        zip(trial.lives[:tasks], trial.outcomes["theta"], strict=False)
-    ):
-        # Three digits are enough to tell tasks apart.
-        task = json.loads(
-            json.dumps(report.tasks[i]), parse_float=lambda x: float(f"{float(x):.3g}")
-        )
-        title = f"{trial.subject.theta.path if named else report.env}, task {i + 1} {task or ''}"
-        _, middle, end = life.keep
-        stages = ("before", f"update {middle} of {end}", "after")
-        scenes.append(Scene(shorten(title, 110), outcome.task, life.seed, stages, outcome.kept))
-    return scenes
+def _scene(trial: Trial, turn: int, named: bool) -> Scene:
+    life, outcome = trial.lives[turn], trial.outcomes["theta"][turn]
+    # Three digits are enough to tell tasks apart.
+    task = json.loads(json.dumps(outcome.task), parse_float=lambda x: float(f"{float(x):.3g}"))
+    name = trial.subject.theta.path if named else life.plan.task.env
+    title = shorten(f"{name}, task {turn + 1} {task or ''}", 110)
+    _, middle, end = life.keep
+    stages = ("before", f"update {middle} of {end}", "after")
+    return Scene(title, life.seed, turn, stages, outcome.kept)
 
 
 def _make_room_for(file: Path) -> None:

@@ -13,7 +13,7 @@ from epg.nets.actor import Actor
 from epg.sampling.acting import draw_noise
 from epg.sampling.compiled_loop import CompiledLoop
 from epg.sampling.python_loop import PythonLoop
-from epg.tasks import environments
+from epg.tasks.environments import open_env
 from epg.tasks.registry import FAMILIES, load_family
 from epg.tasks.settings import TaskSettings
 
@@ -40,16 +40,11 @@ class Loop(Protocol):
 
 def open_task(settings: TaskSettings, seed: int, turn: int | None = None) -> tuple[Any, Loop]:
     """Draw the task of the job with this seed, and return it with the fastest loop for it."""
-    rng = generator(seed, Stream.TASK)
     if settings.env in FAMILIES:
         family = load_family(settings.env)
-        settings.refuse_unread(family.reads)
-        task = family.draw_task(rng, settings, turn)
+        task = family.draw_task(generator(seed, Stream.TASK), settings, turn)
         return task, CompiledLoop(family, task, settings)
-    environments.seed_global_generators(generator(seed, Stream.GLOBAL_GENERATORS))
-    env = environments.make_env(settings)
-    task = environments.sample_task(env, rng)
-    environments.set_task(env, task)
+    task, env = open_env(settings, seed)
     return task, PythonLoop(env)
 
 

@@ -1,21 +1,16 @@
-"""Builds the environment that a name stands for: a family, a Gymnasium id or `module:Name`."""
+"""Builds a Gymnasium environment for a job, and gives it the job's task."""
 
-import os
 import random
-import sys
-import traceback
-from importlib import import_module
-from types import ModuleType
+from functools import cache
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, parse_env_id
 
-from epg.core.errors import UsageError, nearest, unknown
-from epg.core.seeds import small_seed
+from epg.core.errors import UsageError
+from epg.core.seeds import Stream, generator, small_seed
 from epg.tasks.family_env import FamilyEnv
-from epg.tasks.mujoco_import import import_mujoco
+from epg.tasks.lookup import construct, described
 from epg.tasks.registry import FAMILIES, load_family
 from epg.tasks.settings import TaskSettings
 
@@ -23,90 +18,59 @@ Env = gymnasium.Env[Any, Any]
 TASK_METHODS = ("sample_task", "set_task")
 
 
+def open_env(
+    settings: TaskSettings, seed: int, turn: int | None = None, **keywords: Any
+) -> tuple[Any, Env]:
+    """Return the task of the job with this seed, and an environment that is set to it."""
+    _warm_up(settings)
+    _seed_global_generators(seed)
+    env, rng = make_env(settings, **keywords), generator(seed, Stream.TASK)
+    if not env.has_wrapper_attr("sample_task"):
+        return {}, env  # a family of one task
+    if settings.env in FAMILIES:
+        task = load_family(settings.env).draw_task(rng, settings, turn)
+    else:
+        task = env.get_wrapper_attr("sample_task")(rng)
+    env.get_wrapper_attr("set_task")(task)
+    return task, env
+
+
 def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     """Build the environment. Its episodes always end. `keywords` go to its constructor."""
     if settings.env in FAMILIES:
         return FamilyEnv(load_family(settings.env), settings)
-    try:
-        env = _construct(settings.env, keywords)
-    except UsageError:
-        raise
-    except Exception as error:
-        raise UsageError(f"cannot build {settings.env}: {_described(error)}") from error
+    env: Env = construct(settings.env, keywords)
     _check_interface(settings.env, env)
     has_own_limit = env.spec is not None and env.spec.max_episode_steps is not None
     settings.refuse_unread(() if has_own_limit else ("episode_limit",))
     return env if has_own_limit else gymnasium.wrappers.TimeLimit(env, settings.episode_limit)
 
 
-def sample_task(env: Env, rng: np.random.Generator) -> Any:
-    """Draw a task. An environment without the task methods is a family of one."""
-    return env.get_wrapper_attr("sample_task")(rng) if env.has_wrapper_attr("sample_task") else {}
+def refuse_unbuildable(settings: TaskSettings) -> None:
+    """Before a run, an environment that cannot be built is bad input. Later it is a failure."""
+    if settings.env in FAMILIES:
+        settings.refuse_unread(load_family(settings.env).reads)
+        return
+    try:
+        _warm_up(settings)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"cannot build {settings.env}: {described(error)}") from error
 
 
-def set_task(env: Env, task: Any) -> None:
-    if env.has_wrapper_attr("set_task"):
-        env.get_wrapper_attr("set_task")(task)
+@cache
+def _warm_up(settings: TaskSettings) -> None:
+    """A process's first environment runs imports, which may use or seed the global generators."""
+    _seed_global_generators(0)
+    make_env(settings).close()
 
 
-def seed_global_generators(rng: np.random.Generator) -> None:
+def _seed_global_generators(seed: int) -> None:
     """Make an environment repeat even if it draws from `random` or `numpy.random`."""
+    rng = generator(seed, Stream.GLOBAL_GENERATORS)
     random.seed(small_seed(rng))
     np.random.seed(small_seed(rng))  # noqa: NPY002
-
-
-def _construct(name: str, keywords: dict[str, Any]) -> Any:
-    module_name, colon, attribute = name.rpartition(":")
-    module = _import(module_name) if colon else None
-    import_mujoco()  # after the user's module, which may choose MUJOCO_GL
-    if factory := getattr(module, attribute, None):
-        return factory(**keywords)
-    if _is_registered(attribute):
-        return gymnasium.make(attribute, disable_env_checker=True, **keywords)
-    if module is None:
-        raise _unknown_env(name)
-    defined = [key for key, value in vars(module).items() if _home(value) == module_name]
-    registered = [key for key, spec in gymnasium.registry.items() if not _is_gymnasiums(spec)]
-    if not defined + registered:
-        raise UsageError(f"module {module_name!r} neither defines nor registers {attribute!r}.")
-    raise unknown(f"environment in module {module_name}:", attribute, defined + registered)
-
-
-def _home(value: object) -> str:
-    return getattr(value, "__module__", "")
-
-
-def _is_gymnasiums(spec: EnvSpec) -> bool:
-    entry = spec.entry_point
-    return (entry if isinstance(entry, str) else _home(entry)).startswith("gymnasium.")
-
-
-def _is_registered(name: str) -> bool:
-    """Gymnasium takes an id without a version for its latest."""
-    ids = gymnasium.registry
-    return name in ids or any(name == parse_env_id(known)[1] for known in ids if "/" not in known)
-
-
-def _unknown_env(name: str) -> UsageError:
-    if match := nearest(name, [*FAMILIES, *gymnasium.registry]):
-        return unknown("environment", name, [match])
-    return UsageError(
-        f"unknown environment {name!r}. Give a family ({', '.join(FAMILIES)}), "
-        "a Gymnasium id, or module:Name for one of your own."
-    )
-
-
-def _import(name: str) -> ModuleType:
-    # `python -m` puts the working directory on the path, but a console script does not.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return import_module(name)
-    except Exception as error:
-        raise UsageError(
-            f"cannot import module {name!r} ({_described(error)}). Modules are looked for in the "
-            "working directory and on PYTHONPATH, and are named without '.py'."
-        ) from error
 
 
 def _check_interface(name: str, env: Any) -> None:
@@ -118,12 +82,3 @@ def _check_interface(name: str, env: Any) -> None:
     missing = [method for method in TASK_METHODS if not env.has_wrapper_attr(method)]
     if len(missing) == 1:
         raise UsageError(f"{name} lacks {missing[0]}. A family needs {' and '.join(TASK_METHODS)}.")
-
-
-def _described(error: Exception) -> str:
-    """There is no traceback, so say where it was raised, unless that is in a library or in epg."""
-    frames = traceback.extract_tb(error.__traceback__)
-    foreign = ("<", sys.prefix, sys.base_prefix, os.path.dirname(__file__))
-    own = [frame for frame in frames if not frame.filename.startswith(foreign)]
-    where = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
-    return f"{type(error).__name__}: {error}{where}"

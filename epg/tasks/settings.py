@@ -23,4 +23,7 @@ class TaskSettings(Section):
             default = getattr(TaskSettings, key)
             if key not in ("env", *read) and getattr(self, key) != default:
                 shown = list(default) if isinstance(default, tuple) else default
-                raise UsageError(f"task.{key} has no effect on {self.env}. Leave it at {shown!r}.")
+                raise UsageError(
+                    f"task.{key} has no effect on {self.env}. Leave it out, or if a preset or "
+                    f"file sets it, add --set task.{key}={shown}."
+                )

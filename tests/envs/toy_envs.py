@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium
@@ -43,6 +44,21 @@ def make_side():
     return Side()
 
 
+@dataclass
+class Wind:
+    side: int
+
+
+class Windy(Side):
+    """Its tasks are objects that only a process with this module can unpickle."""
+
+    def sample_task(self, rng):
+        return Wind(**super().sample_task(rng))
+
+    def set_task(self, task):
+        self.side = task.side
+
+
 class Unseeded(Side):
     """Draws from the global generator, and talks."""
 
@@ -67,8 +83,7 @@ class Spoilt(Side):
 class Faulty(Side):
     """Once an epoch is saved in ./run, fails on the ranks in TOY_RANKS and stalls on the rest."""
 
-    def set_task(self, task):
-        super().set_task(task)
+    def __init__(self):
         progress = Path("run/progress.csv")
         if not (progress.exists() and progress.read_text()):
             return
