@@ -22,7 +22,7 @@ from epg.runs.config import (
     user_path,
 )
 from epg.runs.limits import Limits
-from epg.runs.opening import open_run
+from epg.runs.opening import Layers, open_run
 from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta
 from epg.runs.training import Run
@@ -74,11 +74,11 @@ def train(
     )
 
     def work(executor: Executor) -> Run:
-        layers = [
+        layers = Layers(
             {} if preset is None else preset_layer(preset),
             {} if config is None else file_layer(config),
             options,
-        ]
+        )
         run = open_run(executor, layers, out, resume)
         own, position = run.settings[RunSettings], run.start.position
         title = f"{own.algo} on {run.settings[TaskSettings].env}"

@@ -139,6 +139,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(unbroken, half_done):
     os.truncate("run/checkpoint/latest.npz", 1000)
     assert "Going back to previous.npz" in run(*EPG, "--out=run", "--resume").stderr
     assert fingerprint("run") == fingerprint(unbroken)
+    assert Path("run/checkpoint/damaged.npz").stat().st_size == 1000
 
 
 def test_resuming_a_finished_run_changes_nothing(unbroken):
@@ -147,10 +148,11 @@ def test_resuming_a_finished_run_changes_nothing(unbroken):
     assert rows("run") == rows(unbroken)
 
 
-def test_a_lengthened_run_keeps_its_schedules_and_can_be_repeated(unbroken, half_done):
-    shutil.copytree(half_done, "run")
+@pytest.mark.parametrize("stage", ["half_done", "unbroken"])
+def test_a_lengthened_run_keeps_its_schedules_and_can_be_repeated(unbroken, stage, request):
+    shutil.copytree(request.getfixturevalue(stage), "run")
     run(*EPG, "--out=run", "--resume", "--epochs=13")
-    assert fingerprint("run")[1][:9] == fingerprint(unbroken)[1][:9]
+    assert fingerprint("run")[1][:10] == fingerprint(unbroken)[1]
     rates = column("run", "learning_rate")
     assert rates[10:] == pytest.approx([0.1 * rates[0]] * 3)
     run(*EPG, "--config=run/config.toml", "--out=again")
@@ -191,9 +193,10 @@ def test_shipped_settings_for_the_env_lie_under_a_preset_and_options():
     assert first.theta.size == last.theta.size == 8513 + 64 * 2 + 65 * 2 + 4224
 
 
-@pytest.mark.parametrize("bad", ["nan", "inf"])
-def test_bad_lifetimes_are_counted_and_an_all_bad_epoch_stops_the_run(bad):
+@pytest.mark.parametrize(("bad", "mirrored"), [("nan", "true"), ("inf", "false")])
+def test_bad_lifetimes_are_counted_and_an_all_bad_epoch_stops_the_run(bad, mirrored):
     command = [*EPG, *TINY, "--env=toy_envs:Spoilt", "--population=12", "--epochs=4", "--out=run"]
+    command += [f"--set=es.mirrored={mirrored}"]
     variables = {"TOY_BAD_REWARD": bad, "TOY_FLAG": "all-bad"}
     assert "non-finite" in run(*command, "--stop-after=3", env=variables, status=75).stdout
     assert all(0 < count < 12 for count in column("run", "non_finite"))
@@ -222,3 +225,8 @@ def test_mujoco_makes_no_noise_and_leaves_no_log():
     trained = run(*EPG, *TINY, "--env=HalfCheetah-v5", "--epochs=1", "--out=run")
     assert trained.stderr == ""
     assert os.listdir() == ["run"]
+
+
+def test_a_runs_folder_that_links_to_nowhere_is_refused(refusal):
+    Path("runs").symlink_to("purged")
+    assert "cannot make the run folder" in refusal("--env=toy_envs:Side")

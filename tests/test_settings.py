@@ -98,10 +98,15 @@ def test_python_raises_the_same_message():
 
 def test_later_layers_win():
     Path("mine.toml").write_bytes(b"\xef\xbb\xbf[es]\r\nsigma = 3\r\nl2 = 4\r\n")
-    options = options_layer(["es.l2=.5", "run.seed=1", "paper.memory=True"], seed=2, env=None)
+    options = options_layer(
+        ["es.l2=.5", "run.seed=1", "paper.memory=True", "task.hold=[mass, gravity]"],
+        seed=2,
+        env=None,
+    )
     table = resolve([preset_layer("paper"), file_layer("mine.toml"), options]).table()
     assert table["es"] | {"mirrored": False, "sigma": 3.0, "l2": 0.5} == table["es"]
     assert (table["run"]["seed"], table["paper"]["memory"]) == (2, True)
+    assert table["task"]["hold"] == ("mass", "gravity")
 
 
 def test_a_length_in_one_unit_replaces_an_earlier_one_in_the_other():
@@ -111,6 +116,8 @@ def test_a_length_in_one_unit_replaces_an_earlier_one_in_the_other():
     assert run_of({"epochs": 5}, {"total_steps": 1e3}).progress(epoch=5, steps=100) == 0.1
     assert run_of({"total_steps": 1e3}, {"epochs": 5}).progress(epoch=1, steps=10**6) == 0.2
     assert run_of({"epochs": 5, "total_steps": 1e3}).progress(epoch=1, steps=500) == 0.5
+    lengthened = {"run": {"epochs": 13, "schedule_epochs": 10}}
+    assert resolve([lengthened, {"run": {"epochs": 50}}])[RunSettings].schedule_length == (50, 0)
 
 
 def test_the_paper_preset_is_the_originals_recipe():

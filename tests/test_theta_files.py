@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -94,22 +95,20 @@ def test_a_save_that_fails_leaves_the_old_file():
 
 def test_export_writes_the_plain_vector_and_overwrites_nothing(refusal, capfd):
     assert main(["export", str(SAMPLE), "theta.npy"]) == 0
-    assert "loss will differ" in capfd.readouterr().err
+    assert "--set=paper.bonus=true" in capfd.readouterr().err
     exported = np.load("theta.npy")
     np.testing.assert_array_equal(exported, epg.load(SAMPLE))
     assert exported.dtype == np.float32
     assert "exists" in refusal("export", SAMPLE, "theta.npy")
 
 
-def test_an_export_scores_the_same_when_evolved_with_the_originals_inputs(capfd):
-    like_original = {"bonus": False, "windows": "oldest", "memory": False, "rewards": False}
-    rewrite("ours.npz", paper=like_original)
+def test_an_export_scores_the_same_with_the_settings_that_its_notice_names(capfd):
+    rewrite("ours.npz", paper={"rewards": False})
     assert main(["export", "ours.npz", "theta.npy"]) == 0
-    assert capfd.readouterr().err == ""
+    named = re.findall(r"--set=([^ ']+?)\.?[ ']", capfd.readouterr().err)
     assert not unpack(np.load("theta.npy"), Shapes(2, 2)).loss_d0.weight[:, 4].any()
-    saved = epg.load("ours.npz").meta["settings"]
-    unrecorded = {"lifetime": saved["lifetime"], "paper.buffer": saved["paper"]["buffer"]}
-    ours, theirs = epg.test(["ours.npz", "theta.npy"], env="PointGoal", tasks=3, set=unrecorded)
+    ours = epg.test("ours.npz", tasks=3, workers=1)
+    theirs = epg.test("theta.npy", env="PointGoal", tasks=3, workers=1, set=named)
     np.testing.assert_allclose(ours.results.theta.returns, theirs.results.theta.returns, rtol=1e-5)
 
 
@@ -146,6 +145,11 @@ def test_the_originals_run_folder_gives_its_settings(refusal, originals_theta):
     meta = epg.load("old").meta
     assert (meta["env"], meta["settings"]["lifetime"]["steps"]) == ("DirHopper", 128)
     assert (meta["settings"]["paper"]["buffer"], meta["settings"]["paper"]["memory"]) == (64, True)
+    small = ["--epochs=2", "--updates=1", "--population=2", "--set=run.test_tasks=1", "--workers=1"]
+    command = [*EPG, "--init=old", "--preset=paper", *small, "--out=run", "--resume"]
+    run(*command, "--stop-after=1", status=75)
+    run(*command)
+    assert epg.load("run").meta["settings"]["paper"].items() >= meta["settings"]["paper"].items()
     Path("old/metadata.json").write_text("{")
     assert "metadata.json" in refusal("test", "old")
 

@@ -12,7 +12,7 @@ from epg.runs.archive import DamagedFileError
 from epg.strategies.protocol import State
 
 FORMAT_VERSION = 1
-LATEST, PREVIOUS = "latest.npz", "previous.npz"
+LATEST, PREVIOUS, DAMAGED = "latest.npz", "previous.npz", "damaged.npz"
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,18 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
 
 def load(folder: Path) -> Checkpoint:
     """Read the newest checkpoint that is whole."""
-    if (folder / LATEST).exists():
-        try:
-            return _read(folder / LATEST)
-        except DamagedFileError as error:
-            if not (folder / PREVIOUS).exists():
-                raise
-            notice(f"{error} Going back to {PREVIOUS}.")
-    return _read(folder / PREVIOUS)
+    if not (folder / LATEST).exists():  # a kill came between the two renames of a save
+        return _read(folder / PREVIOUS)
+    try:
+        return _read(folder / LATEST)
+    except DamagedFileError as error:
+        if not (folder / PREVIOUS).exists():
+            raise
+        previous = _read(folder / PREVIOUS)
+        # Left in place, the next save would keep it instead of the good one.
+        (folder / LATEST).replace(folder / DAMAGED)
+        notice(f"{error} It is now {DAMAGED}. Going back to {PREVIOUS}.")
+        return previous
 
 
 def _read(path: Path) -> Checkpoint:

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from epg.tasks.settings import TaskSettings
 
 PRESETS = Path(__file__).parent / "presets"
 LENGTH_KEYS = ("epochs", "total_steps")
+SCHEDULE_KEYS = ("schedule_epochs", "schedule_steps")
 
 # The options that stand for a setting.
 OPTION_KEYS = {
@@ -77,11 +79,11 @@ def options_layer(assignments: Assignments | None, **options: Any) -> Table:
 
 
 def merged(layers: Iterable[Table]) -> Table:
-    """Later layers win. One that gives a run's length replaces the length in either unit."""
+    """Later layers win. One that gives a run's length replaces all earlier lengths."""
     table: Table = {}
     for layer in layers:
         if layer.get("run", {}).keys() & LENGTH_KEYS:
-            table.setdefault("run", {}).update(dict.fromkeys(LENGTH_KEYS, 0))
+            table.setdefault("run", {}).update(dict.fromkeys(LENGTH_KEYS + SCHEDULE_KEYS, 0))
         for section, values in layer.items():
             table.setdefault(section, {}).update(values)
     return table
@@ -140,13 +142,15 @@ def _parse_assignment(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UsageError(f"--set takes section.key=value, as in es.sigma=0.1, not {text!r}.")
-    if value.lower() in ("true", "false"):
-        return name, value.lower() == "true"
-    try:
-        return name, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        pass
-    try:
-        return name, float(value)  # such as .5, which TOML does not allow
-    except ValueError:
-        return name, value  # text needs no quotes
+    return name, _parse_value(value)
+
+
+def _parse_value(text: str) -> Any:
+    """TOML, but forgiving: text needs no quotes, which a shell would take away anyway."""
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text}")["value"]
+    with suppress(ValueError):
+        return float(text)  # such as .5
+    if text.startswith("[") and text.endswith("]"):
+        return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
+    return {"true": True, "false": False}.get(text.lower(), text)

@@ -1,11 +1,15 @@
 """Writes a theta for the original program."""
 
+import json
+import shlex
+
 import numpy as np
 
 from epg.core.errors import UsageError
 from epg.core.notices import notice
+from epg.core.settings import Settings
 from epg.losses.paper_recipe import PaperSettings, blind_to_rewards
-from epg.runs import theta_file
+from epg.runs import original, theta_file
 from epg.runs.archive import replacing
 from epg.runs.config import PathLike, resolve, user_path
 
@@ -28,9 +32,21 @@ def export(source: PathLike, destination: PathLike) -> None:
             np.save(file, vector)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}.") from error
-    if paper.bonus or paper.windows != "oldest":
+    if lost := _lost_settings(settings):
+        options = " ".join(shlex.quote(f"--set={assignment}") for assignment in lost)
         notice(
-            "a theta.npy is run with a bonus of 0 and windows that start at the oldest row, so its "
-            "loss will differ. To avoid that, evolve with paper.bonus=false and "
-            "paper.windows=oldest."
+            "a theta.npy records no settings, and the original program's differ from this "
+            f"theta's. For the same lifetime, epg needs: {options}. The original itself has no "
+            "bonus, and no windows but the oldest."
         )
+
+
+def _lost_settings(settings: Settings) -> list[str]:
+    """The file's size keeps gpi, and its zeroed weights keep rewards hidden."""
+    assumed = resolve([original.assumed_settings({})]).table()
+    return [
+        f"{section}.{key}={json.dumps(value)}"
+        for section, values in theta_file.inheritable(settings.table()).items()
+        for key, value in values.items()
+        if value != assumed[section][key] and section != "task" and key not in ("gpi", "rewards")
+    ]

@@ -3,6 +3,7 @@
 import itertools
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,15 +25,16 @@ class RunFolder:
     def new(cls, label: str) -> "RunFolder":
         """Claim a name under runs/ that no other run has, even one started in the same second."""
         name = re.sub(r"[^\w.-]+", "-", label) + time.strftime("-%Y%m%d-%H%M%S")
-        for attempt in itertools.count(1):
-            path = DEFAULT_PARENT / (name if attempt == 1 else f"{name}-{attempt}")
-            try:
-                path.mkdir(parents=True)
-                break
-            except FileExistsError:
-                continue
-            except OSError as error:
-                raise _cannot_make(path, error) from error
+        path = DEFAULT_PARENT / name
+        try:
+            DEFAULT_PARENT.mkdir(exist_ok=True)
+            for attempt in itertools.count(2):
+                with suppress(FileExistsError):
+                    path.mkdir()
+                    break
+                path = DEFAULT_PARENT / f"{name}-{attempt}"
+        except OSError as error:
+            raise _cannot_make(path, error) from error
         return cls(path)
 
     @property

@@ -70,7 +70,9 @@ class TrainingLoop:
             env_steps=old.env_steps + steps,
         )
         after = replace(before, position=position, state=state)
-        last, test_return = self.progress(position) == 1, math.nan
+        # A run made longer was first going to end where its schedules do.
+        schedules_end = schedule < run.schedule_progress(position.epoch, position.train_steps) == 1
+        last, test_return = schedules_end or self.progress(position) == 1, math.nan
         if last or position.epoch == 1 or position.epoch % run.test_every == 0:
             after, test_return = self._periodic_test(after)
         self._save_theta("last", after)

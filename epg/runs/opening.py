@@ -1,8 +1,8 @@
 """Checks everything about a run, new or resumed, and only then touches its folder."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from epg.algorithms.driver import Driver, Metrics
 from epg.algorithms.lifetimes import probe
@@ -12,11 +12,27 @@ from epg.core.settings import Settings, Table
 from epg.parallel.executor import Executor
 from epg.runs import checkpoint, theta_file
 from epg.runs.checkpoint import Checkpoint, Position
-from epg.runs.config import LENGTH_KEYS, PathLike, file_layer, resolve, tuned_layer, user_path
+from epg.runs.config import (
+    LENGTH_KEYS,
+    PathLike,
+    file_layer,
+    merged,
+    resolve,
+    tuned_layer,
+    user_path,
+)
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
 from epg.runs.settings import RunSettings
 from epg.tasks.settings import TaskSettings
+
+
+class Layers(NamedTuple):
+    """What the user gave."""
+
+    preset: Table
+    file: Table
+    options: Table
 
 
 @dataclass(frozen=True)
@@ -28,10 +44,7 @@ class OpenRun:
     rows: list[Metrics]
 
 
-def open_run(
-    executor: Executor, layers: Sequence[Table], out: PathLike | None, resume: bool
-) -> OpenRun:
-    """`layers` are the preset, the file and the options."""
+def open_run(executor: Executor, layers: Layers, out: PathLike | None, resume: bool) -> OpenRun:
     if out is None:
         if resume:
             raise UsageError("--resume needs --out, the folder of the run to continue.")
@@ -52,17 +65,15 @@ def open_run(
     return _new(executor, layers, folder)
 
 
-def _new(executor: Executor, layers: Sequence[Table], folder: RunFolder | None) -> OpenRun:
-    settings, inherited, init = resolve(layers), {}, None
-    if source := settings[RunSettings].init:
-        init = theta_file.load(source)
-        env_given = any("env" in layer.get("task", {}) for layer in layers)
-        inherited = theta_file.inherited_layer(
-            init, settings[TaskSettings].env if env_given else None
-        )
-        settings = resolve([inherited, *layers])
-    algo, env = settings[RunSettings].algo, settings[TaskSettings].env
-    settings = _with_absolute_init(resolve([tuned_layer(algo, env), inherited, *layers]))
+def _new(executor: Executor, layers: Layers, folder: RunFolder | None) -> OpenRun:
+    source = resolve(layers)[RunSettings].init
+    init, inherited = theta_file.load(source) if source else None, {}
+    if init:  # a preset must not turn a theta into another loss, so the theta's settings win
+        asked_env = merged([layers.file, layers.options]).get("task", {}).get("env")
+        inherited = theta_file.inherited_layer(init, asked_env)
+    chosen = [layers.preset, inherited, layers.file, layers.options]
+    algo, env = resolve(chosen)[RunSettings].algo, resolve(chosen)[TaskSettings].env
+    settings = _with_absolute_init(resolve([tuned_layer(algo, env), *chosen]))
     shapes = probe(executor, settings[TaskSettings])
     if init:
         settings = theta_file.fitted(init, settings, shapes)
@@ -77,8 +88,12 @@ def _new(executor: Executor, layers: Sequence[Table], folder: RunFolder | None) 
     return OpenRun(folder, settings, driver, start, rows=[])
 
 
-def _resumed(executor: Executor, layers: Sequence[Table], folder: RunFolder) -> OpenRun:
+def _resumed(executor: Executor, layers: Layers, folder: RunFolder) -> OpenRun:
     start = checkpoint.load(folder.checkpoint)
+    if start.settings["run"]["init"]:
+        layers = layers._replace(
+            preset=_without(layers.preset, theta_file.inheritable(start.settings))
+        )
     # config.toml is a layer too, so that an edit to it is not silently ignored.
     on_disk = [file_layer(folder.config)] if folder.config.exists() else []
     asked = _with_absolute_init(resolve([start.settings, *on_disk, *layers]))
@@ -119,6 +134,13 @@ def _continued(saved: Settings, asked: Settings) -> Settings:
             "To go on with other settings, start a new run with --init."
         )
     return kept
+
+
+def _without(layer: Table, other: Table) -> Table:
+    return {
+        section: {key: value for key, value in values.items() if key not in other.get(section, {})}
+        for section, values in layer.items()
+    }
 
 
 def _no_shorter(old: int, new: int) -> bool:

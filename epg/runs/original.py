@@ -15,7 +15,7 @@ def meta_for(path: Path) -> dict[str, Any]:
     metadata = path.absolute().parent.parent / "metadata.json"
     in_a_run = path.absolute().parent.name == "thetas" and metadata.is_file()
     try:
-        settings = _settings(json.loads(metadata.read_bytes())["kwargs"] if in_a_run else {})
+        settings = assumed_settings(json.loads(metadata.read_bytes())["kwargs"] if in_a_run else {})
         resolve([settings])
     except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         raise UsageError(
@@ -25,7 +25,8 @@ def meta_for(path: Path) -> dict[str, Any]:
     return {"algorithm": "epg", "env": env, "shapes": None, "settings": settings}
 
 
-def _settings(options: dict[str, Any]) -> Table:
+def assumed_settings(options: dict[str, Any]) -> Table:
+    """Our settings for the original's launch options, with its defaults for those missing."""
     env = options.get("env_id", "").removesuffix("-v0")
     return {
         "task": {"env": env} if env in FAMILIES else {},

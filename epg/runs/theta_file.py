@@ -77,12 +77,16 @@ def saved_shapes(theta: Theta) -> Shapes | None:
     return Shapes(int(shapes["observations"]), int(shapes["continuous"]), choices)
 
 
+def inheritable(table: Table) -> Table:
+    """The part of a run's settings that says how its theta is used."""
+    layer = {name: dict(table.get(name, {})) for name in ("task", "lifetime", "ppo", "paper")}
+    return layer | {"ppo_share": {"end": table.get("ppo_share", {}).get("end", 0.0)}}
+
+
 def inherited_layer(theta: Theta, env: str | None) -> Table:
     """The settings under which `theta` computes the loss that was evolved, on `env` if given."""
-    saved, saved_env = theta.meta["settings"], theta.meta["env"]
-    layer = {name: dict(saved.get(name, {})) for name in ("task", "lifetime", "ppo", "paper")}
-    layer["ppo_share"] = {"end": saved.get("ppo_share", {}).get("end", 0.0)}
-    if env not in (None, saved_env):
+    layer = inheritable(theta.meta["settings"])
+    if env not in (None, theta.meta["env"]):
         layer["task"] = {}  # they were about another environment
     return layer
 
