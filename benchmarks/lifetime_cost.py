@@ -22,11 +22,12 @@ from epg.learning.plan import Life
 from epg.nets.actor import Actor
 from epg.runs.config import options_layer, resolve
 from epg.sampling.compiled_loop import CompiledLoop
+from epg.sampling.sampler import open_task
 from epg.tasks import hopper, physics
 from epg.tasks.family import State
 
 TARGET = 3.0
-LIFETIMES = 12
+LIFETIMES = 20
 
 
 class Recorder(CompiledLoop):
@@ -73,11 +74,13 @@ def measure(ppo_share: float) -> np.ndarray:
     rows = []
     for seed in range(1 + LIFETIMES):
         theta = plan.initial_theta(hopper.DIR_HOPPER.shapes, np.random.default_rng(seed))
+        task, _ = open_task(plan.task, seed)
+        recorder = Recorder(hopper.DIR_HOPPER, task, plan.task)
+        recorded = live_in(recorder, task, Life(plan, seed), theta)
         started = perf_counter()
         outcome = live(Life(plan, seed), theta)
         seconds = perf_counter() - started
-        recorder = Recorder(hopper.DIR_HOPPER, outcome.task, plan.task)
-        if live_in(recorder, outcome.task, Life(plan, seed), theta).score != outcome.score:
+        if recorded.score != outcome.score:
             sys.exit("The recorded lifetime is not the one that was timed.")
         rows.append([seconds, floor_seconds(recorder), outcome.physics_s, outcome.update_s])
     return np.array(rows[1:])  # the first one compiles

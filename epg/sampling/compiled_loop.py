@@ -67,17 +67,18 @@ class CompiledLoop:
     def __init__(self, family: Family, task: Task, settings: TaskSettings) -> None:
         self.shapes = family.shapes
         self.world = family.build(task, settings)
-        self._family = family
+        self._limit = family.episode_limit
+        # Given the functions themselves, numba would look their addresses up at every call.
+        rules = (family.reset, family.observe, family.step)
+        self._rules = [types.CompileResultWAP(*rule.overloads.values()) for rule in rules]
 
     def restart(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
         self._clock = 0
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
-        family = self._family
-        rules = (family.reset, family.observe, family.step)
-        episode = (self.world.state, self._rng, self._clock, family.episode_limit)
-        steps, self._clock = _roll(*rules, *episode, actor, noise, out, one_episode)
+        episode = (self.world.state, self._rng, self._clock, self._limit)
+        steps, self._clock = _roll(*self._rules, *episode, actor, noise, out, one_episode)
         return int(steps)
 
     def close(self) -> None:
