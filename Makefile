@@ -18,7 +18,7 @@ install: .venv/installed
 
 run: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" launch/local.sh --preset quickstart --out "$(OUT)"
-	$(BIN)/epg test "$(OUT)" --against ppo --video "$(OUT)/video.gif"
+	$(BIN)/epg test "$(OUT)" --tasks 48 --against ppo --video "$(OUT)/video.gif"
 	@echo "Plot: $(OUT)/plots/evolution.png"
 
 lint: install

@@ -55,7 +55,8 @@ def test_with_no_opengl_the_bodies_are_drawn_and_a_message_says_what_to_install(
 @pytest.mark.parametrize("env", ["CartPole-v1", "Reacher-v5"])
 def test_gymnasiums_own_envs_are_filmed(env):
     run(*EPG, *TINY, "--env", env, "--epochs=1", "--workers=1", "--out=run")
-    run(*EPG, "test", "run", *SHORT, "--video=clip.gif", env={"MUJOCO_GL": "disable"})
+    filmed = run(*EPG, "test", "run", *SHORT, "--video=clip.gif", env={"MUJOCO_GL": "disable"})
+    assert all(line.startswith("note: ") for line in filmed.stderr.splitlines())
     assert_it_moves(frames_of("clip.gif"))
 
 

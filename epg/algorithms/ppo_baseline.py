@@ -11,7 +11,7 @@ from epg.core.statistics import merit
 from epg.learning.plan import Plan
 from epg.parallel.executor import Executor
 
-LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2)
+LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 PASSES = (1, 4)
 TUNING_TASKS = 8
 NO_THETA = np.zeros(0, np.float32)

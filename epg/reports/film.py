@@ -27,8 +27,7 @@ Clip = list[tuple[Image.Image, float]]
 
 def rehearse(script: Script) -> bool:
     """Raise if the film could not be made or shown. Return whether it shows MuJoCo bodies."""
-    if script.window:
-        _open_display()
+    _choose_display(script)
     with closing(filmable_env(script.task, seed=0)) as env:
         if not is_mujoco(env):
             try:
@@ -40,6 +39,7 @@ def rehearse(script: Script) -> bool:
 
 def make(script: Script) -> None:
     """A row for each scene, and a column for each stage of learning."""
+    _choose_display(script)
     rows, fps = [], 0.0
     for scene in script.scenes:
         with closing(Filmed(filmable_env(script.task, scene.seed, scene.turn))) as filmed:
@@ -89,6 +89,15 @@ def _write(path: Path, frames: list[Image.Image], fps: float) -> None:
     with imageio.get_writer(path.absolute(), fps=fps) as writer:
         for frame in frames:
             writer.append_data(np.asarray(frame))
+
+
+def _choose_display(script: Script) -> None:
+    """Environments that draw with pygame would look for a screen and speakers, and complain."""
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if script.window:
+        _open_display()
+    else:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
 def _open_display() -> None:
