@@ -248,6 +248,7 @@ def test_our_launcher_fits_the_ranks_to_the_cores(mpi, serial_side):
     launched = run("taskset", "-c", ",".join(map(str, cores)), *command, env=variables)
     assert f"so {len(cores)} ranks run, not 64" in launched.stderr
     assert f"ranks {len(cores)}," in launched.stdout
+    assert "\x1b" not in launched.stdout
     assert fingerprint("run") == serial_side
 
 

@@ -99,7 +99,9 @@ def test_progress_is_plain_lines_off_a_terminal(unbroken):
 def test_progress_is_a_bar_on_a_terminal_and_a_new_folder_is_named():
     ours, theirs = pty.openpty()
     variables = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen([*POINT, "--epochs=2"], stdout=theirs, env=variables) as job:
+    with subprocess.Popen(
+        [*POINT, "--epochs=2"], stdout=theirs, stderr=theirs, env=variables
+    ) as job:
         os.close(theirs)
         printed = b""
         with suppress(OSError):  # how a terminal says that it is closed

@@ -11,6 +11,11 @@ from epg.algorithms.driver import Metrics
 from epg.runs.loop import Callback, Status
 
 
+def on_a_terminal() -> bool:
+    """Open MPI gives a rank a terminal as its standard output even when that goes to a file."""
+    return sys.stdout.isatty() and sys.stderr.isatty()
+
+
 class TimeLeft:
     """Goes by the pace since this process's first epoch, which compiling makes slow."""
 
@@ -30,7 +35,7 @@ class TimeLeft:
 def showing_progress(progress: float) -> Iterator[Callback]:
     """`progress` is how much of the run was done before."""
     time_left = TimeLeft(progress)
-    if not sys.stdout.isatty():
+    if not on_a_terminal():
 
         def print_line(status: Status) -> None:
             line = f"{status.progress:4.0%}  {summary(status.rows[-1])}"

@@ -9,6 +9,7 @@ import numpy as np
 
 from epg.algorithms.lifetimes import scores_of
 from epg.core.statistics import interval_95
+from epg.reports.progress import on_a_terminal
 from epg.runs.testing import Trial
 
 
@@ -38,7 +39,7 @@ def print_tables(trials: Sequence[Trial]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False, force_terminal=on_a_terminal())
     for trial in trials:
         plan, report = trial.subject.plan, report_of(trial)
         console.print(
