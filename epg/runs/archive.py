@@ -47,9 +47,10 @@ def write(file: BinaryIO, meta: Mapping[str, Any], arrays: Arrays) -> None:
     np.savez(file, allow_pickle=False, meta=json.dumps(meta), **arrays)
 
 
-def read(path: Path, newest_version: int) -> tuple[dict[str, Any], Arrays]:
-    """Return the JSON and the arrays of a file that `write` made."""
-    arrays = read_numpy(path)
+def unpack(
+    path: Path, arrays: np.ndarray | Arrays, newest_version: int
+) -> tuple[dict[str, Any], Arrays]:
+    """Split what `read_numpy` found in a file that `write` made into its JSON and its arrays."""
     try:
         if not isinstance(arrays, dict) or "meta" not in arrays:
             raise ValueError("it has no `meta` entry")

@@ -68,7 +68,7 @@ def load(folder: Path) -> Checkpoint:
 
 
 def _read(path: Path) -> Checkpoint:
-    meta, arrays = archive.read(path, FORMAT_VERSION)
+    meta, arrays = archive.unpack(path, archive.read_numpy(path), FORMAT_VERSION)
     try:
         curves = dict(zip(meta["curve_epochs"], arrays.pop("curves"), strict=True))
         best = meta["position"].pop("best_merit")

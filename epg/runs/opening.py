@@ -72,7 +72,8 @@ def _new(executor: Executor, layers: Layers, folder: RunFolder | None) -> OpenRu
         asked_env = merged([layers.file, layers.options]).get("task", {}).get("env")
         inherited = theta_file.inherited_layer(init, asked_env)
     chosen = [layers.preset, inherited, layers.file, layers.options]
-    algo, env = resolve(chosen)[RunSettings].algo, resolve(chosen)[TaskSettings].env
+    untuned = resolve(chosen)
+    algo, env = untuned[RunSettings].algo, untuned[TaskSettings].env
     settings = _with_absolute_init(resolve([tuned_layer(algo, env), *chosen]))
     shapes = probe(executor, settings[TaskSettings])
     if init:

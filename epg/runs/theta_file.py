@@ -54,9 +54,10 @@ def save(
 def load(source: PathLike) -> Theta:
     """Read a theta file, a run folder's best theta, or the original program's theta.npy."""
     path = _locate(user_path(source))
-    if isinstance(vector := archive.read_numpy(path), np.ndarray):
-        return Theta(_checked_vector(path, vector), original.meta_for(path), path)
-    meta, arrays = archive.read(path, FORMAT_VERSION)
+    contents = archive.read_numpy(path)
+    if isinstance(contents, np.ndarray):
+        return Theta(_checked_vector(path, contents), original.meta_for(path), path)
+    meta, arrays = archive.unpack(path, contents, FORMAT_VERSION)
     if "theta" not in arrays:
         raise DamagedFileError(path, "it has no `theta` entry")
     theta = Theta(_checked_vector(path, arrays["theta"]), meta, path)
