@@ -49,7 +49,7 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
 def refuse_unbuildable(settings: TaskSettings) -> None:
     """Before a run, an environment that cannot be built is bad input. Later it is a failure."""
     if settings.env in FAMILIES:
-        settings.refuse_unread(load_family(settings.env).reads)
+        settings.refuse_unread(FAMILIES[settings.env].reads)
         return
     try:
         _warm_up(settings)

@@ -47,7 +47,6 @@ class World(NamedTuple):
 class Family:
     shapes: Shapes
     episode_limit: int
-    reads: tuple[str, ...]  # the keys of `TaskSettings` that have an effect
     sample_task: Callable[[np.random.Generator, TaskSettings], Task]
     build: Callable[[Task, TaskSettings], World]
     reset: Any  # RESET: start an episode

@@ -1,6 +1,7 @@
 """MuJoCo's models, and calls into its C library from compiled code."""
 
 import ctypes
+import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,14 @@ _BAD_QACC = int(mujoco.mjtWarning.mjWARN_BADQACC)
 def model_spec(file: str) -> Any:
     """Return an editable copy of one of Gymnasium's models."""
     return mujoco.MjSpec.from_file(str(MODELS / file))
+
+
+@cache
+def standard_model(file: str) -> Any:
+    """Shared by every caller: copy it before changing it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*settotalmass")  # Gymnasium's cheetah still uses it
+        return model_spec(file).compile()
 
 
 def build_world(model: Any, integrator: str, frame_skip: int, constants: list[float]) -> World:

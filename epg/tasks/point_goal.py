@@ -66,7 +66,6 @@ def _draw(state: State) -> np.ndarray:
 POINT_GOAL = Family(
     shapes=Shapes(observations=2, continuous=2),
     episode_limit=32,
-    reads=("split",),
     sample_task=_sample_goal,
     build=_build,
     reset=_reset,

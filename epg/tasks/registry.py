@@ -9,22 +9,28 @@ if TYPE_CHECKING:
 
 class Entry(NamedTuple):
     summary: str
-    module: str
-    attribute: str
+    home: str  # module:attribute, within epg.tasks
+    reads: tuple[str, ...] = ("integrator",)  # the keys of `TaskSettings` that have an effect
 
 
 FAMILIES = {
-    "DirHopper": Entry("hop forward or backward", "epg.tasks.hopper", "DIR_HOPPER"),
-    "NormalHopper": Entry("hop forward; one task", "epg.tasks.hopper", "NORMAL_HOPPER"),
+    "DirHopper": Entry("hop forward or backward", "hopper:DIR_HOPPER"),
+    "NormalHopper": Entry("hop forward; one task", "hopper:NORMAL_HOPPER"),
     "RandomHopper": Entry(
         "hop forward under random gravity, masses, thickness and friction",
-        "epg.tasks.hopper",
-        "RANDOM_HOPPER",
+        "hopper:RANDOM_HOPPER",
+        ("integrator", "hold"),
     ),
-    "PointGoal": Entry("move a point to a hidden goal", "epg.tasks.point_goal", "POINT_GOAL"),
+    "RandomWalker": Entry(
+        "walk forward under the same changes", "walker:RANDOM_WALKER", ("integrator", "hold")
+    ),
+    "DirHalfCheetah": Entry("run forward or backward", "cheetah:DIR_HALF_CHEETAH"),
+    "RandomReacher": Entry("reach a target with links of random length", "reacher:RANDOM_REACHER"),
+    "GoalAnt": Entry("walk to a hidden goal", "ant:GOAL_ANT", ("integrator", "split")),
+    "PointGoal": Entry("move a point to a hidden goal", "point_goal:POINT_GOAL", ("split",)),
 }
 
 
 def load_family(name: str) -> "Family":
-    entry = FAMILIES[name]
-    return cast("Family", getattr(import_module(entry.module), entry.attribute))
+    module, attribute = FAMILIES[name].home.split(":")
+    return cast("Family", getattr(import_module(f"epg.tasks.{module}"), attribute))

@@ -1,0 +1,41 @@
+"""RandomWalker: Gymnasium's walker goes forward with a body and gravity that vary."""
+
+from functools import partial
+
+from epg.core.compiling import compiled
+from epg.core.shapes import Shapes
+from epg.tasks import bodies, physics, rules
+from epg.tasks.family import STEP, Family, State, Task, World
+from epg.tasks.rules import HEIGHT, TILT, X
+from epg.tasks.settings import TaskSettings
+
+MODEL_FILE = "walker2d_v5.xml"
+LINKS = ("torso", "thigh", "leg", "foot", "thigh_left", "leg_left", "foot_left")
+FRAME_SKIP = 4
+LOWEST, HIGHEST = 0.8, 2.0
+FALLEN_TILT = 1.0
+
+
+@compiled(STEP)
+def _step(state: State) -> tuple[float, bool]:
+    qpos, start, seconds = state.qpos, state.qpos[X], state.constants[-1]
+    if not physics.simulate(state, FRAME_SKIP):
+        return 0.0, True
+    standing = LOWEST < qpos[HEIGHT] < HIGHEST and abs(qpos[TILT]) < FALLEN_TILT
+    return (qpos[X] - start) / seconds, not standing
+
+
+def _build(task: Task, settings: TaskSettings) -> World:
+    model = bodies.model_with_body(MODEL_FILE, LINKS, task)
+    return physics.build_world(model, settings.integrator, FRAME_SKIP, [])
+
+
+RANDOM_WALKER = Family(
+    shapes=Shapes(observations=17, continuous=6),
+    episode_limit=1000,
+    sample_task=partial(bodies.sample_body, links=LINKS),
+    build=_build,
+    reset=rules.reset_standing,
+    observe=rules.observe_with_speed_limit,
+    step=_step,
+)
