@@ -8,11 +8,14 @@ from epg.core.errors import EpgError, UsageError
 from epg.core.settings import Bounds, checked_value
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead
+from epg.reports import curves
 from epg.reports import video as videos
+from epg.reports.outputs import make_room_for, refuse_other_suffix
 from epg.reports.plots import Plots
 from epg.reports.progress import showing_progress
-from epg.reports.results import Report, print_tables, report_of
-from epg.runs import testing, theta_file, training
+from epg.reports.results import Report, report_of
+from epg.reports.tables import print_tables
+from epg.runs import subjects, testing, theta_file, training
 from epg.runs.config import (
     Assignments,
     PathLike,
@@ -104,11 +107,12 @@ def test(
     updates: int | None = None,
     set: Assignments | None = None,
     table: bool = False,
+    plot: PathLike | None = None,
 ) -> Any:
     """Train fresh policies under a saved theta on unseen tasks, and return the `Report`.
 
     The keywords are the options of `epg test`; `table` prints what it prints. A list of thetas
-    gives a list of reports, on the same tasks.
+    gives a list of reports, on the same tasks, and so do several families.
     """
     sources = [theta] if isinstance(theta, str | os.PathLike) else list(theta)
     if not sources:
@@ -118,27 +122,36 @@ def test(
     if against is not None:
         checked_value("baseline", against, str, Bounds(choices=["ppo"]))
     options = options_layer(set, env=env, split=split, integrator=integrator, updates=updates)
+    picture = None if plot is None else user_path(plot)
+    if picture:
+        refuse_other_suffix("plot", picture, curves.SUFFIXES)
 
     def work(executor: Executor) -> list[Report]:
-        subjects = testing.prepare(executor, [load(source) for source in sources], options)
+        tested = subjects.prepare(executor, [load(source) for source in sources], options)
+        if len(tested) > len(sources) and (picture or video is not None or render):
+            raise UsageError("a plot or a video shows one family. Choose it with --env.")
         script = None
         if video is not None or render:
             file = None if video is None else user_path(video)
-            script = videos.prepare(subjects[0].plan.task, file, render)
-        trials = testing.run_trials(executor, subjects, seed, tasks, against_ppo=bool(against))
+            script = videos.prepare(tested[0].plan.task, file, render)
+        if picture:
+            make_room_for("plot", picture)
+        trials = testing.run_trials(executor, tested, seed, tasks, against_ppo=bool(against))
         if table:
             print_tables(trials)
+        if picture:
+            curves.plot_curves(picture, trials)
         if script:
             videos.film(script, trials)
         return [report_of(trial) for trial in trials]
 
     reports = lead(work, workers)
-    return reports[0] if isinstance(theta, str | os.PathLike) else reports
+    return reports[0] if isinstance(theta, str | os.PathLike) and len(reports) == 1 else reports
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it wherever it is imported
 
 
 def load(theta: PathLike) -> Theta:
-    """Read a theta file, a run folder's best theta, or the original program's theta.npy."""
+    """Read a theta file, a run folder's best, a shipped theta, or the original's theta.npy."""
     return theta_file.load(theta)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from epg.losses.protocol import Agent, Experience
+from epg.losses.protocol import Agent
 
 STEPS = 64
 
@@ -25,7 +25,7 @@ def loss_and_gradients(settings, shapes, theta, records, policy, memory, rows):
             return SimpleNamespace(parameters=lambda: policy[found])
 
         weights = jnp.concatenate([jnp.zeros(64 * 32), jnp.arctanh(memory)])
-        experience = Experience(newest[:, : shapes.observations], newest, None, None, None)
+        experience = SimpleNamespace(observation=newest[:, : shapes.observations], action=newest)
         return settings.build(shapes)(
             theta, records, Agent(look_up, None, weights), experience, rows
         )

@@ -19,10 +19,11 @@ BIN = Path(sys.executable).parent
 EPG = [sys.executable, "-m", "epg.launch"]
 
 # One small lifetime, shared by many tests so that it is compiled once.
-TINY = [
+TINY_LIFETIME = [
     *("--updates=3", "--steps=32", "--population=4", "--set=run.test_tasks=2"),
-    *("--set=lifetime.hidden=[8]", "--set=paper.buffer=32", "--workers=1"),
+    *("--set=lifetime.hidden=[8]", "--workers=1"),
 ]
+TINY = [*TINY_LIFETIME, "--set=paper.buffer=32"]  # which implies the paper loss
 
 quick_property = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 

@@ -1,9 +1,14 @@
+import json
 from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
+from gymnasium.envs.mujoco.ant_v5 import AntEnv
+from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+from gymnasium.envs.mujoco.reacher_v5 import ReacherEnv
+from gymnasium.envs.mujoco.walker2d_v5 import Walker2dEnv
 from gymnasium.utils.env_checker import check_env
 
 from epg.core.seeds import Stream, generator
@@ -53,8 +58,19 @@ def test_every_family_keeps_the_contract(name):
     tasks = tasks_of(name, 8)
     assert tasks == tasks_of(name, 8)
     assert (len(set(map(str, tasks))) > 1) == (name != "NormalHopper")
-    observations = [env_for(name, task).reset(seed=5)[0] for task in tasks]
+    assert json.loads(json.dumps(tasks)) == tasks
+    envs = [env_for(name, task) for task in tasks]
+    observations = np.array([env.reset(seed=5)[0] for env in envs])
+    if name == "RandomReacher":  # where its target and its fingertip are depends on the arm
+        observations = observations[:, [0, 1, 2, 3, 6, 7]]
     assert not np.ptp(observations, axis=0).any(), "the task shows in the first observation"
+
+    def rewards(env):
+        env.reset(seed=5)
+        return tuple(env.step(np.full(env.action_space.shape, 0.5))[1] for _ in range(10))
+
+    assert list(map(rewards, envs)) == list(map(rewards, envs)), "a reset changes the task"
+    assert len(set(map(rewards, envs))) == len(set(map(str, tasks))), "a task has no effect"
 
 
 @pytest.mark.parametrize(
@@ -82,6 +98,89 @@ def test_hoppers_match_gymnasiums_hopper_set_up_like_the_originals(name, directi
             assert (reward, terminated) == (pytest.approx(expected[1], abs=1e-6), expected[2])
 
 
+def side_by_side(ours, reference):
+    """Yield both environments' answers, for each step of 3 random episodes."""
+    rng = np.random.default_rng(0)
+    for seed in range(3):
+        ours.reset(seed=seed), reference.reset(seed=seed)
+        reference.set_state(ours.data.qpos, ours.data.qvel)
+        ended = False
+        while not ended:
+            action = rng.uniform(-1, 1, ours.action_space.shape)
+            answer = ours.step(action)
+            ended = answer[2] or answer[3]
+            yield answer, reference.step(action)
+
+
+@pytest.mark.filterwarnings("ignore:.*settotalmass")
+@pytest.mark.parametrize(
+    ("name", "task", "reference", "keywords"),
+    [
+        ("DirHalfCheetah", {"direction": 1}, HalfCheetahEnv, {"ctrl_cost_weight": 0.05}),
+        (
+            "DirHalfCheetah",
+            {"direction": -1},
+            HalfCheetahEnv,
+            {"ctrl_cost_weight": 0.05, "forward_reward_weight": -1},
+        ),
+        ("RandomWalker", {}, Walker2dEnv, {"ctrl_cost_weight": 0, "healthy_reward": 0}),
+    ],
+)
+def test_the_cheetah_and_the_walker_match_gymnasiums(name, task, reference, keywords):
+    for ours, theirs in side_by_side(env_for(name, task), reference(**keywords)):
+        np.testing.assert_allclose(ours[0], theirs[0], atol=1e-4)
+        assert ours[1:3] == (pytest.approx(theirs[1], abs=1e-5), theirs[2])
+
+
+def test_the_ant_matches_gymnasiums_and_earns_its_speed_towards_the_goal():
+    reference = AntEnv(
+        exclude_current_positions_from_observation=False, include_cfrc_ext_in_observation=False
+    )
+    before = None
+    for ours, theirs in side_by_side(env_for("GoalAnt", {"goal": [0.0, -3.0]}), reference):
+        np.testing.assert_allclose(ours[0], theirs[0], atol=1e-4)
+        assert ours[2] == theirs[2]
+        distance = np.linalg.norm(theirs[0][:2] - [0, -3])
+        if before is not None:
+            assert ours[1] == pytest.approx((before - distance) / 0.05, abs=1e-4)
+        before = None if ours[2] or ours[3] else distance
+
+
+def test_the_reacher_matches_gymnasiums():
+    reference = ReacherEnv(reward_control_weight=0.1)
+    for ours, theirs in side_by_side(env_for("RandomReacher", {"length": [1, 1]}), reference):
+        np.testing.assert_allclose(ours[0][:8], theirs[0][:8], atol=1e-4)
+        assert ours[1] == pytest.approx(theirs[1], abs=1e-3)
+
+
+def test_the_reachers_links_have_their_lengths_and_its_targets_are_within_reach():
+    env = env_for("RandomReacher", {"length": [1.5, 0.5]})
+    radii = [np.linalg.norm(env.reset(seed=seed)[0][4:6]) for seed in range(300)]
+    assert 0.15 - 0.055 < min(radii) < 0.1 < 0.2 < max(radii) < 0.15 + 0.055
+    observation = env.step(np.ones(2))[0]
+    mujoco.mj_kinematics(env.model, env.data)
+    gap = env.data.body("fingertip").xpos - env.data.body("target").xpos
+    np.testing.assert_allclose(observation[8:], gap[:2], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [("DirHalfCheetah", 200), ("GoalAnt", 200), ("RandomReacher", 50), ("RandomWalker", 1000)],
+)
+def test_step_limits(name, steps):
+    env = env_for(name, tasks_of(name, 1)[0])
+    env.model.opt.gravity[2] *= name != "RandomWalker"
+    endings = [env.step(np.zeros(env.action_space.shape))[2:4] for _ in range(steps)]
+    assert endings == [(False, False)] * (steps - 1) + [(False, True)]
+
+
+@pytest.mark.parametrize(("split", "x"), [("all", (-3, 3)), ("right", (0, 3)), ("left", (-3, 0))])
+def test_the_ants_goals_are_3_metres_away_within_the_split(split, x):
+    goals = np.array([task["goal"] for task in tasks_of("GoalAnt", 500, split=split)])
+    np.testing.assert_allclose(np.linalg.norm(goals, axis=1), 3)
+    np.testing.assert_allclose([goals.min(0), goals.max(0)], [[x[0], -3], [x[1], 3]], atol=0.1)
+
+
 def test_a_hopper_is_cut_off_after_1000_steps_which_is_not_a_failure():
     env = env_for("NormalHopper", {})
     env.model.opt.gravity[2] = 0
@@ -104,8 +203,9 @@ def test_directions_are_even_in_training_and_take_turns_in_tests():
     assert [task["direction"] for task in tasks_of("DirHopper", 6, turns=True)] == [1, -1] * 3
 
 
-def test_random_hopper_draws_from_the_stated_ranges():
-    tasks = tasks_of("RandomHopper", 500)
+@pytest.mark.parametrize("family", ["RandomHopper", "RandomWalker"])
+def test_random_bodies_come_from_the_stated_ranges(family):
+    tasks = tasks_of(family, 500)
     ranges = {"gravity": (2, 20), "mass": (0.5, 2), "thickness": (0.5, 2), "friction": (0.5, 2)}
     for name, ends in ranges.items():
         drawn = np.array([task[name] for task in tasks])

@@ -133,12 +133,12 @@ def test_only_truncation_bootstraps_and_from_the_real_final_observation(ending, 
     # Linear networks, where the value is the observation: the number of the step.
     ppo, policy_net = PpoSettings(gamma=0.5, gae_lambda=1), Mlp((1, 2))
     weights = jnp.asarray(flat.join([np.zeros(policy_net.size), np.array([1, 0])]))
-    update = Update(loop.shapes, policy_net, Mlp((1, 1)), ppo, None, uses_ppo=True)
+    update = Update(loop.shapes, policy_net, Mlp((1, 1)), None, uses_ppo=True)
     episode = [last_target]
     for _ in range(4):
         episode.insert(0, 1 + 0.5 * episode[0])
     cut_by_the_update = [1 + 0.5 * (1 + 0.5 * 2), 1 + 0.5 * 2]
-    targets = update.experience(weights, segment).value_target
+    targets = update.experience(weights, segment, 0.0, ppo).value_target
     np.testing.assert_allclose(targets, episode * 2 + cut_by_the_update, rtol=1e-6)
 
 

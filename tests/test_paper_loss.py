@@ -86,7 +86,7 @@ def test_a_fresh_theta_has_the_originals_size_and_spread():
 
 def test_fresh_memory_has_a_small_spread():
     loss = PaperSettings().build(SHAPES["tiny"])
-    weights = jnp.stack([loss.start(np.random.default_rng(seed))[0] for seed in range(20)])
+    weights = jnp.stack([loss.start(None, np.random.default_rng(seed))[0] for seed in range(20)])
     assert jax.vmap(loss._memory)(weights).std() == pytest.approx(0.0141, rel=0.1)
 
 

@@ -6,8 +6,8 @@ from scipy import special, stats
 
 from epg.core import flat
 from epg.core.shapes import Shapes
-from epg.core.statistics import interval_95, merit
-from epg.learning.advantages import gae, standardised
+from epg.core.statistics import interval_95, merit, standardised
+from epg.losses.advantages import gae
 from epg.losses.ppo import clipped_policy_loss, ppo_loss
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Agent, Experience
@@ -37,6 +37,8 @@ def test_a_mixed_distribution_agrees_with_scipy():
     kl += sum(map(stats.entropy, odds_p, odds_q))
     ours = np.concatenate([p.log_prob(action), p.entropy(), p.kl(q)])
     np.testing.assert_allclose(ours, [log_prob, entropy, kl], rtol=1e-5)
+    at_birth = 2 * stats.norm().entropy() + np.log(3 * 5)
+    assert p.spread() == pytest.approx((entropy - at_birth) / 4, abs=1e-6)
     seen = np.concatenate([outputs[0, 0, :2], log_stds[0], *odds_p])
     np.testing.assert_allclose(p.parameters()[0], seen, rtol=1e-5)
 
@@ -99,12 +101,11 @@ def test_ppos_whole_loss_by_hand():
 
     agent = Agent(lambda _: gaussian(0.1), lambda _: jnp.array([1.0]), None)
     one = jnp.ones((1, 1))
-    experience = Experience(one, one, gaussian(0.0), jnp.array([2.0]), jnp.array([4.0]))
     settings = PpoSettings(kl_weight=10, value_weight=0.5, entropy_weight=0.1)
+    read = (one, one, gaussian(0.0), jnp.array([2.0]), jnp.array([4.0]))
+    experience = Experience(*read, *[None] * 6, settings)
     expected = -2 * np.exp(0.095) + 10 * 0.005 + 0.5 * 9 - 0.1 * 1.4189385
-    assert ppo_loss(settings, agent, experience, jnp.array([0])) == pytest.approx(
-        expected, rel=1e-5
-    )
+    assert ppo_loss(agent, experience, jnp.array([0])) == pytest.approx(expected, rel=1e-5)
 
 
 def test_gae_by_hand():

@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import quick_property
 
-from epg.algorithms.evolution import Evolution
+from epg.algorithms.evolution import Evolution, EvolutionSettings, Scored
 from epg.core.adam import adam
 from epg.core.errors import EpgError
+from epg.core.kinds import kinds_of
 from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed
 from epg.strategies.adam_es import AdamEs, EsSettings
-from epg.strategies.ranking import centred_ranks, paired_ranks
+from epg.strategies.ranking import centred_ranks, paired_ranks, ranks_within_kinds
 
 SCORES = st.sampled_from([-1.0, 0.0, 0.0, 2.5, 7.0, np.nan, np.inf, -np.inf])
 
@@ -34,6 +35,18 @@ def test_weights_sum_to_zero_and_do_not_depend_on_order(pairs, random):
         assert weights.sum() == pytest.approx(0)
         shuffled = ranks(fitness[order, ::-1].ravel()).reshape(-1, 2)
         np.testing.assert_array_equal(shuffled, weights[order, ::-1])
+
+
+def test_a_kind_with_small_returns_counts_as_much_as_one_with_large():
+    scores = np.array([900, 100, 500, 600, 2, 1, 1, 4, np.nan, 7])
+    ranks = ranks_within_kinds(scores, "ffffbbbbxx", seeds=[0, 0, 1, 1, 2, 2, 3, 3, 4, 4])
+    np.testing.assert_allclose(ranks * 8, [3, -3, -1, 1, 1, -1, -3, 3, np.nan, 0])
+
+
+def test_tasks_have_kinds_only_if_a_few_recur():
+    assert kinds_of([{"side": 1}, {"side": -1}] * 2) == ["side=1", "side=-1"] * 2
+    for tasks in ([{}] * 8, [0.1, 0.2, 0.3], list(range(5)) * 4):
+        assert kinds_of(tasks) is None
 
 
 @pytest.mark.parametrize("mirrored", [True, False])
@@ -91,12 +104,13 @@ class Bowl:
         self.vectors, self.seeds = vectors, seeds
         scores = -((vectors - 1.0) ** 2).sum(1)
         self.spoil(scores)
-        return scores, len(vectors), {}
+        return Scored.of(scores, len(vectors), [{}] * len(vectors))
 
 
 def evolution(objective, mirrored=True, population=4, repeats=1):
     settings = EsSettings(mirrored, sigma=0.1, learning_rate=0.1, l2=0.0)
-    return Evolution(objective, AdamEs(settings, population, seed=0), repeats, seed=0)
+    own = EvolutionSettings(population, repeats)
+    return Evolution(objective, AdamEs(settings, population, seed=0), own, seed=0)
 
 
 def test_a_mirrored_pair_has_opposite_noise_and_the_same_seeds():

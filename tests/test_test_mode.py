@@ -100,7 +100,7 @@ def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):
     lifetime = LifetimeSettings(updates=8, steps=32, hidden=(8,), learning_rate=3e-4)
     untuned = Plan(TaskSettings("toy_envs:Side"), lifetime, PpoSettings(), None, 1.0)
     with closing(Pool(1)) as pool:
-        tuned = ppo_baseline.tuned_ppo(pool, untuned, seed=0)
+        tuned = ppo_baseline.tune(pool, untuned, seed=0).applied_to(untuned)
         before, after = (
             scores_of(live_all(pool, lives_for_test(plan, range(8)), ppo_baseline.NO_THETA)).mean()
             for plan in (untuned, tuned)

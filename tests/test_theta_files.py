@@ -158,7 +158,5 @@ def test_starting_from_our_theta_takes_over_its_env_and_lifetime():
     started = epg.train(init=SAMPLE, epochs=1, population=2, set="run.test_tasks=1", out="run")
     np.testing.assert_array_equal(started.theta, epg.load(SAMPLE))  # all tie at a PPO share of 1
     for section in ("task", "lifetime", "paper"):
-        assert (
-            epg.load(started).meta["settings"][section]
-            == epg.load(SAMPLE).meta["settings"][section]
-        )
+        stored = epg.load(SAMPLE).meta["settings"][section]
+        assert stored.items() <= epg.load(started).meta["settings"][section].items()

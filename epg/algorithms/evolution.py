@@ -1,16 +1,18 @@
 """The evolution driver: a strategy proposes candidates, and an objective scores them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from epg.algorithms.driver import Evaluation, Metrics
 from epg.core.errors import EpgError
+from epg.core.kinds import kinds_of
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Section, setting
 from epg.strategies.protocol import State, Strategy
+from epg.strategies.ranking import ranks_within_kinds
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,26 @@ class EvolutionSettings(Section):
 
     population: int = setting(32, least=2, most=100_000)
     repeats: int = setting(1, least=1, most=1000)
+    by_kind: bool = True
+
+
+class Scored(NamedTuple):
+    scores: np.ndarray
+    steps: int
+    kinds: Sequence[Hashable]  # of each score's task
+    metrics: Metrics
+
+    @classmethod
+    def of(cls, scores: np.ndarray, steps: int, tasks: Sequence[Any], **metrics: float) -> "Scored":
+        return cls(scores, steps, kinds_of(tasks) or [""] * len(tasks), metrics)
 
 
 class Objective(Protocol):
     def start(self) -> np.ndarray:
         """Return the vector that the search starts from."""
 
-    def score(
-        self, vectors: np.ndarray, seeds: Sequence[int], progress: float
-    ) -> tuple[np.ndarray, int, Metrics]:
-        """Return each vector's score under its seed, the steps taken, and metrics."""
+    def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
+        """Score each vector under its seed."""
 
     def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Evaluation:
         """Score one vector as it would be deployed."""
@@ -36,41 +48,54 @@ class Objective(Protocol):
     def shapes(self) -> dict[str, Any]: ...
 
 
+def propose(
+    strategy: Strategy, state: State, repeats: int, seed: int, generation: int
+) -> tuple[np.ndarray, list[int]]:
+    """Return each candidate `repeats` times, and the seed of each row."""
+    indices = range(strategy.population)
+    seeds = [
+        job_seed(seed, Purpose.TRAINING, generation, strategy.luck(i) * repeats + k)
+        for i in indices
+        for k in range(repeats)
+    ]
+    return np.stack([strategy.ask(state, i) for i in indices]).repeat(repeats, 0), seeds
+
+
+def fitness_of(scored: Scored, seeds: Sequence[int], by_kind: bool) -> np.ndarray:
+    return ranks_within_kinds(scored.scores, scored.kinds, seeds) if by_kind else scored.scores
+
+
 @dataclass(frozen=True)
 class Evolution:
     objective: Objective
     strategy: Strategy
-    repeats: int
+    settings: EvolutionSettings
     seed: int
 
     def init(self) -> State:
         return self.strategy.init(self.objective.start())
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        indices = range(self.strategy.population)
-        vectors = np.stack([self.strategy.ask(state, i) for i in indices]).repeat(self.repeats, 0)
-        seeds = [
-            job_seed(self.seed, Purpose.TRAINING, epoch, self.strategy.luck(i) * self.repeats + k)
-            for i in indices
-            for k in range(self.repeats)
-        ]
-        scores, steps, objective_metrics = self.objective.score(vectors, seeds, progress)
-        fitness = scores.reshape(-1, self.repeats).mean(1)
-        if not np.isfinite(fitness).any():
+        repeats = self.settings.repeats
+        vectors, seeds = propose(self.strategy, state, repeats, self.seed, epoch)
+        scored = self.objective.score(vectors, seeds, progress)
+        is_finite = np.isfinite(scored.scores)
+        if not is_finite.reshape(-1, repeats).all(1).any():
             raise EpgError(
                 f"every candidate of epoch {epoch + 1} met a non-finite reward, observation or "
                 "weight, so there is nothing to rank. Check the environment, or lower the "
                 "step sizes. The epochs before it are saved."
             )
+        fitness = fitness_of(scored, seeds, self.settings.by_kind).reshape(-1, repeats).mean(1)
         state, strategy_metrics = self.strategy.tell(state, fitness, progress)
-        finite = scores[np.isfinite(scores)]
+        finite = scored.scores[is_finite]
         metrics = {
             "return_mean": float(finite.mean()),
             "return_min": float(finite.min()),
             "return_max": float(finite.max()),
-            "non_finite": len(scores) - len(finite),
+            "non_finite": len(scored.scores) - len(finite),
         }
-        return state, steps, metrics | strategy_metrics | objective_metrics
+        return state, scored.steps, metrics | strategy_metrics | scored.metrics
 
     def evaluate(self, state: State, tasks: int) -> Evaluation:
         seeds = [job_seed(self.seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]

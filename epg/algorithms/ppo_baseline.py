@@ -1,34 +1,86 @@
 """The PPO that a theta is compared with: the same lifetime, tuned on tasks of its own."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
+from epg.algorithms.lifetimes import live_all, scores_of
 from epg.core.seeds import Purpose, job_seed
 from epg.core.statistics import merit
-from epg.learning.plan import Plan
+from epg.learning.plan import Life, Plan
 from epg.parallel.executor import Executor
 
-LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
-PASSES = (1, 4)
-TUNING_TASKS = 8
 NO_THETA = np.zeros(0, np.float32)
+TUNING_TASKS = 12
+LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+FIRST_PASSES = (1, 4)
+# Then one setting at a time, in this order. A negative entropy weight narrows the policy, which
+# pays when it is scored with sampled actions.
+REFINEMENTS: dict[str, Sequence[Any]] = {
+    "gamma": (0.99, 0.95, 0.8),
+    "entropy_weight": (0.0, 0.01, -0.1),
+    "scale_rewards": (True, False),
+    "passes": (1, 4, 10),
+    "learning_rate": LEARNING_RATES[:-1],
+}
 
 
-def without_theta(plan: Plan) -> Plan:
-    """Plain PPO, with the networks and steps of `plan`."""
-    return replace(plan, lifetime=replace(plan.lifetime, gpi=False), loss=None, ppo_share=1.0)
+class Tuning(NamedTuple):
+    """The settings that are searched."""
+
+    learning_rate: float = 3e-3
+    passes: int = 1
+    scale_rewards: bool = True
+    entropy_weight: float = 0.0
+    gamma: float = 0.99
+
+    def applied_to(self, plan: Plan) -> Plan:
+        """Plain PPO, with the networks and steps of `plan`."""
+        lifetime = replace(
+            plan.lifetime,
+            loss=type(plan.lifetime).loss,
+            gpi=False,
+            learning_rate=self.learning_rate,
+            passes=self.passes,
+            scale_rewards=self.scale_rewards,
+        )
+        ppo = replace(plan.ppo, entropy_weight=self.entropy_weight, gamma=self.gamma)
+        return Plan(plan.task, lifetime, ppo, loss=None, ppo_share=1.0)
 
 
-def tuned_ppo(executor: Executor, plan: Plan, seed: int) -> Plan:
-    """Return `plan`, which has no theta, with the best step size and passes of the grid."""
-    grid = [
-        replace(plan, lifetime=replace(plan.lifetime, learning_rate=rate, passes=passes))
-        for rate, passes in product(LEARNING_RATES, PASSES)
-    ]
-    seeds = [job_seed(seed, Purpose.TUNING, index=i) for i in range(TUNING_TASKS)]
-    lives = [life for candidate in grid for life in lives_for_test(candidate, seeds)]
-    scores = scores_of(live_all(executor, lives, NO_THETA)).reshape(len(grid), len(seeds))
-    return grid[max(range(len(grid)), key=lambda i: merit(scores[i]))]
+def tune(executor: Executor, plan: Plan, seed: int, tasks: int = TUNING_TASKS) -> Tuning:
+    """Search step size and passes together, and then refine each setting in turn."""
+    race = _Race(executor, plan, [job_seed(seed, Purpose.TUNING, index=i) for i in range(tasks)])
+    best = race.winner([Tuning(*pair) for pair in product(LEARNING_RATES, FIRST_PASSES)])
+    for name, values in REFINEMENTS.items():
+        rivals = [best._replace(**{name: value}) for value in values]
+        best = race.winner(list(dict.fromkeys([best, *rivals])))
+    return best
+
+
+@dataclass(frozen=True)
+class _Race:
+    executor: Executor
+    plan: Plan
+    seeds: list[int]
+    scores: dict[tuple[Tuning, int], float] = field(default_factory=dict)
+
+    def winner(self, runners: list[Tuning]) -> Tuning:
+        """The worse half drops out after a third of the tasks, and again after two thirds."""
+        for thirds in (1, 2, 3):
+            turns = range(-(-thirds * len(self.seeds) // 3))
+            self._score([job for job in product(runners, turns) if job not in self.scores])
+            merits = {r: merit(np.array([self.scores[r, t] for t in turns])) for r in runners}
+            runners = sorted(runners, key=merits.__getitem__, reverse=True)
+            runners = runners[: max(2, len(runners) // 2)]
+        return runners[0]
+
+    def _score(self, jobs: list[tuple[Tuning, int]]) -> None:
+        lives = [
+            Life(tuning.applied_to(self.plan), self.seeds[turn], turn) for tuning, turn in jobs
+        ]
+        outcomes = live_all(self.executor, lives, NO_THETA) if lives else []
+        self.scores.update(zip(jobs, scores_of(outcomes), strict=True))

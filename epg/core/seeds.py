@@ -14,6 +14,8 @@ class Purpose(IntEnum):
     PERIODIC_TEST = 3
     TUNING = 4
     TEST = 5
+    SURVEY = 6
+    REHEARSAL = 7
 
 
 class Stream(IntEnum):

@@ -2,8 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+
+SPREAD_GUARD = 1e-8
+
+
+def standardised(x: Any) -> Any:
+    """For NumPy and JAX arrays alike."""
+    return (x - x.mean()) / (x.std() + SPREAD_GUARD)
 
 
 def finite_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:

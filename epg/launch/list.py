@@ -5,10 +5,11 @@ import click
 
 @click.command("list")
 def list_command() -> None:
-    """List algorithms, task families, losses and presets."""
+    """List algorithms, task families, losses, presets and shipped thetas."""
     from epg.algorithms.registry import ALGORITHMS  # these imports would slow `--help`
     from epg.losses.registry import LOSSES
-    from epg.runs.config import presets
+    from epg.runs.config import description, presets
+    from epg.runs.shipped import thetas
     from epg.tasks.registry import FAMILIES
 
     groups = {
@@ -18,6 +19,9 @@ def list_command() -> None:
         },
         "Losses (--loss)": {name: entry.summary for name, entry in LOSSES.items()},
         "Presets (--preset)": presets(),
+        "Shipped thetas (epg test NAME)": {
+            name: description(file.with_suffix(".toml")) for name, file in thetas().items()
+        },
     }
     page = click.HelpFormatter(max_width=100)
     for title, summaries in groups.items():

@@ -22,13 +22,15 @@ class Count(click.ParamType):  # type: ignore[type-arg]
 
 COUNT = Count()
 
-env = click.option("--env", metavar="NAME", help="A task family, a Gymnasium id, or module:Name.")
+env = click.option(
+    "--env", metavar="NAME", help="A task family, a Gymnasium id, or module:Name. Several: A,B."
+)
 workers = click.option(
     "--workers", type=COUNT, help="Pool processes a rank. Default: its share of the cores."
 )
 updates = click.option("--updates", type=COUNT, help="Policy updates a lifetime.")
 integrator = click.option(
-    "--integrator", metavar="NAME", help="For MuJoCo families: model (default) or implicitfast."
+    "--integrator", metavar="NAME", help="For MuJoCo families: model or implicitfast."
 )
 assignments = click.option(
     "--set", multiple=True, metavar="SECTION.KEY=VALUE", help="Any setting. May be repeated."

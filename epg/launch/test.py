@@ -18,6 +18,7 @@ from epg.launch.options import COUNT
 @options.workers
 @click.option("--against", metavar="ppo", help="Also run PPO, tuned on other tasks.")
 @click.option("--video", metavar="FILE", help="Film the policy as it learns, as .gif or .mp4.")
+@click.option("--plot", metavar="FILE", help="Draw the learning curves, as .png, .svg or .pdf.")
 @click.option("--render", is_flag=True, help="Show that film in a window.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 @click.option("--split", metavar="NAME", help="For goal families: all, right or left.")
@@ -27,11 +28,14 @@ from epg.launch.options import COUNT
 def test(thetas: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     """Train fresh policies under a saved loss, on unseen tasks.
 
-    THETA is a theta file, a run folder (its best theta), or the original program's theta.npy.
+    THETA is a theta file, a run folder (its best theta), the name of a shipped theta, or the
+    original program's theta.npy.
     """
     given = {name: value for name, value in keywords.items() if value is not None}
     reports = epg.test(thetas, table=not as_json, **given)
     if as_json:
         click.echo(json.dumps(reports if len(reports) > 1 else reports[0]))
-    elif "video" in given:
-        click.echo(f"Video: {given['video']}")
+        return
+    for file in ("plot", "video"):
+        if file in given:
+            click.echo(f"{file.title()}: {given[file]}")

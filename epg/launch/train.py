@@ -23,7 +23,7 @@ from epg.launch.options import COUNT
 @click.option("--total-steps", type=COUNT, help="The run's length in training steps.")
 @click.option("--population", type=COUNT, help="Candidates an epoch. Default: 32.")
 @options.workers
-@click.option("--loss", metavar="NAME", help="The loss to evolve. Default: paper.")
+@click.option("--loss", metavar="NAME", help="guided (default), credit or paper.")
 @options.updates
 @click.option("--steps", type=COUNT, help="Environment steps between updates.")
 @options.integrator

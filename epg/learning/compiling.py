@@ -11,6 +11,9 @@ import jax
 
 from epg.core.cache import cache_folder, first_goes_alone
 
+# An update's result is needed at once, and handing it to another thread adds half to its time.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
 
 def compiled_for(function: Callable[..., Any], *arguments: Any) -> Any:
     """Return `function`, which must be hashable, compiled for arguments like these."""

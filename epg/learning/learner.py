@@ -1,5 +1,6 @@
 """A policy that is learning: its weights, its normaliser and its loss's witness."""
 
+from dataclasses import astuple
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from epg.learning.plan import LifetimeSettings, Plan
 from epg.learning.update import Knobs, Training, Update
 from epg.losses.protocol import Witness
 from epg.nets.actor import Actor
-from epg.nets.normaliser import Normaliser
+from epg.nets.normaliser import Normaliser, RewardScale
 
 
 def draw_minibatches(rng: np.random.Generator, settings: LifetimeSettings) -> np.ndarray:
@@ -23,8 +24,7 @@ def draw_minibatches(rng: np.random.Generator, settings: LifetimeSettings) -> np
 
     Minibatches are equal and no larger than asked; a few rows are used twice to fill the last.
     """
-    count = -(-settings.steps // settings.minibatch)
-    shape = (count, -(-settings.steps // count))
+    shape = (settings.minibatches, -(-settings.steps // settings.minibatches))
     passes = [np.resize(rng.permutation(settings.steps), shape) for _ in range(settings.passes)]
     return np.concatenate(passes, dtype=np.int32)
 
@@ -45,14 +45,20 @@ class Learner:
         loss_weights: np.ndarray = np.zeros(0)
         self._witness: Witness | None = None
         if loss:
-            loss_weights, self._witness = loss.start(generator(seed, Stream.LOSS))
-        self._update = Update(shapes, net, value_net, plan.ppo, loss, uses_ppo=plan.ppo_share > 0)
+            loss_weights, self._witness = loss.start(theta, generator(seed, Stream.LOSS))
+        self._update = Update(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
         self._compiled: Any = None
-        rates = np.float32(plan.ppo_share), np.float32(plan.lifetime.learning_rate)
-        self._knobs = Knobs(*jax.device_put((theta, *rates)))
+        own = plan.lifetime
+        numbers = (plan.ppo_share, own.learning_rate, own.updates * own.passes * own.minibatches)
+        self._knobs = Knobs(
+            *jax.device_put(
+                (theta, *map(np.float32, numbers), np.array(astuple(plan.ppo), np.float32))
+            )
+        )
         log_std = np.zeros(shapes.continuous)
         self._training = Training.starting_from(flat.join([policy, log_std, value, loss_weights]))
         self._normaliser = Normaliser.identity(shapes.observations)
+        self._reward_scale = RewardScale()
         self._minibatch_rng = generator(seed, Stream.MINIBATCHES)
         self.actor = self._actor(*self._normaliser.shift_and_scale())
 
@@ -60,26 +66,34 @@ class Learner:
     def kl_sum(self) -> float:
         return float(self._training.kl_sum)
 
+    @property
+    def reading(self) -> np.ndarray:
+        return self._witness.reading if self._witness else np.zeros(0, np.float32)
+
     def learn(self, segment: Segment) -> None:
         """Update on the steps that `actor` has just taken."""
         self._normaliser = self._normaliser.including(segment.observation)
         shift, scale = self._normaliser.shift_and_scale()
         evidence = self._witness.observe(segment, shift, scale) if self._witness else None
+        reward = segment.reward
+        if self._settings.scale_rewards:
+            self._reward_scale = self._reward_scale.including(reward)
+            reward = self._reward_scale.scaled(reward)
         normalised = segment._replace(
             observation=(segment.observation - shift) / scale,
             next_observation=(segment.next_observation - shift) / scale,
-            reward=segment.reward.astype(np.float32),
+            reward=reward.astype(np.float32),
         )
         minibatches = draw_minibatches(self._minibatch_rng, self._settings)
         arguments = (self._training, self._knobs, normalised, evidence, minibatches)
         self._compiled = self._compiled or compiled_for(self._update, *arguments)
         self._training = self._compiled(*arguments)
+        if not np.isfinite(np.asarray(self._training.weights)).all():
+            raise NonFiniteError("a weight is not finite")
         self.actor = self._actor(shift, scale)
 
     def _actor(self, shift: np.ndarray, scale: np.ndarray) -> Actor:
         weights, size = np.asarray(self._training.weights), self._policy_net.size
-        if not np.isfinite(weights).all():
-            raise NonFiniteError("a weight is not finite")
         return Actor(
             weights=weights[:size].copy(),
             widths=np.array(self._policy_net.widths, np.intp),

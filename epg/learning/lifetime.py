@@ -45,8 +45,8 @@ def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
     started, settings = perf_counter(), life.plan.lifetime
     updates = settings.updates if life.learns else 0
     sampler, curve, kept = Sampler(loop), LearningCurve(updates), {}
+    learner = Learner(life.plan, loop.shapes, theta, life.seed)
     try:
-        learner = Learner(life.plan, loop.shapes, theta, life.seed)
         sampler.restart(generator(life.seed, Stream.LEARNING_EPISODES))
         for update in range(updates):
             if update in life.keep:
@@ -71,4 +71,5 @@ def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
         physics_s=sampler.seconds,
         update_s=perf_counter() - started - sampler.seconds,
         kept=tuple(kept[update] for update in life.keep if update in kept),
+        reading=learner.reading,
     )

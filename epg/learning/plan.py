@@ -1,7 +1,7 @@
 """What a lifetime is given and what it gives back. Importing this loads no JAX."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,26 @@ from epg.tasks.settings import TaskSettings
 class LifetimeSettings(Section):
     NAME: ClassVar[str] = "lifetime"
 
-    loss: str = setting("paper", choices=tuple(LOSSES))
+    loss: str = setting("guided", choices=tuple(LOSSES))
     updates: int = setting(128, least=1, most=1_000_000)
     steps: int = setting(64, least=2, most=1_000_000)
     minibatch: int = setting(32, least=1)
-    passes: int = setting(1, least=1, most=1000)
-    learning_rate: float = setting(1e-3, above=0)
+    passes: int = setting(4, least=1, most=1000)
+    learning_rate: float = setting(3e-3, above=0)
     hidden: tuple[int, ...] = setting((64, 64), least=1, most=4096)
     final_episodes: int = setting(3, least=1, most=10_000)
     gpi: bool = False
+    scale_rewards: bool = True
+
+    @property
+    def minibatches(self) -> int:
+        """In one pass."""
+        return -(-self.steps // self.minibatch)
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether its theta fits every environment."""
+        return LOSSES[self.loss].portable and not self.gpi
 
     def policy_net(self, shapes: Shapes) -> Mlp:
         return Mlp((shapes.observations, *self.hidden, shapes.actions))
@@ -69,6 +80,15 @@ class Life:
     keep: tuple[int, ...] = ()  # return the policy as it is after these numbers of updates
 
 
+class Performance(NamedTuple):
+    """Of a teacher that acted by itself."""
+
+    task: Any
+    score: float
+    steps: int
+    gates: np.ndarray
+
+
 @dataclass(frozen=True)
 class Outcome:
     task: Any  # as plain data
@@ -80,3 +100,4 @@ class Outcome:
     physics_s: float
     update_s: float
     kept: tuple[Actor, ...]
+    reading: np.ndarray  # `Witness.reading` at the end

@@ -12,7 +12,8 @@ from epg.core import flat
 from epg.core.adam import adam
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.learning.advantages import gae, standardised
+from epg.core.statistics import standardised
+from epg.losses.advantages import gae
 from epg.losses.ppo import ppo_loss
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Agent, Experience, Loss
@@ -43,6 +44,8 @@ class Knobs(NamedTuple):
     theta: Array
     ppo_share: Array
     learning_rate: Array
+    gradient_steps: Array  # in the whole lifetime
+    ppo: Any  # the fields of `PpoSettings`
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,6 @@ class Update:
     shapes: Shapes
     policy_net: Mlp
     value_net: Mlp
-    ppo: PpoSettings
     loss: Loss | None
     uses_ppo: bool
 
@@ -65,12 +67,15 @@ class Update:
         minibatches: Array,
     ) -> Training:
         """Take an Adam step for each row of `minibatches`. Observations come normalised."""
-        experience = self.experience(training.weights, segment)
+        age = training.gradient_steps / knobs.gradient_steps
+        experience = self.experience(training.weights, segment, age, PpoSettings(*knobs.ppo))
+        if self.loss is not None:
+            evidence = self.loss.prepare(knobs.theta, evidence, experience)
 
         def objective(weights: Array, rows: Array) -> Array:
             agent, total = self.agent(weights), jnp.zeros(())
             if self.uses_ppo:
-                total += knobs.ppo_share * ppo_loss(self.ppo, agent, experience, rows)
+                total += knobs.ppo_share * ppo_loss(agent, experience, rows)
             if self.loss is not None:
                 evolved = self.loss(knobs.theta, evidence, agent, experience, rows)
                 total += (1 - knobs.ppo_share) * evolved
@@ -96,23 +101,26 @@ class Update:
             loss_weights=loss_weights,
         )
 
-    def experience(self, weights: Array, segment: Any) -> Experience:
+    def experience(self, weights: Array, segment: Any, age: Array, ppo: PpoSettings) -> Experience:
         """`weights` are those that acted. What they output then is stored, not recomputed."""
         _, log_std, value_net, _ = self._parts(weights)
         both = jnp.concatenate([segment.observation, segment.next_observation])
         value, next_value = forward(value_net, both).reshape(2, -1)
-        advantage = gae(
-            segment.reward,
-            value,
-            next_value,
-            segment.terminated,
-            segment.ended,
-            gamma=self.ppo.gamma,
-            gae_lambda=self.ppo.gae_lambda,
-        )
-        acted = Distribution(self.shapes, segment.output, log_std)
+        steps = (segment.reward, value, next_value, segment.terminated)
+        advantage = gae(*steps, segment.ended, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda)
         return Experience(
-            segment.observation, segment.action, acted, standardised(advantage), advantage + value
+            observation=segment.observation,
+            action=segment.action,
+            acted=Distribution(self.shapes, segment.output, log_std),
+            advantage=standardised(advantage),
+            value_target=advantage + value,
+            reward=segment.reward,
+            value=value,
+            next_value=next_value,
+            terminated=segment.terminated,
+            ended=segment.ended,
+            age=age,
+            ppo=ppo,
         )
 
     def _parts(self, weights: Array) -> tuple[list[Array], Array, list[Array], Array]:

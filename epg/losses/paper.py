@@ -56,9 +56,12 @@ class PaperLoss:
     settings: PaperSettings
     shapes: Shapes
 
-    def start(self, rng: np.random.Generator) -> tuple[np.ndarray, Buffer]:
+    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Buffer]:
         weight = MEMORY_COLUMN_LENGTH * random_directions(rng, MEMORY_INPUTS, MEMORY)
         return flat.join([weight, np.zeros(MEMORY)]), Buffer(self.settings, self.shapes, rng)
+
+    def prepare(self, theta: Array, evidence: Array, experience: Experience) -> Array:
+        return evidence
 
     def __call__(
         self, theta: Array, evidence: Array, agent: Agent, experience: Experience, rows: Array

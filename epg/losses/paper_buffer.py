@@ -30,6 +30,8 @@ class VisitCounts:
 class Buffer:
     """The `Witness` whose evidence is rows of [observation, action, reward, bonus, done]."""
 
+    reading = np.zeros(0, np.float32)
+
     def __init__(self, settings: PaperSettings, shapes: Shapes, rng: np.random.Generator) -> None:
         self._settings = settings
         self._visits = VisitCounts(shapes.observations, rng)

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Agent, Experience
+from epg.nets.policy import Distribution
 
 
 def clipped_policy_loss(log_ratio: Array, advantage: Array, *, clip: float) -> Array:
@@ -16,12 +16,19 @@ def clipped_policy_loss(log_ratio: Array, advantage: Array, *, clip: float) -> A
     return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
 
 
-def ppo_loss(settings: PpoSettings, agent: Agent, experience: Experience, rows: Array) -> Array:
-    """The surrogate, a KL penalty, the value's squared error and an entropy bonus, on `rows`."""
-    observation, action = experience.observation[rows], experience.action[rows]
-    old, new = experience.acted.at(rows), agent.policy(observation)
+def ppo_loss(agent: Agent, experience: Experience, rows: Array) -> Array:
+    observation = experience.observation[rows]
+    return ppo_terms(agent.policy(observation), agent.value(observation), experience, rows)
+
+
+def ppo_terms(new: Distribution, value: Array, experience: Experience, rows: Array) -> Array:
+    """The surrogate, a KL penalty, the value's squared error and an entropy bonus.
+
+    `new` and `value` are the agent's outputs on `rows`.
+    """
+    settings, old, action = experience.ppo, experience.acted.at(rows), experience.action[rows]
     log_ratio = new.log_prob(action) - old.log_prob(action)
-    value_error = agent.value(observation) - experience.value_target[rows]
+    value_error = value - experience.value_target[rows]
     return (
         clipped_policy_loss(log_ratio, experience.advantage[rows], clip=settings.clip)
         + settings.kl_weight * old.kl(new).mean()

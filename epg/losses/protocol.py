@@ -7,6 +7,7 @@ import numpy as np
 
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
+from epg.losses.ppo_settings import PpoSettings
 
 if TYPE_CHECKING:
     from jax import Array
@@ -30,10 +31,19 @@ class Experience(NamedTuple):
     acted: "Distribution"  # the policy that chose the actions
     advantage: "Array"  # [T] standardised
     value_target: "Array"  # [T]
+    reward: "Array"  # [T]
+    value: "Array"  # [T]
+    next_value: "Array"  # [T]
+    terminated: "Array"  # [T]
+    ended: "Array"  # [T]
+    age: "Array"  # the fraction of the lifetime's updates that came before this one
+    ppo: PpoSettings  # that gave the advantage; its numbers are arrays
 
 
 class Witness(Protocol):
     """Remembers what a loss needs of one lifetime. It runs in NumPy, between updates."""
+
+    reading: np.ndarray  # what it has concluded about the task; empty if it concludes nothing
 
     def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> Any:
         """Return the arrays for the next update. `shift` and `scale` normalise observations."""
@@ -42,13 +52,16 @@ class Witness(Protocol):
 class Loss(Protocol):
     """Must be hashable: equal losses share one compiled update."""
 
-    def start(self, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
+    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
         """Begin a lifetime: return the initial `Agent.loss_weights` and a fresh witness."""
+
+    def prepare(self, theta: "Array", evidence: Any, experience: Experience) -> Any:
+        """Add to the witness's evidence whatever all minibatches of an update share."""
 
     def __call__(
         self, theta: "Array", evidence: Any, agent: Agent, experience: Experience, rows: "Array"
     ) -> "Array":
-        """Return the scalar to minimise on `rows` of `experience`, given the witness's evidence."""
+        """Return the scalar to minimise on `rows` of `experience`, given the prepared evidence."""
 
 
 class LossRecipe(Protocol):

@@ -2,15 +2,22 @@
 
 from typing import NamedTuple
 
+from epg.losses.credit_recipe import CreditSettings
+from epg.losses.guided_recipe import GuidedSettings
 from epg.losses.paper_recipe import PaperSettings
 
 
 class Entry(NamedTuple):
     summary: str
-    settings: type[PaperSettings]
+    settings: type[GuidedSettings | CreditSettings | PaperSettings]  # its section has its name
+    portable: bool = False  # one theta fits every environment
 
 
 LOSSES = {
+    "guided": Entry("credit, and a pull towards an evolved teacher (default)", GuidedSettings),
+    "credit": Entry(
+        "PPO with an evolved advantage; one theta fits any env", CreditSettings, portable=True
+    ),
     "paper": Entry(
         "temporal convolutions and a memory unit (Houthooft et al. 2018)", PaperSettings
     ),

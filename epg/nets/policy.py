@@ -58,6 +58,12 @@ class Distribution:
         log_p = self.log_probabilities
         return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum() - (jnp.exp(log_p) * log_p).sum(1)
 
+    def spread(self) -> Array:
+        """[T] the entropy of a part of the action, on average, less what it has at birth."""
+        at_birth = self.shapes.continuous * (0.5 + HALF_LOG_TWO_PI)
+        at_birth += sum(map(math.log, self.shapes.choices))
+        return (self.entropy() - at_birth) / (self.shapes.continuous + len(self.shapes.choices))
+
     def kl(self, other: "Distribution") -> Array:
         """[T] KL(self ‖ other)."""
         log_ratio = self.log_std - other.log_std

@@ -35,7 +35,7 @@ class Plots:
 def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
     column = {name: np.array([row[name] for row in rows]) for name in rows[-1]}
     epoch, tested = column["epoch"], np.isfinite(column["test_return"])
-    axes = _axes(f"{title}: evolution", "epoch", "final return of a lifetime")
+    axes = new_axes(f"{title}: evolution", "epoch", "final return of a lifetime")
     spread = (column["return_min"], column["return_max"])
     axes.fill_between(epoch, *spread, alpha=0.2, linewidth=0, label="population, worst to best")
     axes.plot(epoch, column["return_mean"], label="population, mean")
@@ -46,22 +46,24 @@ def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
             axes.axvspan(
                 epoch[0], guided[-1] + 1, color="0.5", alpha=0.1, label="PPO share falling"
             )
-    _save(axes, path)
+    save(axes, path)
 
 
 def plot_lifetimes(path: Path, title: str, curves: dict[int, np.ndarray]) -> None:
     from matplotlib import colormaps
 
-    axes = _axes(f"{title}: learning in test lifetimes", "update", "return of the latest episodes")
+    axes = new_axes(
+        f"{title}: learning in test lifetimes", "update", "return of the latest episodes"
+    )
     epochs = list(curves)
     shown = np.unique(np.linspace(0, len(epochs) - 1, MOST_CURVES).round().astype(int))
     for index, shade in zip(shown, np.linspace(0.9, 0.0, len(shown)), strict=True):
         curve, label = curves[epochs[index]], f"epoch {epochs[index]}"
         axes.plot(np.arange(len(curve)) + 1, curve, color=colormaps["viridis"](shade), label=label)
-    _save(axes, path)
+    save(axes, path)
 
 
-def _axes(title: str, x_label: str, y_label: str) -> Any:
+def new_axes(title: str, x_label: str, y_label: str) -> Any:
     from matplotlib.figure import Figure  # slow to import, and only rank 0 draws
     from matplotlib.ticker import MaxNLocator
 
@@ -73,7 +75,7 @@ def _axes(title: str, x_label: str, y_label: str) -> Any:
     return axes
 
 
-def _save(axes: Any, path: Path) -> None:
+def save(axes: Any, path: Path) -> None:
     axes.figure.legend(loc="outside lower center", ncols=4, fontsize="small", frameon=False)
     with replacing(path) as file:
-        axes.figure.savefig(file, format="png", dpi=110)
+        axes.figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

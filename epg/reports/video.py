@@ -10,11 +10,12 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
-from epg.core.errors import EpgError, UsageError
+from epg.core.errors import EpgError
 from epg.core.notices import notice
 from epg.nets.actor import Actor
 from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
+from epg.reports.outputs import make_room_for, refuse_other_suffix
 from epg.runs.testing import FILMED_TASKS, Trial
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
@@ -44,12 +45,12 @@ class Script:
 
 def prepare(task: TaskSettings, file: Path | None, window: bool) -> Script:
     """Find out before the test whatever would keep its film from being made."""
-    if file and file.suffix.lower() not in SUFFIXES:
-        raise UsageError(f"a video must end in {' or '.join(SUFFIXES)}, as in {file.stem}.gif.")
+    if file:
+        refuse_other_suffix("video", file, SUFFIXES)
     script = Script(task, file, window)
     shows_mujoco = _in_worker(_rehearse, script, backend=None)
     if file:
-        _make_room_for(file)
+        make_room_for("video", file)
     if not shows_mujoco:
         return script
     backend = next(filter(_backend_works, _backends()), NO_OPENGL)
@@ -74,23 +75,14 @@ def film(script: Script, trials: Sequence[Trial]) -> None:
 
 
 def _scene(trial: Trial, turn: int, named: bool) -> Scene:
-    life, outcome = trial.lives[turn], trial.outcomes["theta"][turn]
+    life, outcome = trial.lives[turn], trial.outcomes[turn]
     # Three digits are enough to tell tasks apart.
     task = json.loads(json.dumps(outcome.task), parse_float=lambda x: float(f"{float(x):.3g}"))
-    name = trial.subject.theta.path if named else life.plan.task.env
+    name = trial.subject.name if named else life.plan.task.env
     title = shorten(f"{name}, task {turn + 1} {task or ''}", 110)
     _, middle, end = life.keep
     stages = ("before", f"update {middle} of {end}", "after")
     return Scene(title, life.seed, turn, stages, outcome.kept)
-
-
-def _make_room_for(file: Path) -> None:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write the video {file}: {error.strerror}.") from error
-    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
-        raise UsageError(f"cannot write the video {file}. Choose another place.")
 
 
 def _backends() -> list[str]:

@@ -7,9 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from epg.algorithms.epg import sections_of
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError, nearest, unknown
 from epg.core.settings import Section, Settings, Table
+from epg.learning.plan import LifetimeSettings
+from epg.losses.registry import LOSSES
 from epg.runs.settings import RunSettings
 from epg.tasks.settings import TaskSettings
 
@@ -42,9 +45,12 @@ def user_path(path: PathLike) -> Path:
 
 
 def presets() -> dict[str, str]:
-    """Each preset's name, and its first line, which describes it."""
-    files = sorted(PRESETS.glob("*.toml"))
-    return {file.stem: file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in files}
+    return {file.stem: description(file) for file in sorted(PRESETS.glob("*.toml"))}
+
+
+def description(config: Path) -> str:
+    """A shipped config's first line says what it is."""
+    return config.read_text("utf-8").splitlines()[0].lstrip("# ")
 
 
 def preset_layer(name: str) -> Table:
@@ -57,6 +63,12 @@ def tuned_layer(algo: str, env: str) -> Table:
     """The shipped settings for this algorithm on this environment, if there are any."""
     files = {file.stem: file for file in (PRESETS / "tuned").glob("*.toml")}
     return file_layer(files[f"{algo}-{env}"]) if f"{algo}-{env}" in files else {}
+
+
+def loss_layer(loss: str) -> Table:
+    """The defaults that differ for this loss."""
+    file = PRESETS / "losses" / f"{loss}.toml"
+    return file_layer(file) if file.exists() else {}
 
 
 def file_layer(path: PathLike) -> Table:
@@ -89,13 +101,37 @@ def merged(layers: Iterable[Table]) -> Table:
     return table
 
 
-def resolve(layers: Iterable[Table]) -> Settings:
-    """Check every key and value, and fill in the defaults."""
-    table = merged(layers)
-    algo = RunSettings.read(table.get("run", {})).algo
-    sections: list[type[Section]] = [RunSettings, TaskSettings, *ALGORITHMS[algo].sections]
-    _refuse_unknown_keys(table, sections)
+def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
+    """Check every key and value. The loss's defaults lie over `tuned`, and the layers over both."""
+    table = merged(layers := list(layers))
+    algo, loss = RunSettings.read(table.get("run", {})).algo, _loss_of(table)
+    shared: list[type[Section]] = [RunSettings, TaskSettings, *ALGORITHMS[algo].sections]
+    _refuse_unknown_keys(table, shared + [each for name in LOSSES for each in sections_of(name)])
+    _refuse_other_losses(table, loss)
+    table = merged([tuned or {}, loss_layer(loss), *layers, {"lifetime": {"loss": loss}}])
+    sections = [*shared, *sections_of(loss)]
     return Settings(section.read(table.get(section.NAME, {})) for section in sections)
+
+
+def _loss_of(table: Table) -> str:
+    """Where none is named, it is the one that the other settings call for."""
+    if "loss" in table.get("lifetime", {}):
+        return LifetimeSettings.read(table["lifetime"]).loss
+    for loss in LOSSES:
+        if any(table.get(section.NAME) for section in sections_of(loss)):
+            return loss
+    several_families = "," in str(table.get("task", {}).get("env"))
+    return "credit" if several_families else LifetimeSettings.loss
+
+
+def _refuse_other_losses(table: Table, loss: str) -> None:
+    for other in sorted(LOSSES.keys() - {loss}):
+        for section in sections_of(other):
+            for key in table.get(section.NAME, {}):
+                raise UsageError(
+                    f"{section.NAME}.{key} is a setting of the {other} loss, and has no effect on "
+                    f"{loss}. Leave it out, with any preset that sets it, or use --loss {other}."
+                )
 
 
 def _refuse_unknown_keys(table: Table, sections: Sequence[type[Section]]) -> None:

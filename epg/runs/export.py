@@ -8,6 +8,7 @@ import numpy as np
 from epg.core.errors import UsageError
 from epg.core.notices import notice
 from epg.core.settings import Settings
+from epg.learning.plan import LifetimeSettings
 from epg.losses.paper_recipe import PaperSettings, blind_to_rewards
 from epg.runs import original, theta_file
 from epg.runs.archive import replacing
@@ -21,6 +22,11 @@ def export(source: PathLike, destination: PathLike) -> None:
     if path.exists():
         raise UsageError(f"{path} exists. Choose another name, or remove it first.")
     settings = resolve([theta.meta["settings"]])
+    if (loss := settings[LifetimeSettings].loss) != "paper":
+        raise UsageError(
+            f"{theta.path} is a theta of the {loss} loss, which the original program lacks. "
+            "Only one evolved with --loss paper can be exported."
+        )
     paper, vector = settings[PaperSettings], theta.theta
     if shapes := theta_file.saved_shapes(theta):
         theta_file.fitted(theta, settings, shapes)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from epg.algorithms.driver import Driver, Metrics
-from epg.algorithms.lifetimes import probe
+from epg.algorithms.lifetimes import lacking_tasks, probe
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError
+from epg.core.notices import notice
 from epg.core.settings import Settings, Table
 from epg.parallel.executor import Executor
-from epg.runs import checkpoint, theta_file
+from epg.runs import checkpoint, shipped, theta_file
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.config import (
     LENGTH_KEYS,
@@ -24,6 +25,7 @@ from epg.runs.config import (
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
 from epg.runs.settings import RunSettings
+from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 
 
@@ -69,23 +71,28 @@ def _new(executor: Executor, layers: Layers, folder: RunFolder | None) -> OpenRu
     source = resolve(layers)[RunSettings].init
     init, inherited = theta_file.load(source) if source else None, {}
     if init:  # a preset must not turn a theta into another loss, so the theta's settings win
-        asked_env = merged([layers.file, layers.options]).get("task", {}).get("env")
-        inherited = theta_file.inherited_layer(init, asked_env)
+        inherited = theta_file.inherited_layer(init, merged([layers.file, layers.options]))
     chosen = [layers.preset, inherited, layers.file, layers.options]
     untuned = resolve(chosen)
     algo, env = untuned[RunSettings].algo, untuned[TaskSettings].env
-    settings = _with_absolute_init(resolve([tuned_layer(algo, env), *chosen]))
+    settings = _with_absolute_init(resolve(chosen, tuned_layer(algo, env)))
     shapes = probe(executor, settings[TaskSettings])
     if init:
         settings = theta_file.fitted(init, settings, shapes)
     seed = settings[RunSettings].seed
     driver = ALGORITHMS[algo].build(settings, seed, executor, shapes, init.theta if init else None)
     start = Checkpoint(settings.table(), Position(), driver.init(), curves={})
+    plain = lacking_tasks(executor, settings[TaskSettings])
 
     folder = folder or RunFolder.new(f"{algo}-{env}")
     folder.make()
     checkpoint.save(folder.checkpoint, start)
     folder.write_config(settings)
+    for name in plain:
+        notice(
+            f"{name} has no sample_task and set_task, so it runs as a single task, which theta "
+            f"may simply memorise. The built-in families are {', '.join(FAMILIES)}."
+        )
     return OpenRun(folder, settings, driver, start, rows=[])
 
 
@@ -97,6 +104,11 @@ def _resumed(executor: Executor, layers: Layers, folder: RunFolder) -> OpenRun:
         )
     # config.toml is a layer too, so that an edit to it is not silently ignored.
     on_disk = [file_layer(folder.config)] if folder.config.exists() else []
+    losses = [
+        merged([start.settings, *more])["lifetime"]["loss"] for more in ([], [*on_disk, *layers])
+    ]
+    if losses[0] != losses[1]:  # its sections would be refused first, and less clearly
+        raise _cannot_change(["lifetime.loss from {!r} to {!r}".format(*losses)])
     asked = _with_absolute_init(resolve([start.settings, *on_disk, *layers]))
     settings = _continued(resolve([start.settings]), asked)
     run, shapes = settings[RunSettings], probe(executor, settings[TaskSettings])
@@ -130,11 +142,15 @@ def _continued(saved: Settings, asked: Settings) -> Settings:
         if wanted[section][key] != value
     ]
     if changes:
-        raise UsageError(
-            f"cannot change {', or '.join(changes)} on resume: a run can only be made longer. "
-            "To go on with other settings, start a new run with --init."
-        )
+        raise _cannot_change(changes)
     return kept
+
+
+def _cannot_change(changes: list[str]) -> UsageError:
+    return UsageError(
+        f"cannot change {', or '.join(changes)} on resume: a run can only be made longer. "
+        "To go on with other settings, start a new run with --init."
+    )
 
 
 def _without(layer: Table, other: Table) -> Table:
@@ -151,4 +167,6 @@ def _no_shorter(old: int, new: int) -> bool:
 def _with_absolute_init(settings: Settings) -> Settings:
     """So that config.toml repeats the run from any working directory."""
     run = settings[RunSettings]
-    return settings.replacing(replace(run, init=run.init and os.path.abspath(user_path(run.init))))
+    if not run.init or shipped.theta_named(user_path(run.init)):
+        return settings
+    return settings.replacing(replace(run, init=os.path.abspath(user_path(run.init))))

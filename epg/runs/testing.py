@@ -2,114 +2,109 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg import deployed_plan
-from epg.algorithms.lifetimes import live_all, lives_for_test, probe, scores_of
-from epg.algorithms.ppo_baseline import NO_THETA, tuned_ppo, without_theta
-from epg.core.errors import EpgError, UsageError
+from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
+from epg.algorithms.ppo_baseline import NO_THETA, Tuning, tune
+from epg.algorithms.teachers import teacher_scores
+from epg.core.errors import EpgError
 from epg.core.notices import notice
 from epg.core.seeds import Purpose, job_seed
-from epg.core.settings import Table
+from epg.core.statistics import merit
 from epg.learning.plan import Life, Outcome, Plan
+from epg.losses.guided_recipe import GuidedSettings
 from epg.parallel.executor import Executor
-from epg.runs import theta_file
-from epg.runs.config import resolve, tuned_layer
-from epg.runs.theta_file import Theta
-from epg.tasks.settings import TaskSettings
+from epg.runs import shipped
+from epg.runs.subjects import Subject
 
 FILMED_TASKS = 2
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A theta, and the lifetime that it is tested in."""
-
-    theta: Theta
-    plan: Plan
+class Baseline(NamedTuple):
+    tuning: Tuning
+    is_shipped: bool
+    outcomes: list[Outcome]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Every list of outcomes is for the same tasks and seeds."""
+    """Everything in it is for the same tasks and seeds."""
 
     subject: Subject
     seed: int
     lives: list[Life]  # under theta
-    outcomes: dict[str, list[Outcome]]  # "theta", "before" and perhaps "ppo"
-    ppo: Plan | None  # as tuned
-
-
-def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list[Subject]:
-    """Lay `options` over each theta's saved settings, and check that it fits the environment."""
-    subjects = [_subject(executor, theta, options) for theta in thetas]
-    if len({subject.plan.task for subject in subjects}) > 1:
-        raise UsageError(
-            "these thetas were evolved on different tasks. Choose the same for all with --env, "
-            "--split or --set task.KEY=VALUE."
-        )
-    return subjects
+    outcomes: list[Outcome]
+    scores: dict[str, np.ndarray]  # of "theta" and each control that applies
+    ppo: Baseline | None
 
 
 def run_trials(
     executor: Executor, subjects: Sequence[Subject], seed: int, tasks: int, against_ppo: bool
 ) -> list[Trial]:
     seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
-    baselines: dict[Plan, tuple[Plan, list[Outcome]]] = {}  # thetas with equal lifetimes share one
+    baseline = cache(partial(_baseline, executor, seed, seeds))  # equal lifetimes share one
     trials = []
     for subject in subjects:
-        theta, updates = subject.theta.theta, subject.plan.lifetime.updates
-        lives = lives_for_test(subject.plan, seeds)
-        stages = (0, updates // 2, updates)
+        plan, theta, updates = subject.plan, subject.theta.theta, subject.plan.lifetime.updates
+        lives, stages = lives_for_test(plan, seeds), (0, updates // 2, updates)
         lives[:FILMED_TASKS] = [replace(life, keep=stages) for life in lives[:FILMED_TASKS]]
-        newborn = lives_for_test(subject.plan, seeds, learns=False)
-        outcomes = {
-            "theta": live_all(executor, lives, theta),
-            "before": live_all(executor, newborn, theta),
-        }
-        ppo = None
-        if against_ppo:
-            if (plain := without_theta(subject.plan)) not in baselines:
-                ppo = tuned_ppo(executor, plain, seed)
-                baselines[plain] = ppo, live_all(executor, lives_for_test(ppo, seeds), NO_THETA)
-            ppo, outcomes["ppo"] = baselines[plain]
-        _report_failures(outcomes)
-        trials.append(Trial(subject, seed, lives, outcomes, ppo))
+        outcomes = live_all(executor, lives, theta)
+        before = scores_of(live_all(executor, lives_for_test(plan, seeds, learns=False), theta))
+        scores = {"theta": scores_of(outcomes), "before": before}
+        ppo = baseline(Tuning().applied_to(plan)) if against_ppo else None
+        if ppo:
+            scores["ppo"] = scores_of(ppo.outcomes)
+        _report_failures(scores)
+        if isinstance(plan.loss, GuidedSettings):
+            scores |= _teacher_controls(executor, lives, outcomes, theta, before)
+        elif plan.lifetime.gpi:
+            scores["prior"] = before
+        trials.append(Trial(subject, seed, lives, outcomes, scores, ppo))
     return trials
 
 
-def _subject(executor: Executor, theta: Theta, options: Table) -> Subject:
-    resolve([options])  # a misspelt key is to be reported as such, not as unused
-    asked_env = options.get("task", {}).get("env")
-    if not (env := asked_env or theta.meta["env"]):
-        raise UsageError(f"{theta.path} does not record its environment. Give it with --env.")
-    inherited = theta_file.inherited_layer(theta, asked_env)
-    inherited["task"].pop("integrator", None)  # scores are for the model's own, unless asked
-    _refuse_unused(options, inherited)
-    settings = resolve([tuned_layer("epg", env), inherited, options])
-    shapes = probe(executor, settings[TaskSettings])
-    return Subject(theta, deployed_plan(theta_file.fitted(theta, settings, shapes)))
+def _baseline(executor: Executor, seed: int, seeds: Sequence[int], plan: Plan) -> Baseline:
+    ready = shipped.tuning_for(plan)
+    if not ready:
+        notice(f"tuning PPO for this lifetime on {plan.task.env}, in about 150 lifetimes.")
+    tuning = ready or tune(executor, plan, seed)
+    outcomes = live_all(executor, lives_for_test(tuning.applied_to(plan), seeds), NO_THETA)
+    return Baseline(tuning, ready is not None, outcomes)
 
 
-def _refuse_unused(options: Table, inherited: Table) -> None:
-    for section, values in options.items():
-        for key in values:
-            if section not in inherited or (section == "ppo_share" and key != "end"):
-                raise UsageError(
-                    f"{section}.{key} has no effect in test mode, which reads [task], [lifetime], "
-                    "[paper], [ppo] and ppo_share.end."
-                )
+def _teacher_controls(
+    executor: Executor,
+    lives: list[Life],
+    outcomes: list[Outcome],
+    theta: np.ndarray,
+    before: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """With no reward seen, the gates are 0, where the family's average task would put them.
+
+    The better of that teacher and the newborn policy is chosen on the test's own tasks, which can
+    only flatter the prior, and so understate what was learned.
+    """
+    gates = [outcome.reading for outcome in outcomes]
+    blind = teacher_scores(executor, lives, [np.zeros_like(each) for each in gates], theta)
+    scores = {
+        "prior": max(before, blind, key=merit),
+        "teacher": teacher_scores(executor, lives, gates, theta),
+    }
+    _report_failures(scores)
+    return scores
 
 
-def _report_failures(outcomes: dict[str, list[Outcome]]) -> None:
-    for name, lifetimes in outcomes.items():
-        failed = int(np.isnan(scores_of(lifetimes)).sum())
+def _report_failures(scores: dict[str, np.ndarray]) -> None:
+    for name, each in scores.items():
+        failed = int(np.isnan(each).sum())
         problem = (
-            f"{failed} of {len(lifetimes)} lifetimes for {name!r} met a non-finite reward, "
+            f"{failed} of {len(each)} lifetimes for {name!r} met a non-finite reward, "
             "observation or weight"
         )
-        if failed == len(lifetimes):
+        if failed == len(each):
             raise EpgError(f"{problem}.")
         if failed:
             notice(f"{problem}. Its mean and interval leave them out.")

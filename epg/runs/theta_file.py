@@ -12,7 +12,7 @@ from epg.core.notices import notice
 from epg.core.settings import Settings, Table
 from epg.core.shapes import Shapes
 from epg.learning.plan import LifetimeSettings
-from epg.runs import archive, original
+from epg.runs import archive, original, shipped
 from epg.runs.archive import DamagedFileError
 from epg.runs.config import PathLike, resolve, user_path
 from epg.runs.settings import RunSettings
@@ -52,7 +52,7 @@ def save(
 
 
 def load(source: PathLike) -> Theta:
-    """Read a theta file, a run folder's best theta, or the original program's theta.npy."""
+    """Read a theta file, a run folder's best, a shipped theta, or the original's theta.npy."""
     path = _locate(user_path(source))
     contents = archive.read_numpy(path)
     if isinstance(contents, np.ndarray):
@@ -63,6 +63,7 @@ def load(source: PathLike) -> Theta:
     theta = Theta(_checked_vector(path, arrays["theta"]), meta, path)
     try:
         resolve([meta["settings"]])
+        inheritable(meta["settings"])
         if saved_shapes(theta) is None or not meta["env"]:
             raise ValueError("no environment")
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -80,14 +81,20 @@ def saved_shapes(theta: Theta) -> Shapes | None:
 
 def inheritable(table: Table) -> Table:
     """The part of a run's settings that says how its theta is used."""
-    layer = {name: dict(table.get(name, {})) for name in ("task", "lifetime", "ppo", "paper")}
+    names = ("task", "lifetime", "ppo", table["lifetime"]["loss"])
+    layer = {name: dict(table.get(name, {})) for name in names}
     return layer | {"ppo_share": {"end": table.get("ppo_share", {}).get("end", 0.0)}}
 
 
-def inherited_layer(theta: Theta, env: str | None) -> Table:
-    """The settings under which `theta` computes the loss that was evolved, on `env` if given."""
+def inherited_layer(theta: Theta, asked: Table) -> Table:
+    """The settings under which `theta` computes the loss that was evolved, to lie under `asked`."""
     layer = inheritable(theta.meta["settings"])
-    if env not in (None, theta.meta["env"]):
+    loss = layer["lifetime"]["loss"]
+    if (other := asked.get("lifetime", {}).get("loss", loss)) != loss:
+        raise UsageError(
+            f"{theta.path} is a theta of the {loss} loss, and cannot be one of {other}."
+        )
+    if asked.get("task", {}).get("env") not in (None, theta.meta["env"]):
         layer["task"] = {}  # they were about another environment
     return layer
 
@@ -99,7 +106,7 @@ def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
     if made_for is None and theta.theta.size == deployed_plan(with_gpi).theta_size(shapes):
         return with_gpi
     needed = deployed_plan(settings).theta_size(shapes)
-    if made_for not in (None, shapes):
+    if made_for not in (None, shapes) and not settings[LifetimeSettings].is_portable:
         raise UsageError(
             f"{theta.path} has {theta.theta.size} numbers for {made_for}, but {env} needs "
             f"{needed} for {shapes}. Use it with {theta.meta['env']}."
@@ -107,12 +114,14 @@ def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
     if theta.theta.size != needed:
         raise UsageError(
             f"{theta.path} has {theta.theta.size} numbers, but {env} ({shapes}) needs {needed}. "
-            "Check --env, lifetime.gpi and lifetime.hidden."
+            f"Check --env, lifetime.gpi, lifetime.hidden and [{settings[LifetimeSettings].loss}]."
         )
     return settings
 
 
 def _locate(path: Path) -> Path:
+    if file := shipped.theta_named(path):
+        return file
     if path.is_dir():
         for name in ("best.npz", "last.npz", "theta.npy"):
             if (file := path / "thetas" / name).exists():
@@ -121,7 +130,8 @@ def _locate(path: Path) -> Path:
                 return file
         raise UsageError(f"{path} has no thetas/best.npz. Give a run folder or a theta file.")
     if not path.exists():
-        match = nearest(path.name, (sibling.name for sibling in path.parent.glob("*")))
+        names = [sibling.name for sibling in path.parent.glob("*")]
+        match = nearest(path.name, names + list(shipped.thetas() if path.parent == Path() else ()))
         advice = f"Did you mean {path.with_name(match)}?" if match else "Give the path of either."
         raise UsageError(f"there is no theta file or run folder {path}. {advice}")
     return path

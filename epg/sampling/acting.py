@@ -35,10 +35,19 @@ def _dense(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> None
 
 
 @compiled()
-def _tanh(x: float) -> float:
-    """libm's exp is several times faster than its tanh."""
-    one = np.float32(1)
-    return float(one - (one + one) / (math.exp(x + x) + one))
+def _tanh(values: np.ndarray) -> None:
+    """In place, to float32's precision. Unlike a call to libm, this vectorises.
+
+    It is Lambert's continued fraction at x / 2, and then the formula for a doubled argument.
+    """
+    f = np.float32
+    for i in range(len(values)):
+        x = min(max(values[i], f(-9)), f(9)) * f(0.5)
+        s = x * x
+        above = x * (f(34459425) + s * (f(4729725) + s * (f(135135) + s * (f(990) + s))))
+        below = f(34459425) + s * (f(16216200) + s * (f(945945) + s * (f(13860) + s * f(45))))
+        half = above / below
+        values[i] = (half + half) / (f(1) + half * half) if values[i] == values[i] else values[i]
 
 
 @compiled()
@@ -50,8 +59,7 @@ def _forward(actor: Actor, observation: np.ndarray, output: np.ndarray) -> None:
     for width in actor.widths[1:-1]:
         hidden = np.empty(width, np.float32)
         _dense(layer, weights, hidden)
-        for j in range(width):
-            hidden[j] = _tanh(hidden[j])
+        _tanh(hidden)
         layer, weights = hidden, weights[(len(layer) + 1) * width :]
     _dense(layer, weights, output)
 

@@ -61,6 +61,10 @@ def _roll(
     return len(noise), clock
 
 
+# Called by name, it would first work out the types of its arguments, which costs 30 steps' time.
+_roll_unchecked = _roll.get_overload(_ROLL)
+
+
 class CompiledLoop:
     """The `Loop` for one task of a built-in family."""
 
@@ -78,7 +82,7 @@ class CompiledLoop:
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         episode = (self.world.state, self._rng, self._clock, self._limit)
-        steps, self._clock = _roll(*self._rules, *episode, actor, noise, out, one_episode)
+        steps, self._clock = _roll_unchecked(*self._rules, *episode, actor, noise, out, one_episode)
         return int(steps)
 
     def close(self) -> None:

@@ -51,8 +51,9 @@ def open_task(settings: TaskSettings, seed: int, turn: int | None = None) -> tup
 class Sampler:
     """Feeds a loop its noise, checks what comes back, and counts steps and time."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, greedy: bool = False) -> None:
+        """A `greedy` sampler takes the most likely action."""
+        self._loop, self._greedy = loop, greedy
         self.steps = 0
         self.seconds = 0.0
 
@@ -66,7 +67,10 @@ class Sampler:
         started = perf_counter()
         shapes = self._loop.shapes
         segment = Segment.empty(steps, shapes)
-        taken = self._loop.roll(actor, draw_noise(self._rng, steps, shapes), segment, one_episode)
+        noise = (
+            np.zeros_like(segment.action) if self._greedy else draw_noise(self._rng, steps, shapes)
+        )
+        taken = self._loop.roll(actor, noise, segment, one_episode)
         self.steps += taken
         self.seconds += perf_counter() - started
         if taken < steps:

@@ -1,5 +1,6 @@
 """Gaussian evolution strategy with rank weights and Adam (Salimans et al. 2017)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -19,11 +20,11 @@ class EsSettings(Section):
     NAME: ClassVar[str] = "es"
 
     mirrored: bool = True
-    sigma: float = setting(0.05, above=0)
-    learning_rate: float = setting(0.02, above=0)
+    sigma: float = setting(0.1, above=0)
+    learning_rate: float = setting(0.05, above=0)
     final_rate_factor: float = setting(0.1, least=0, most=1)
     decay_span: float = setting(1.0, least=0, most=1)
-    l2: float = setting(0.02, least=0)
+    l2: float = setting(0.01, least=0)
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,23 @@ class AdamEs:
     def tell(
         self, state: State, fitness: np.ndarray, progress: float
     ) -> tuple[State, dict[str, float]]:
-        """Adam with β₁ = 0 ascends Σ wᵢεᵢ / (Nσ) - l2 θ, where w ranks `fitness` [N]."""
+        return self.ascend(state, fitness, progress, lambda _index, noise: noise)
+
+    def ascend(
+        self,
+        state: State,
+        fitness: np.ndarray,
+        progress: float,
+        felt: Callable[[int, np.ndarray], np.ndarray],
+    ) -> tuple[State, dict[str, float]]:
+        """Adam with β₁ = 0 ascends Σ wᵢεᵢ / (Nσ) - l2 θ, where w ranks `fitness` [N].
+
+        `felt` gives the part of a candidate's ε that could affect its fitness.
+        """
         settings, theta = self.settings, state["theta"].astype(np.float64)
         weights = paired_ranks(fitness) if settings.mirrored else centred_ranks(fitness)
         # Not a matrix product: BLAS would order its sums by the number of threads.
-        ascent = sum(weight * self._noise(state, i) for i, weight in enumerate(weights))
+        ascent = sum(weight * felt(i, self._noise(state, i)) for i, weight in enumerate(weights))
         # With every candidate tied, Adam would make a full step of the L2 term alone.
         l2 = settings.l2 if weights.any() else 0.0
         gradient = ascent / (self.population * settings.sigma) - l2 * theta

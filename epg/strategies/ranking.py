@@ -1,6 +1,10 @@
 """Fitness as weights that depend on its order alone. What is not finite ranks last."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
+
+from epg.core.statistics import finite_mean
 
 
 def average_ranks(values: np.ndarray) -> np.ndarray:
@@ -25,3 +29,30 @@ def paired_ranks(fitness: np.ndarray) -> np.ndarray:
         gap = np.where(first == second, 0.0, first - second)
     weight = 0.5 * np.sign(gap) * average_ranks(np.abs(gap)) / len(gap)
     return np.column_stack([weight, -weight]).ravel()
+
+
+def ranks_within_kinds(
+    scores: np.ndarray, kinds: Sequence[Hashable], seeds: Sequence[int]
+) -> np.ndarray:
+    """Return scores from -0.5 to 0.5, ranked among their own kind alone. NaN stays NaN.
+
+    Otherwise the kind with the largest returns would drown the rest. Scores that share a seed
+    share a task, so what counts is how far each is from their mean.
+    """
+    gains, ranks = scores.astype(np.float64), np.full(len(scores), np.nan)
+    for sharing in _groups(seeds):
+        if len(sharing) > 1:
+            # Differences, so that the two sides of a pair are opposite to the last bit.
+            with np.errstate(invalid="ignore", over="ignore"):
+                gains[sharing] = finite_mean(scores[sharing] - scores[sharing, None])
+    for alike in _groups(kinds):
+        if len(finite := alike[np.isfinite(scores[alike])]):
+            ranks[finite] = (average_ranks(gains[finite]) - 0.5) / len(finite) - 0.5
+    return ranks
+
+
+def _groups(labels: Sequence[Hashable]) -> list[np.ndarray]:
+    members: dict[Hashable, list[int]] = {}
+    for index, label in enumerate(labels):
+        members.setdefault(label, []).append(index)
+    return [np.array(indices) for indices in members.values()]

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from epg.core.errors import UsageError
 from epg.core.settings import Section, setting
+from epg.tasks.registry import FAMILIES
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,20 @@ class TaskSettings(Section):
     split: str = setting("all", choices=("all", "right", "left"))
     hold: tuple[str, ...] = setting((), choices=("gravity", "mass", "thickness", "friction"))
     episode_limit: int = setting(10_000, least=1)
+
+    def families(self) -> list["TaskSettings"]:
+        """Split `env` at its commas. Of several families, each gets the keys that it can read."""
+        names = [name.strip() for name in self.env.split(",")]
+        if len(names) == 1:
+            return [self]
+        if len(set(names) - {""}) < len(names):
+            raise UsageError(f"--env must name each family once, as in A,B, not {self.env!r}.")
+        reads = [FAMILIES[name].reads if name in FAMILIES else ("episode_limit",) for name in names]
+        self.refuse_unread(sum(reads, ()))
+        return [
+            TaskSettings(name, **{key: getattr(self, key) for key in keys})
+            for name, keys in zip(names, reads, strict=True)
+        ]
 
     def refuse_unread(self, read: tuple[str, ...]) -> None:
         """Refuse a key that is not at its default, unless the environment reads it."""

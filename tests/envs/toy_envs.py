@@ -44,6 +44,37 @@ def make_side():
     return Side()
 
 
+class Doors(gymnasium.Env):
+    """A light shows one of 3 doors. The prize is behind it, or behind the next: that is the task.
+
+    An episode has 10 tries. TOY_PRIZE is what the prize is worth.
+    """
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
+
+    def sample_task(self, rng):
+        return int(rng.integers(2))
+
+    def set_task(self, task):
+        self.offset, self.prize = task, float(os.environ.get("TOY_PRIZE", 1))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock, self.light = 0, int(self.np_random.integers(3))
+        return self.light, {}
+
+    def step(self, action):
+        reward = self.prize * (action == (self.light + self.offset) % 3)
+        self.clock, self.light = self.clock + 1, int(self.np_random.integers(3))
+        return self.light, reward, False, self.clock >= 10, {}
+
+
+class LoudSide(Side):
+    def reward(self, action):
+        return 2.0**20 * super().reward(action)
+
+
 @dataclass
 class Wind:
     side: int

@@ -4,7 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-SPREAD_GUARD = 1e-8
+
+def td_errors(
+    reward: Array, value: Array, next_value: Array, terminated: Array, *, gamma: Array | float
+) -> Array:
+    """[T] δₜ = rₜ + γ (1 - terminatedₜ) V(s'ₜ) - V(sₜ)"""
+    return reward + gamma * jnp.where(terminated, 0.0, next_value) - value
 
 
 def gae(
@@ -14,16 +19,16 @@ def gae(
     terminated: Array,
     ended: Array,
     *,
-    gamma: float,
+    gamma: Array | float,
     gae_lambda: float,
 ) -> Array:
     """Return the advantages; every array is [T] (Schulman et al. 2016, Eq. 16).
 
-    Aₜ = δₜ + γ λ (1 - endedₜ) Aₜ₊₁,  δₜ = rₜ + γ (1 - terminatedₜ) V(s'ₜ) - V(sₜ)
+    Aₜ = δₜ + γ λ (1 - endedₜ) Aₜ₊₁
 
     A time limit bootstraps from the final observation; nothing crosses an episode's end.
     """
-    errors = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
+    errors = td_errors(reward, value, next_value, terminated, gamma=gamma)
     decays = jnp.where(ended, 0.0, gamma * gae_lambda)
 
     def earlier(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -32,7 +37,3 @@ def gae(
         return advantage, advantage
 
     return jax.lax.scan(earlier, jnp.zeros(()), (errors, decays), reverse=True)[1]
-
-
-def standardised(x: Array) -> Array:
-    return (x - x.mean()) / (x.std() + SPREAD_GUARD)

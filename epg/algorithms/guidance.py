@@ -1,0 +1,116 @@
+"""Evolution of a `guided` loss: a survey first, and after each epoch's lifetimes, rehearsals."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from epg.algorithms.driver import Evaluation, Metrics
+from epg.algorithms.evolution import Evolution, Scored, fitness_of, propose
+from epg.algorithms.objective import LifetimeObjective
+from epg.algorithms.teachers import rehearse_all, surveyed
+from epg.core.schedules import linear
+from epg.core.seeds import Purpose, job_seed
+from epg.core.settings import Section, setting
+from epg.core.statistics import finite_mean
+from epg.learning.plan import Life, Performance
+from epg.losses.guided_recipe import GuidedTheta
+from epg.losses.teacher import felt_through
+from epg.strategies.adam_es import AdamEs
+from epg.strategies.protocol import State
+
+OWN_KEYS = ("second_moment", "generation")  # of the rehearsals' strategy; it shares theta
+ALIVE_BONUS_SPAN = 0.5
+
+
+@dataclass(frozen=True)
+class RehearsalSettings(Section):
+    NAME: ClassVar[str] = "rehearsal"
+
+    generations: int = setting(4, least=0, most=100_000)
+    sigma: float = setting(0.1, above=0)
+    learning_rate: float = setting(0.07, above=0)
+    l2: float = setting(0.01, least=0)
+    alive_bonus: float = 0.0
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """The `Driver` that wraps `evolution`. The survey, theta's front, is not searched."""
+
+    evolution: Evolution
+    objective: LifetimeObjective
+    strategy: AdamEs
+    settings: RehearsalSettings
+    places: GuidedTheta
+    has_survey: bool  # it starts from a saved theta
+
+    def init(self) -> State:
+        survey, searched = np.split(self.objective.initial_theta, [self._survey_size])
+        rehearsing = self._rehearsing.init(self.objective.initial_theta[self._teacher])
+        own = {f"rehearsal.{key}": rehearsing[key] for key in OWN_KEYS}
+        surveying = {"survey": survey, "surveyed": np.array(self.has_survey)}
+        return self.strategy.init(searched) | own | surveying
+
+    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
+        state, survey_steps = (state, 0) if state["surveyed"] else self._survey(state)
+        stepped, steps, metrics = self._evolution(state).step(state, epoch, progress)
+        state = state | stepped
+        for _ in range(self.settings.generations):
+            state, played = self._rehearse(state, progress)
+            steps += sum(each.steps for each in played)
+            metrics["rehearsal_return"] = float(finite_mean([each.score for each in played]))
+        return state, survey_steps + steps, metrics
+
+    def evaluate(self, state: State, tasks: int) -> Evaluation:
+        return self._evolution(state).evaluate(state, tasks)
+
+    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
+        return np.concatenate([state["survey"], state["theta"]]), self.objective.shapes()
+
+    @property
+    def _survey_size(self) -> int:
+        return sum(part.size for part in self.places.survey)
+
+    @property
+    def _teacher(self) -> np.ndarray:
+        return np.asarray(self.places.controllers.ravel())
+
+    @property
+    def _rehearsing(self) -> AdamEs:
+        own, strategy = self.settings, self.strategy
+        es = replace(strategy.settings, sigma=own.sigma, learning_rate=own.learning_rate, l2=own.l2)
+        return AdamEs(es, strategy.population, job_seed(strategy.seed, Purpose.REHEARSAL))
+
+    def _evolution(self, state: State) -> Evolution:
+        return replace(self.evolution, objective=replace(self.objective, front=state["survey"]))
+
+    def _survey(self, state: State) -> tuple[State, int]:
+        own, strategy = self.objective, self.strategy
+        theta, _ = self.export(state)
+        theta, steps = surveyed(
+            own.executor, own.plan, own.env_shapes, theta, strategy.seed, strategy.population
+        )
+        return state | {"survey": theta[: self._survey_size], "surveyed": np.array(True)}, steps
+
+    def _rehearse(self, state: State, progress: float) -> tuple[State, list[Performance]]:
+        """One generation of a search over the controllers alone, at an episode a candidate."""
+        theta, strategy = self.export(state)[0], self._rehearsing
+        own = {key: state[f"rehearsal.{key}"] for key in OWN_KEYS} | {"theta": theta[self._teacher]}
+        thetas = np.tile(theta, (strategy.population, 1))
+        thetas[:, self._teacher], seeds = propose(
+            strategy, own, repeats=1, seed=strategy.seed, generation=int(own["generation"])
+        )
+        lives = [Life(self.objective.plan, seed) for seed in seeds]
+        played = rehearse_all(self.objective.executor, lives, thetas)
+
+        bonus = linear(self.settings.alive_bonus, 0.0, ALIVE_BONUS_SPAN, progress)
+        scores = np.array([each.score + bonus * each.steps for each in played])
+        scored = Scored.of(scores, 0, [each.task for each in played])
+        fitness = fitness_of(scored, seeds, self.evolution.settings.by_kind)
+        own, _ = strategy.ascend(
+            own, fitness, progress, lambda i, noise: felt_through(played[i].gates, noise)
+        )
+        theta[self._teacher] = own["theta"]
+        moved = {f"rehearsal.{key}": own[key] for key in OWN_KEYS}
+        return state | moved | {"theta": theta[self._survey_size :]}, played

@@ -1,0 +1,86 @@
+"""Evolution over several families at once, with their returns made comparable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from epg.algorithms.driver import Evaluation, Metrics
+from epg.algorithms.evolution import Evolution, Scored
+from epg.algorithms.objective import LifetimeObjective
+from epg.core.seeds import Purpose, job_seed
+from epg.core.statistics import finite_mean
+from epg.learning.plan import Life
+from epg.strategies.protocol import State
+
+LEAST_YARDSTICK_TASKS = 2
+
+
+@dataclass(frozen=True)
+class MixedObjective:
+    """A score is (return - mean) / spread, by its family's row of the yardstick."""
+
+    families: Sequence[LifetimeObjective]
+    yardstick: np.ndarray  # [F, 2]
+
+    def start(self) -> np.ndarray:
+        return self.families[0].start()
+
+    def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
+        """Families take turns. Which goes first varies, as there may be few pairs."""
+        turns = {seed: turn for turn, seed in enumerate(dict.fromkeys(seeds), seeds[0] >> 8)}
+        family = np.array([turns[seed] % len(self.families) for seed in seeds])
+        lives = [Life(self.families[f].plan, seed) for f, seed in zip(family, seeds, strict=True)]
+        raw = self.families[0].score_lives(vectors, lives, progress)
+        mean, spread = self.yardstick[family].T
+        returns = {
+            f"return_{each.plan.task.env}": float(finite_mean(raw.scores[family == f]))
+            for f, each in enumerate(self.families)
+        }
+        return Scored((raw.scores - mean) / spread, raw.steps, list(family), raw.metrics | returns)
+
+    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Evaluation:
+        """Every family is tested with every seed."""
+        scores, steps, curves = zip(*(f.test(vector, seeds) for f in self.families), strict=True)
+        mean, spread = self.yardstick.T[..., None]
+        curve = ((curves - mean) / spread).mean(0)
+        return Evaluation(((scores - mean) / spread).ravel(), sum(steps), curve)
+
+    def shapes(self) -> dict[str, Any]:
+        return self.families[0].shapes()
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """The `Driver` that wraps `evolution`. Its first epoch measures the yardstick."""
+
+    evolution: Evolution
+    families: Sequence[LifetimeObjective]
+
+    def init(self) -> State:
+        return self.evolution.init()
+
+    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
+        state, measuring_steps = (state, 0) if "yardstick" in state else self._measured(state)
+        stepped, steps, metrics = self._evolution(state).step(state, epoch, progress)
+        return state | stepped, measuring_steps + steps, metrics
+
+    def evaluate(self, state: State, tasks: int) -> Evaluation:
+        return self._evolution(state).evaluate(state, tasks)
+
+    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
+        return self.evolution.export(state)
+
+    def _evolution(self, state: State) -> Evolution:
+        return replace(self.evolution, objective=MixedObjective(self.families, state["yardstick"]))
+
+    def _measured(self, state: State) -> tuple[State, int]:
+        """The mean and spread of each family's returns under the first theta."""
+        strategy, seed = self.evolution.strategy, self.evolution.seed
+        count = max(LEAST_YARDSTICK_TASKS, strategy.population // 2)
+        seeds = [job_seed(seed, Purpose.SURVEY, index=i) for i in range(count)]
+        tests = [family.test(strategy.estimate(state), seeds) for family in self.families]
+        finite = [test.scores[np.isfinite(test.scores)] for test in tests]
+        yardstick = [(x.mean(), x.std() or 1.0) if len(x) else (0.0, 1.0) for x in finite]
+        return state | {"yardstick": np.array(yardstick)}, sum(test.steps for test in tests)

@@ -1,0 +1,74 @@
+"""EPG's objective: a vector's score is the outcome of a lifetime under it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from time import perf_counter
+from typing import Any, ClassVar
+
+import numpy as np
+
+from epg.algorithms.driver import Evaluation
+from epg.algorithms.evolution import Scored
+from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
+from epg.core.schedules import linear
+from epg.core.settings import Section, setting
+from epg.core.shapes import Shapes
+from epg.core.statistics import finite_mean
+from epg.learning.plan import Life, Plan
+from epg.parallel.executor import Executor
+
+
+@dataclass(frozen=True)
+class PpoShareSettings(Section):
+    NAME: ClassVar[str] = "ppo_share"
+
+    start: float = setting(0.0, least=0, most=1)
+    end: float = setting(0.0, least=0, most=1)
+    span: float = setting(0.125, least=0, most=1)
+
+
+@dataclass(frozen=True)
+class LifetimeObjective:
+    executor: Executor
+    plan: Plan
+    share: PpoShareSettings
+    env_shapes: Shapes
+    initial_theta: np.ndarray
+    # What comes before each vector in theta, and is not searched.
+    front: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def start(self) -> np.ndarray:
+        return self.initial_theta
+
+    def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
+        return self.score_lives(vectors, [Life(self.plan, seed) for seed in seeds], progress)
+
+    def score_lives(self, vectors: np.ndarray, lives: Sequence[Life], progress: float) -> Scored:
+        share = linear(self.share.start, self.share.end, self.share.span, progress)
+        lives = [replace(life, plan=replace(life.plan, ppo_share=share)) for life in lives]
+        started = perf_counter()
+        thetas = np.hstack([np.tile(self.front, (len(vectors), 1)), vectors])
+        outcomes = live_all(self.executor, lives, thetas)
+        worker_s = (perf_counter() - started) * sum(self.executor.workers)
+        physics_s = sum(outcome.physics_s for outcome in outcomes)
+        update_s = sum(outcome.update_s for outcome in outcomes)
+        return Scored.of(
+            scores_of(outcomes),
+            sum(outcome.steps for outcome in outcomes),
+            [outcome.task for outcome in outcomes],
+            ppo_share=share,
+            kl=float(finite_mean([outcome.kl for outcome in outcomes])),
+            episode_length=float(finite_mean([outcome.episode_length for outcome in outcomes])),
+            physics_s=physics_s,
+            update_s=update_s,
+            wait_s=worker_s - physics_s - update_s,
+        )
+
+    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Evaluation:
+        theta = np.concatenate([self.front, vector])
+        outcomes = live_all(self.executor, lives_for_test(self.plan, seeds), theta)
+        curve = finite_mean(np.stack([outcome.curve for outcome in outcomes]))
+        return Evaluation(scores_of(outcomes), sum(outcome.steps for outcome in outcomes), curve)
+
+    def shapes(self) -> dict[str, Any]:
+        return asdict(self.env_shapes)

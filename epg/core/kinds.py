@@ -1,0 +1,19 @@
+"""Kinds of task, such as forward and backward, found in the tasks of any family."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+MOST_KINDS = 4
+
+
+def kinds_of(tasks: Sequence[Any]) -> list[str] | None:
+    """Name the kind of each task, given as plain data, if there are a few kinds that recur."""
+    names = [_name(task) for task in tasks]
+    return names if 2 <= len(set(names)) <= min(MOST_KINDS, len(names) // 2) else None
+
+
+def _name(task: Any) -> str:
+    if isinstance(task, dict):
+        return ", ".join(f"{key}={json.dumps(value)}" for key, value in task.items())
+    return json.dumps(task)

@@ -1,0 +1,111 @@
+"""The `credit` loss: PPO with an evolved correction to its advantage, and an evolved entropy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from epg.core.segment import Segment
+from epg.core.statistics import standardised
+from epg.losses.advantages import gae, td_errors
+from epg.losses.credit_recipe import LOOK_AHEAD, CreditSettings, CreditTheta
+from epg.losses.ppo import ppo_terms
+from epg.losses.protocol import Agent, Experience, Witness
+from epg.nets.policy import Distribution
+
+ENDING_SOON = 8
+HORIZON_GAIN = 5.0
+FADE_GAIN = 3.0
+SIZE_GUARD = 1e-8
+
+
+def reward_changes(reward: Array, ended: Array) -> Array:
+    """[T, K] rₜ₊ₖ - rₜ₋₁ for each k of LOOK_AHEAD, with each column's root mean square made 1.
+
+    The reward before a step cannot depend on its action, so each column estimates an advantage.
+    A step that lies outside the episode or the segment is replaced by the nearest within.
+    """
+    now = jnp.arange(len(reward))
+    then = jnp.clip(now[:, None] + np.array([-1, *LOOK_AHEAD]), 0, len(reward) - 1)
+    episode = jnp.cumsum(ended) - ended
+    same = episode[:, None] == episode
+    first, last = jnp.argmax(same, 1), len(reward) - 1 - jnp.argmax(same[:, ::-1], 1)
+    rewards = reward[jnp.clip(then, first[:, None], last[:, None])]
+    changes = rewards[:, 1:] - rewards[:, :1]
+    return changes / (jnp.sqrt((changes**2).mean(0)) + SIZE_GUARD)
+
+
+def features(experience: Experience, td_error: Array) -> Array:
+    """[T, FEATURES] what a step's credit may depend on. None of it has a task's shape or scale."""
+    now = jnp.arange(len(experience.reward))
+    ahead = now - now[:, None]
+    columns = (
+        standardised(experience.reward),
+        experience.advantage,
+        standardised(td_error),
+        (experience.terminated & (ahead >= 0) & (ahead < ENDING_SOON)).any(1),
+        experience.age,
+        experience.acted.spread(),
+    )
+    others = jnp.stack(jnp.broadcast_arrays(*columns), axis=1)
+    return jnp.concatenate([reward_changes(experience.reward, experience.ended), others], axis=1)
+
+
+def discount(theta: CreditTheta, gamma: float) -> Array:
+    """Return `gamma` with its log odds moved by theta."""
+    return gamma / (gamma + (1 - gamma) * jnp.exp(-HORIZON_GAIN * theta.horizon[0]))
+
+
+def credited(theta: CreditTheta, experience: Experience) -> Experience:
+    """Put A + x w + tanh(x H) v in the advantage's place, with features x and GAE's A."""
+    gamma = discount(theta, experience.ppo.gamma)
+    steps = (experience.reward, experience.value, experience.next_value, experience.terminated)
+    advantage = gae(*steps, experience.ended, gamma=gamma, gae_lambda=experience.ppo.gae_lambda)
+    experience = experience._replace(
+        advantage=standardised(advantage), value_target=advantage + experience.value
+    )
+    x = features(experience, td_errors(*steps, gamma=gamma))
+    correction = x @ theta.linear + jnp.tanh(x @ theta.hidden) @ theta.out
+    return experience._replace(advantage=experience.advantage + correction)
+
+
+def credit_terms(
+    theta: CreditTheta, policy: Distribution, value: Array, experience: Experience, rows: Array
+) -> Array:
+    """PPO and the evolved entropy bonus, on `rows` of a `credited` experience."""
+    weight: Array = theta.entropy[0] + theta.entropy[1] * experience.age
+    return ppo_terms(policy, value, experience, rows) - weight * policy.entropy().mean()
+
+
+def fading(theta: CreditTheta, age: Array) -> Array:
+    """Adam ignores a loss's size but not its changes, so this acts like a step size schedule."""
+    return jnp.exp(-FADE_GAIN * theta.fade[0] * age)
+
+
+class NoWitness:
+    """This loss remembers nothing between updates."""
+
+    reading = np.zeros(0, np.float32)
+
+    def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class CreditLoss:
+    settings: CreditSettings
+
+    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
+        return np.zeros(0), NoWitness()
+
+    def prepare(self, theta: Array, evidence: Any, experience: Experience) -> Experience:
+        return credited(self.settings.unpack(theta), experience)
+
+    def __call__(
+        self, theta: Array, evidence: Experience, agent: Agent, experience: Experience, rows: Array
+    ) -> Array:
+        own, observation = self.settings.unpack(theta), experience.observation[rows]
+        policy, value = agent.policy(observation), agent.value(observation)
+        return fading(own, experience.age) * credit_terms(own, policy, value, evidence, rows)

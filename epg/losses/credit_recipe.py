@@ -1,0 +1,48 @@
+"""The `credit` loss's settings, and how its theta is laid out. No size depends on the task."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from epg.core import flat
+from epg.core.settings import Section, setting
+from epg.core.shapes import Shapes
+from epg.losses.protocol import Loss
+
+LOOK_AHEAD = (0, 1, 2, 4, 8, 16)
+FEATURES = len(LOOK_AHEAD) + 6
+
+
+class CreditTheta(NamedTuple):
+    linear: Any  # [FEATURES]
+    hidden: Any  # [FEATURES, H]
+    out: Any  # [H]
+    horizon: Any  # [1] sets the discount
+    entropy: Any  # [2] the bonus's weight at birth, and its change over the lifetime
+    fade: Any  # [1] the log of the factor that the whole loss shrinks by over the lifetime
+
+
+@dataclass(frozen=True)
+class CreditSettings(Section):
+    NAME: ClassVar[str] = "credit"
+
+    hidden: int = setting(8, least=0, most=4096)
+
+    @property
+    def layout(self) -> flat.Layout:
+        return [(FEATURES,), (FEATURES, self.hidden), (self.hidden,), (1,), (2,), (1,)]
+
+    def unpack(self, theta: Any) -> CreditTheta:
+        return CreditTheta(*flat.split(theta, self.layout))
+
+    def initial_theta(self, shapes: Shapes, rng: np.random.Generator) -> np.ndarray:
+        """Every output is zero, so the loss starts as PPO."""
+        theta = np.zeros(flat.size(self.layout), np.float32)
+        self.unpack(theta).hidden[:] = rng.normal(0, FEATURES**-0.5, (FEATURES, self.hidden))
+        return theta
+
+    def build(self, shapes: Shapes) -> Loss:
+        from epg.losses.credit import CreditLoss  # only workers load JAX
+
+        return CreditLoss(self)

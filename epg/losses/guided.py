@@ -1,0 +1,61 @@
+"""The `guided` loss: `credit`, and a pull of the policy towards an evolved teacher."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from epg.core.shapes import Shapes
+from epg.losses.credit import credit_terms, credited, fading
+from epg.losses.guided_recipe import CREDIT, GuidedSettings
+from epg.losses.protocol import Agent, Experience, Witness
+from epg.losses.teacher import Teacher
+from epg.nets.policy import Distribution
+
+PULL_GAIN = 3.0
+FIRST_PULL = 3.0
+
+
+def distance(policy: Distribution, teacher: Distribution) -> Array:
+    """[T] ½|μ - μ*|² + ½|log σ - log σ*|² for the Gaussian, and KL(teacher ‖ policy) for choices.
+
+    The Gaussian's own KL would pull harder and harder as the policy narrows.
+    """
+    means = ((policy.mean - teacher.mean) ** 2).sum(1)
+    spreads = ((policy.log_std - teacher.log_std) ** 2).sum()
+    log_p, log_q = teacher.log_probabilities, policy.log_probabilities
+    return 0.5 * (means + spreads) + (jnp.exp(log_p) * (log_p - log_q)).sum(1)
+
+
+@dataclass(frozen=True)
+class GuidedLoss:
+    settings: GuidedSettings
+    shapes: Shapes
+
+    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
+        parts = self.settings.unpack(theta, self.shapes)
+        return np.zeros(0), Teacher(parts, self.shapes, self.settings.window)
+
+    def prepare(
+        self, theta: Array, evidence: Array, experience: Experience
+    ) -> tuple[Experience, Array]:
+        own = CREDIT.unpack(self.settings.unpack(theta, self.shapes).credit)
+        return credited(own, experience), evidence
+
+    def __call__(
+        self,
+        theta: Array,
+        evidence: tuple[Experience, Array],
+        agent: Agent,
+        experience: Experience,
+        rows: Array,
+    ) -> Array:
+        parts, (experience, taught) = self.settings.unpack(theta, self.shapes), evidence
+        own, observation = CREDIT.unpack(parts.credit), experience.observation[rows]
+        policy = agent.policy(observation)
+        terms = credit_terms(own, policy, agent.value(observation), experience, rows)
+        log_std = jnp.full(self.shapes.continuous, np.log(self.settings.noise))
+        gap = distance(policy, Distribution(self.shapes, taught[rows], log_std)).mean()
+        pull = FIRST_PULL * jnp.exp(PULL_GAIN * (parts.pull[0] + parts.pull[1] * experience.age))
+        return fading(own, experience.age) * (terms + pull * gap)

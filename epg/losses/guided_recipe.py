@@ -1,0 +1,65 @@
+"""The `guided` loss's settings, and how its theta is laid out."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from epg.core import flat
+from epg.core.settings import Section, setting
+from epg.core.shapes import Shapes
+from epg.losses.credit_recipe import CreditSettings
+from epg.losses.protocol import Loss
+
+CREDIT = CreditSettings()
+
+
+class Survey(NamedTuple):
+    """What is measured of a family before evolution, and then left alone."""
+
+    shift: Any  # [O] normalises the teacher's observations
+    scale: Any  # [O]
+    centre: Any  # [O + A] the mean context of its tasks
+    axes: Any  # [G, O + A] the directions in which their contexts differ; zero if there is none
+
+
+class GuidedTheta(NamedTuple):
+    survey: Survey
+    credit: Any  # the theta of a `credit` loss
+    pull: Any  # [2] sets the pull's weight at birth, and its change over the lifetime
+    controllers: Any  # [1 + G, O + 1, A] weights, then biases; the first is not gated
+
+
+@dataclass(frozen=True)
+class GuidedSettings(Section):
+    NAME: ClassVar[str] = "guided"
+
+    gates: int = setting(2, least=0, most=64)
+    noise: float = setting(0.2, above=0)
+    origin: str = setting("mean", choices=("mean", "start"))
+    window: int = setting(512, least=2, most=100_000)
+
+    def unpack(self, theta: Any, shapes: Shapes) -> GuidedTheta:
+        *survey, credit, pull, controllers = flat.split(theta, self._layout(shapes))
+        return GuidedTheta(Survey(*survey), credit, pull, controllers)
+
+    def places(self, shapes: Shapes) -> GuidedTheta:
+        """The index in theta of each of its numbers."""
+        return self.unpack(np.arange(flat.size(self._layout(shapes))), shapes)
+
+    def initial_theta(self, shapes: Shapes, rng: np.random.Generator) -> np.ndarray:
+        theta = np.zeros(flat.size(self._layout(shapes)), np.float32)
+        parts = self.unpack(theta, shapes)
+        parts.survey.scale[:], parts.credit[:] = 1, CREDIT.initial_theta(shapes, rng)
+        return theta
+
+    def build(self, shapes: Shapes) -> Loss:
+        from epg.losses.guided import GuidedLoss  # only workers load JAX
+
+        return GuidedLoss(self, shapes)
+
+    def _layout(self, shapes: Shapes) -> flat.Layout:
+        observations, context = shapes.observations, shapes.observations + shapes.actions
+        survey = [(observations,), (observations,), (context,), (self.gates, context)]
+        controllers = (1 + self.gates, observations + 1, shapes.actions)
+        return [*survey, (flat.size(CREDIT.layout),), (2,), controllers]

@@ -1,0 +1,105 @@
+"""The `guided` loss's teacher: linear controllers, blended by gates that read the task.
+
+It is NumPy alone, and runs in workers, whose linear algebra has one thread.
+"""
+
+import numpy as np
+
+from epg.core import flat
+from epg.core.segment import Segment
+from epg.core.shapes import Shapes
+from epg.losses.guided_recipe import GuidedTheta, Survey
+from epg.nets.actor import Actor
+
+RIDGE = 0.05
+LEAST_GATE_SPREAD = 0.25
+GAIN = 3.5
+# Logits must differ by more than means do before a choice is near certain.
+LOGIT_GAIN = 3.0
+
+
+def context(segment: Segment, survey: Survey) -> np.ndarray:
+    """[O + A] the direction in which reward rises: a ridge regression's slopes, of length 1.
+
+    A slope, unlike a correlation, hardly depends on how the policy behaves. The observation is
+    taken half-way through the step, since a reward is often a mean velocity over it.
+    """
+    reward = segment.reward - segment.reward.mean()
+    halfway = (segment.observation + segment.next_observation) / 2
+    x = np.hstack([(halfway - survey.shift) / survey.scale, segment.action.clip(-1, 1)])
+    if not np.ptp(segment.reward):
+        return np.zeros(x.shape[1])
+    x, ridge = x - x.mean(0, dtype=np.float64), RIDGE * len(x)
+    if len(x) >= x.shape[1]:
+        slopes = np.linalg.solve(x.T @ x + ridge * np.eye(x.shape[1]), x.T @ reward)
+    else:  # the same, without a matrix as large as a wide observation squared
+        slopes = x.T @ np.linalg.solve(x @ x.T + ridge * np.eye(len(x)), reward)
+    return np.asarray(slopes / (np.linalg.norm(slopes) or 1.0))
+
+
+def gate_axes(contexts: np.ndarray, gates: int) -> np.ndarray:
+    """[G, C] the principal axes of the tasks' contexts, which were each measured twice [N, 2, C].
+
+    An axis is zero unless the second measurement confirms that tasks differ along it. A gate that
+    read noise would only disturb the teacher.
+    """
+    first, second = (contexts - contexts.mean(0)).transpose(1, 0, 2)
+    found = np.linalg.svd(first, full_matrices=False)[2][:gates]
+    confirmed = ((first @ found.T) * (second @ found.T)).mean(0) > LEAST_GATE_SPREAD**2
+    axes = np.zeros((gates, first.shape[1]))
+    axes[: len(found)] = found * confirmed[:, None]
+    return axes
+
+
+def gates_of(segment: Segment, survey: Survey) -> np.ndarray:
+    """[G] where the task of these steps lies within its family; 0 is the middle."""
+    return np.asarray(survey.axes @ (context(segment, survey) - survey.centre), np.float32)
+
+
+def controller(theta: GuidedTheta, gates: np.ndarray, shapes: Shapes) -> np.ndarray:
+    """[O + 1, A] c (W₀ + Σ gₖ Wₖ) / √(O + 1), so that σ moves actions alike for any O."""
+    blend = theta.controllers[0] + np.tensordot(gates, theta.controllers[1:], 1)
+    blend *= GAIN / len(blend) ** 0.5
+    blend[:, shapes.continuous :] *= LOGIT_GAIN
+    return np.asarray(blend, np.float32)
+
+
+def felt_through(gates: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """Project a flat `change` of the controllers onto what moves their blend at these gates.
+
+    The rest would only add noise to the search for the controllers of other tasks.
+    """
+    weights = np.append(1.0, gates)[:, None]
+    blended = (weights * change.reshape(len(weights), -1)).sum(0)
+    return np.asarray((weights * blended).ravel() / (weights**2).sum())
+
+
+def teacher_actor(theta: GuidedTheta, gates: np.ndarray, shapes: Shapes, noise: float) -> Actor:
+    return Actor(
+        weights=flat.join([controller(theta, gates, shapes)]),
+        widths=np.array([shapes.observations, shapes.actions], np.intp),
+        std=np.full(shapes.continuous, noise, np.float32),
+        choices=np.array(shapes.choices, np.intp),
+        shift=theta.survey.shift.copy(),
+        scale=theta.survey.scale.copy(),
+    )
+
+
+class Teacher:
+    """The `Witness` whose evidence is the means and logits that the policy should have had."""
+
+    def __init__(self, theta: GuidedTheta, shapes: Shapes, window: int) -> None:
+        self._theta, self._shapes, self._window = theta, shapes, window
+        self._seen = Segment.empty(0, shapes)
+        self.reading = np.zeros(len(theta.survey.axes), np.float32)  # the gates
+
+    def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        survey = self._theta.survey
+        # Later steps mislead: near a goal, say, reward no longer rises towards it.
+        if len(self._seen.reward) < self._window:
+            joined = Segment(*map(np.concatenate, zip(self._seen, segment, strict=True)))
+            self._seen = joined.first(self._window)
+            self.reading = gates_of(self._seen, survey)
+            self._controller = controller(self._theta, self.reading, self._shapes)
+        normalised = (segment.observation - survey.shift) / survey.scale
+        return np.asarray(normalised @ self._controller[:-1] + self._controller[-1])

@@ -1,0 +1,50 @@
+"""A test's picture: how return grows within a lifetime, under each theta and under PPO."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epg.core.statistics import finite_mean, interval_95
+from epg.learning.plan import Outcome
+from epg.reports.plots import new_axes, save
+from epg.reports.tables import what_was_tested
+from epg.runs.testing import Trial
+
+SUFFIXES = (".png", ".svg", ".pdf")
+LEVEL_STYLES = {"teacher": "--", "prior": ":"}
+
+
+def plot_curves(path: Path, trials: Sequence[Trial]) -> None:
+    """The trials are of one family."""
+    first, alone = trials[0], len(trials) == 1
+    title = f"{first.subject.plan.task.env}, {what_was_tested(first)}: mean and 95% interval"
+    axes = new_axes(title, "environment steps", "return of the latest episodes; dot: final score")
+    baselines: list[list[Outcome]] = []
+    for trial in trials:
+        name, steps = trial.subject.name.replace("$", r"\$"), trial.subject.plan.lifetime.steps
+        colour = _curve(axes, trial.outcomes, steps, "evolved loss" if alone else f" {name}")
+        for control, style in LEVEL_STYLES.items():
+            if alone and control in trial.scores:
+                level = finite_mean(trial.scores[control])
+                axes.axhline(level, color=colour, linestyle=style, linewidth=1, label=control)
+        if trial.ppo and not any(trial.ppo.outcomes is drawn for drawn in baselines):
+            baselines.append(trial.ppo.outcomes)
+            _curve(axes, trial.ppo.outcomes, steps, "tuned PPO")
+    if alone:
+        axes.set_title(f"{first.subject.name}\n{title}", parse_math=False, wrap=True)
+    save(axes, path)
+
+
+def _curve(axes: Any, outcomes: Sequence[Outcome], steps: int, label: str) -> Any:
+    """It starts once most tasks have ended an episode; before that, only short ones would show."""
+    curves = np.stack([outcome.curve for outcome in outcomes])
+    x = steps * np.arange(1, curves.shape[1] + 1)
+    shown = np.isfinite(curves).mean(0) > 0.5
+    bands = np.reshape([interval_95(at[np.isfinite(at)]) for at in curves.T[shown]], (-1, 2))
+    (line,) = axes.plot(x[shown], finite_mean(curves)[shown], label=label)
+    axes.fill_between(x[shown], *bands.T, color=line.get_color(), alpha=0.2, linewidth=0)
+    final = finite_mean([outcome.score for outcome in outcomes])
+    axes.plot(x[-1], final, "o", color=line.get_color())
+    return line.get_color()
