@@ -15,6 +15,7 @@ from hypothesis import settings
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 SAMPLE_RUN = DATA / "run_format_1"
+GUIDED_RUN = DATA / "guided_run_format_1"
 BIN = Path(sys.executable).parent
 EPG = [sys.executable, "-m", "epg.launch"]
 

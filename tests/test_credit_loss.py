@@ -21,7 +21,9 @@ from epg.nets.policy import Distribution
 from epg.tasks.settings import TaskSettings
 
 CREDIT = CreditSettings()
-SMALL = LifetimeSettings(updates=4, steps=32, passes=2, hidden=(8,), learning_rate=0.01)
+SMALL = LifetimeSettings(
+    updates=4, steps=32, passes=2, hidden=(8,), learning_rate=0.01, evolve_rate=False
+)
 PLAN = Plan(TaskSettings("PointGoal"), SMALL, PpoSettings(), CREDIT, 0.0)
 STEPS = 24
 

@@ -47,11 +47,13 @@ def test_the_context_is_the_direction_of_a_ridge_regression(steps):
     x, reward = rng.uniform(-1, 1, (steps, 7)), rng.normal(size=steps)
     design = np.block([[x, np.ones((steps, 1))], [np.sqrt(0.05 * steps) * np.eye(7, 8)]])
     slopes = np.linalg.lstsq(design, np.append(reward, np.zeros(7)))[0][:7]
-    survey = Survey(np.full(5, 3.0), np.full(5, 2.0), None, None)
+    survey, shapes = Survey(np.full(5, 3.0), np.full(5, 2.0), None, None), Shapes(5, 2)
     for scale, shift in [(1, 0), (1e-9, 0), (1e9, 5e9)]:
         segment = segment_of(2 * x[:, :5] + 3, x[:, 5:], scale * reward + shift)
-        np.testing.assert_allclose(context(segment, survey), slopes / np.linalg.norm(slopes))
-    assert not context(segment._replace(reward=np.full(steps, 0.1)), survey).any()
+        np.testing.assert_allclose(
+            context(segment, survey, shapes), slopes / np.linalg.norm(slopes)
+        )
+    assert not context(segment._replace(reward=np.full(steps, 0.1)), survey, shapes).any()
 
 
 def test_only_an_axis_that_a_second_measurement_confirms_becomes_a_gate():
@@ -89,7 +91,14 @@ def test_the_teacher_blends_its_controllers_and_stops_reading_at_the_windows_end
 
 
 @pytest.mark.parametrize(
-    ("env", "gates"), [("DirHopper", 1), ("RandomHopper", 0), ("PointGoal", 2), ("CartPole-v1", 0)]
+    ("env", "gates"),
+    [
+        ("DirHopper", 1),
+        ("RandomHopper", 0),
+        ("PointGoal", 2),
+        ("CartPole-v1", 0),
+        ("toy_envs:Doors", 1),
+    ],
 )
 def test_the_survey_finds_as_many_gates_as_the_rewards_reveal(env, gates):
     assert plan_and_theta(env)[2].survey.axes.any(1).sum() == gates
@@ -119,3 +128,15 @@ def test_a_strong_pull_overrules_the_reward_and_a_weak_one_does_not():
         outcomes = [live(Life(plan, seed), theta) for seed in range(6)]
         assert {(each.task["side"], np.sign(each.score)) for each in outcomes} == signs
         assert min(abs(each.score) for each in outcomes) > 4
+
+
+@pytest.mark.parametrize("env", ["toy_envs:Mixed", "FrozenLake-v1"])
+def test_other_spaces_are_surveyed_rehearsed_and_lived_in(env):
+    plan, theta, parts = plan_and_theta(env)
+    parts.controllers[:] = np.random.default_rng(0).normal(0, 0.1, parts.controllers.shape)
+    assert np.isfinite([job(Life(plan, 0), theta).score for job in (rehearse, live)]).all()
+
+
+def test_a_wide_observation_is_not_multiplied_with_the_options():
+    sizes = [GUIDED.places(Shapes(width, 1, (2, 2))).survey.centre.size for width in (256, 257)]
+    assert sizes == [256 + 5 + 256 * 4, 257 + 5]

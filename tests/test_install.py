@@ -40,6 +40,9 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(package):
 
     assert run(python, "-c", "import epg; print(epg.__file__)").stdout.startswith(str(site))
     assert (site / "epg/runs/presets/tuned/epg-PointGoal.toml").exists()
+    shipped = run(python, "-c", "import epg; print(epg.load('DirHopper').path)").stdout
+    assert shipped.startswith(str(site))
+    assert (site / "epg/runs/presets/baselines/ppo.toml").exists()
     own_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
     run(venv / "bin/epg", "--preset=paper", *TINY, "--epochs=1", "--out=run", env=own_cache)
     assert epg.load("run").meta["env"] == "DirHopper"

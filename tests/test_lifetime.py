@@ -20,7 +20,9 @@ from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Sampler, open_task
 from epg.tasks.settings import TaskSettings
 
-SMALL = LifetimeSettings(updates=4, steps=32, hidden=(8,), learning_rate=0.01)
+SMALL = LifetimeSettings(
+    updates=4, steps=32, hidden=(8,), learning_rate=0.01, passes=1, evolve_rate=False
+)
 PLAN = Plan(TaskSettings("PointGoal"), SMALL, PpoSettings(), PaperSettings(buffer=32), 0.0)
 PPO = replace(PLAN, loss=None, ppo_share=1.0)
 
@@ -56,7 +58,7 @@ def test_a_lifetime_depends_on_its_seed_and_not_on_what_ran_before():
     [("PointGoal", 128, -20, -12), ("CartPole-v1", 64, 40, 80)],
 )
 def test_ppo_learns_with_gaussian_and_categorical_policies(env, updates, untrained, trained):
-    lifetime = LifetimeSettings(updates=updates, learning_rate=3e-3)
+    lifetime = LifetimeSettings(updates=updates, passes=1)
     plan = replace(PPO, task=TaskSettings(env), lifetime=lifetime)
     before, after = (
         np.mean([live(Life(plan, seed, learns=learns), np.zeros(0)).score for seed in range(8)])
@@ -112,6 +114,14 @@ def test_with_gpi_every_lifetime_starts_from_the_policy_in_theta(env):
         np.testing.assert_array_equal(Mlp(tuple(born.widths)).to_gpi(born.weights), stored)
         assert not np.array_equal(born.weights, grown.weights)
     assert not np.array_equal(*(outcome_of(plain, seed=seed).kept[0].weights for seed in (1, 2)))
+
+
+def test_thetas_last_number_can_scale_the_step_size():
+    evolving = replace(PLAN, lifetime=replace(SMALL, evolve_rate=True))
+    np.testing.assert_array_equal(theta_for(evolving), [*theta_for(PLAN), 0])
+    doubled = np.append(theta_for(PLAN), np.float32(np.log(2) / 3))
+    by_setting = learnt_weights(replace(PLAN, lifetime=replace(SMALL, learning_rate=0.02)))
+    np.testing.assert_allclose(learnt_weights(evolving, doubled), by_setting, atol=1e-4)
 
 
 @pytest.mark.parametrize("env", ["toy_envs:Mixed", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1"])

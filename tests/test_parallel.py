@@ -45,7 +45,7 @@ def serial_side(tmp_path_factory):
 
 
 def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
-    hopper = [*EPG, "--env=RandomHopper", "--updates=10", "--population=10", "--epochs=4"]
+    hopper = [*EPG, "--updates=10", "--population=10", "--epochs=4", "--set=ppo_share.start=0.5"]
     hopper += ["--set=run.test_tasks=2", "--set=run.test_every=2", "--set=ppo_share.span=0.75"]
     run(*hopper, "--workers=1", "--out=serial")
     cold_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
@@ -55,7 +55,7 @@ def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
     run(*mpirun(2), *EPG, "--resume", "--out=resumed")
 
     assert fingerprint("serial") == fingerprint("parallel") == fingerprint("resumed")
-    assert all(float(row["update_ratio"]) > 0 for row in rows("serial")[1:])
+    assert all(float(row["update_ratio"]) > 0 for row in rows("serial"))
     assert parallel.stdout.count("ranks 3, workers 6") == 1
     assert parallel.stderr == ""
 

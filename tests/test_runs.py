@@ -1,5 +1,6 @@
 """The run folder, and resuming."""
 
+import json
 import os
 import pty
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import EPG, SAMPLE_RUN, TINY, fingerprint, rows, run
+from support import DATA, EPG, SAMPLE_RUN, TINY, fingerprint, rows, run
 from tensorboardX.proto.event_pb2 import Event
 
 import epg
@@ -223,9 +224,27 @@ def test_a_stored_run_of_format_1_resumes():
         assert np.all(now["state.second_moment"] >= 0.999 * second_moment)
 
 
+@pytest.mark.parametrize("loss", ["guided", "credit"])
+def test_stored_runs_of_the_other_losses_score_as_they_did_and_resume(loss):
+    shutil.copytree(stored := DATA / f"{loss}_run_format_1", "run")
+    now = epg.test("run", env="PointGoal", tasks=4, workers=1).results
+    for name, then in json.loads(Path("run/report.json").read_text())["results"].items():
+        np.testing.assert_allclose(now[name].returns, then["returns"], rtol=0.01)
+    resumed = epg.train(out="run", resume=True, workers=1)
+    assert (resumed.finished, rows("run")[:5]) == (True, rows(stored))
+    with (
+        np.load(stored / "checkpoint/latest.npz") as old,
+        np.load("run/checkpoint/latest.npz") as new,
+    ):
+        measured_once = "state.survey" if loss == "guided" else "state.yardstick"
+        np.testing.assert_array_equal(new[measured_once], old[measured_once])
+        assert np.corrcoef(new["state.theta"], old["state.theta"])[0, 1] > 0.9
+
+
 def test_mujoco_makes_no_noise_and_leaves_no_log():
     trained = run(*EPG, *TINY, "--env=HalfCheetah-v5", "--epochs=1", "--out=run")
-    assert trained.stderr == ""
+    (only_line,) = trained.stderr.splitlines()
+    assert "runs as a single task" in only_line
     assert os.listdir() == ["run"]
 
 

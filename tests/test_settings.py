@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -7,7 +8,8 @@ from support import ROOT, SAMPLE_RUN
 
 import epg
 from epg.launch.main import main
-from epg.runs.config import file_layer, options_layer, preset_layer, presets, resolve
+from epg.losses.registry import LOSSES
+from epg.runs.config import file_layer, options_layer, preset_layer, presets, resolve, tuned_layer
 from epg.runs.limits import Limits
 from epg.runs.settings import RunSettings
 
@@ -50,6 +52,11 @@ from epg.runs.settings import RunSettings
         ("--set lifetime.hidden=64", "must be a list"),
         ("--set lifetime.hidden=[8,0]", "lifetime.hidden must be at least 1"),
         ("--set lifetime.steps=2.5", "must be a whole number"),
+        ("--loss credit --set guided.gates=1", "guided.gates is a setting of the guided loss"),
+        ("--preset quickstart --loss guided", "paper.buffer is a setting of the paper loss"),
+        ("--env PointGoal,DirHopper --loss guided", "Use --loss credit"),
+        ("--env PointGoal,PointGoal", "each family once"),
+        ("--env PointGoal,DirHoper", "Did you mean 'DirHopper'?"),
         ("--population 7", "Use 6 or 8, or set es.mirrored=false."),
         ("--population 1", "must be at least 2"),
         ("--population 1e12", "must be at most 100,000"),
@@ -73,6 +80,11 @@ from epg.runs.settings import RunSettings
         ("test sample --set paper.bufer=30", "Did you mean 'paper.buffer'?"),
         ("test sample --video clip.avi", "must end in .gif or .mp4"),
         ("test sample --video /dev/null/clip.gif", "cannot write the video"),
+        ("test sample --plot curves.gif", "must end in .png or .svg or .pdf"),
+        ("test sample --plot /dev/null/curves.png", "cannot write the plot"),
+        ("test DirHopper --set lifetime.loss=credit", "cannot be one of credit"),
+        ("test DirHopper --env RandomWalker", "Use it with DirHopper"),
+        ("export DirHopper theta.npy", "paper"),
         ("test sample --render", "no display"),
         ("export sample theta.txt", "must end in .npy"),
     ],
@@ -168,8 +180,22 @@ def test_the_manual_gives_every_setting_with_its_default():
     page = (ROOT / "docs/settings.md").read_text()
     documented = re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", page, re.MULTILINE)
     layer = options_layer([f"{key}={default}" for key, default in documented])
-    defaults = resolve([]).table()
-    assert resolve([layer]).table() == defaults
-    assert {name: keys.keys() for name, keys in layer.items()} == {
-        name: keys.keys() for name, keys in defaults.items()
-    }
+    defaults = {}
+    for loss in reversed(LOSSES):  # the default loss comes last
+        defaults |= resolve([options_layer(None, loss=loss)]).table()
+    assert json.dumps(layer, sort_keys=True) == json.dumps(defaults, sort_keys=True)
+
+
+@pytest.mark.parametrize(
+    ("assignments", "loss"),
+    [([], "guided"), (["paper.buffer=64"], "paper"), (["task.env=DirHopper,GoalAnt"], "credit")],
+)
+def test_where_no_loss_is_named_the_other_settings_choose_it(assignments, loss):
+    assert resolve([options_layer(assignments)]).table()["lifetime"]["loss"] == loss
+
+
+def test_the_paper_loss_keeps_its_own_defaults_on_every_family():
+    for env in ("DirHopper", "PointGoal"):
+        table = resolve([options_layer(None, loss="paper")], tuned_layer("epg", env)).table()
+        assert (table["task"]["integrator"], table["lifetime"]["passes"]) == ("model", 1)
+        assert (table["es"]["sigma"], table["ppo_share"]["start"]) == (0.05, 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import stats
-from support import EPG, SAMPLE_RUN, TINY, mpirun, run
+from support import EPG, GUIDED_RUN, SAMPLE_RUN, TINY, TINY_LIFETIME, mpirun, run
 
 import epg
 from epg.algorithms import ppo_baseline
@@ -16,6 +16,7 @@ from epg.core.seeds import Purpose
 from epg.learning.plan import LifetimeSettings, Plan
 from epg.losses.ppo_settings import PpoSettings
 from epg.parallel.pool import Pool
+from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 
 
@@ -48,6 +49,10 @@ def test_the_table_shows_the_same_numbers(report):
     assert printed.startswith("[bold]run/thetas/best.npz on PointGoal: 5 unseen tasks")
     for name, result in report.results.items():
         assert re.search(rf"{name} +{result.mean:.1f} +{result.ci95[0]:.1f} to", printed)
+    paired = stats.ttest_rel(report.results.theta.returns, report.results.ppo.returns)
+    assert re.search(
+        r"theta - ppo +\S+ +{:.1f} to {:.1f}".format(*paired.confidence_interval()), printed
+    )
 
 
 def test_several_thetas_meet_the_same_tasks_and_options_override_saved_settings(report):
@@ -108,3 +113,23 @@ def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):
     assert purposes == {Purpose.TUNING}
     assert after > before + 3
     assert (tuned.lifetime.updates, tuned.lifetime.steps) == (8, 32)
+
+
+def test_a_plain_env_runs_as_a_declared_single_task():
+    trained = run(*EPG, *TINY_LIFETIME, "--env=Hopper-v5", "--epochs=1", "--out=run")
+    (declared,) = trained.stderr.splitlines()
+    assert "Hopper-v5 has no sample_task and set_task, so it runs as a single task" in declared
+    assert all(name in declared for name in FAMILIES)
+    printed = run(*EPG, "test", "run", "--tasks=2", "--workers=1").stdout
+    assert "on Hopper-v5: 2 lifetimes of its one task" in printed
+
+
+def test_a_longer_lifetime_or_another_policy_changes_what_is_learnt_but_not_the_prior():
+    saved, longer, narrower = (
+        epg.test(GUIDED_RUN, tasks=4, workers=1, **options).results
+        for options in ({}, {"updates": 12}, {"set": "lifetime.hidden=[4]"})
+    )
+    assert list(saved) == ["theta", "before", "prior", "teacher"]
+    assert longer.theta.mean > saved.theta.mean != narrower.theta.mean
+    assert longer.prior == saved.prior
+    assert saved.teacher.mean > saved.prior.mean >= saved.before.mean

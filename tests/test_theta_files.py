@@ -100,6 +100,8 @@ def test_export_writes_the_plain_vector_and_overwrites_nothing(refusal, capfd):
     np.testing.assert_array_equal(exported, epg.load(SAMPLE))
     assert exported.dtype == np.float32
     assert "exists" in refusal("export", SAMPLE, "theta.npy")
+    rewrite("longer.npz", np.append(exported, 0.0), lifetime={"evolve_rate": True})
+    assert "lifetime.evolve_rate" in refusal("export", "longer.npz", "other.npy")
 
 
 def test_an_export_scores_the_same_with_the_settings_that_its_notice_names(capfd):

@@ -43,6 +43,7 @@ class Tuning(NamedTuple):
             plan.lifetime,
             loss=type(plan.lifetime).loss,
             gpi=False,
+            evolve_rate=False,
             learning_rate=self.learning_rate,
             passes=self.passes,
             scale_rewards=self.scale_rewards,

@@ -18,6 +18,8 @@ from epg.losses.protocol import Witness
 from epg.nets.actor import Actor
 from epg.nets.normaliser import Normaliser, RewardScale
 
+RATE_GAIN = 3.0
+
 
 def draw_minibatches(rng: np.random.Generator, settings: LifetimeSettings) -> np.ndarray:
     """Return row numbers [minibatches, size] for shuffled passes over a segment.
@@ -40,6 +42,9 @@ class Learner:
         policy, value = net.initial_weights(rng), value_net.initial_weights(rng)
         if plan.lifetime.gpi:
             theta, policy = theta[: -net.size], net.from_gpi(theta[-net.size :])
+        rate = plan.lifetime.learning_rate
+        if plan.evolves_rate:  # Adam ignores a loss's size, so no loss could do this itself
+            theta, rate = theta[:-1], rate * np.exp(RATE_GAIN * theta[-1])
 
         loss = plan.loss.build(shapes) if plan.loss else None
         loss_weights: np.ndarray = np.zeros(0)
@@ -49,7 +54,7 @@ class Learner:
         self._update = Update(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
         self._compiled: Any = None
         own = plan.lifetime
-        numbers = (plan.ppo_share, own.learning_rate, own.updates * own.passes * own.minibatches)
+        numbers = (plan.ppo_share, rate, own.updates * own.passes * own.minibatches)
         self._knobs = Knobs(
             *jax.device_put(
                 (theta, *map(np.float32, numbers), np.array(astuple(plan.ppo), np.float32))

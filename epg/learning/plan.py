@@ -28,6 +28,7 @@ class LifetimeSettings(Section):
     hidden: tuple[int, ...] = setting((64, 64), least=1, most=4096)
     final_episodes: int = setting(3, least=1, most=10_000)
     gpi: bool = False
+    evolve_rate: bool = True
     scale_rewards: bool = True
 
     @property
@@ -57,9 +58,15 @@ class Plan:
     loss: LossRecipe | None  # None for PPO alone
     ppo_share: float
 
+    @property
+    def evolves_rate(self) -> bool:
+        return self.lifetime.evolve_rate and self.loss is not None
+
     def initial_theta(self, shapes: Shapes, rng: np.random.Generator) -> np.ndarray:
-        """Theta is the loss's parameters and then, with gpi, the policy's initial weights."""
+        """Theta is the loss's parameters, a number for the step size, and the gpi weights."""
         parts = [self.loss.initial_theta(shapes, rng) if self.loss else np.zeros(0, np.float32)]
+        if self.evolves_rate:
+            parts.append(np.zeros(1, np.float32))
         if self.lifetime.gpi:
             net = self.lifetime.policy_net(shapes)
             parts.append(net.to_gpi(net.initial_weights(rng)))

@@ -48,7 +48,8 @@ def read_twice(life: Life, theta: np.ndarray) -> tuple[list[np.ndarray] | None, 
     """Return two independent measurements of the task's context, and the steps taken."""
     contexts = None
     with _visiting(life, theta) as visit:
-        contexts = [context(_glance(life, visit), visit.theta.survey) for _ in range(2)]
+        glances = [_glance(life, visit) for _ in range(2)]
+        contexts = [context(glance, visit.theta.survey, visit.shapes) for glance in glances]
     return contexts, visit.sampler.steps
 
 
@@ -59,7 +60,7 @@ def rehearse(life: Life, theta: np.ndarray) -> Performance:
         survey = visit.theta.survey
         gates = np.zeros(len(survey.axes))
         if survey.axes.any():
-            gates = gates_of(_glance(life, visit), survey)
+            gates = gates_of(_glance(life, visit), survey, visit.shapes)
         visit.sampler.restart(generator(life.seed, Stream.FINAL_EPISODES))
         score = visit.sampler.episode_return(visit.teacher(gates))
     return Performance(plain(visit.task), score, visit.sampler.steps, gates)

@@ -12,6 +12,16 @@ from epg.losses.credit_recipe import CreditSettings
 from epg.losses.protocol import Loss
 
 CREDIT = CreditSettings()
+MOST_PRODUCTS = 1024
+
+
+def paired_options(shapes: Shapes) -> int:
+    """How many options of choices the context multiplies with the observation: all, or none.
+
+    A few hundred steps cannot tell more products than that apart.
+    """
+    options = sum(shapes.choices)
+    return options if options * shapes.observations <= MOST_PRODUCTS else 0
 
 
 class Survey(NamedTuple):
@@ -19,8 +29,8 @@ class Survey(NamedTuple):
 
     shift: Any  # [O] normalises the teacher's observations
     scale: Any  # [O]
-    centre: Any  # [O + A] the mean context of its tasks
-    axes: Any  # [G, O + A] the directions in which their contexts differ; zero if there is none
+    centre: Any  # [C] the mean context of its tasks
+    axes: Any  # [G, C] the directions in which their contexts differ; zero if there is none
 
 
 class GuidedTheta(NamedTuple):
@@ -59,7 +69,8 @@ class GuidedSettings(Section):
         return GuidedLoss(self, shapes)
 
     def _layout(self, shapes: Shapes) -> flat.Layout:
-        observations, context = shapes.observations, shapes.observations + shapes.actions
+        observations = shapes.observations
+        context = observations + shapes.actions + observations * paired_options(shapes)
         survey = [(observations,), (observations,), (context,), (self.gates, context)]
         controllers = (1 + self.gates, observations + 1, shapes.actions)
         return [*survey, (flat.size(CREDIT.layout),), (2,), controllers]

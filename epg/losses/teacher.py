@@ -8,7 +8,7 @@ import numpy as np
 from epg.core import flat
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.losses.guided_recipe import GuidedTheta, Survey
+from epg.losses.guided_recipe import GuidedTheta, Survey, paired_options
 from epg.nets.actor import Actor
 
 RIDGE = 0.05
@@ -18,15 +18,20 @@ GAIN = 3.5
 LOGIT_GAIN = 3.0
 
 
-def context(segment: Segment, survey: Survey) -> np.ndarray:
-    """[O + A] the direction in which reward rises: a ridge regression's slopes, of length 1.
+def context(segment: Segment, survey: Survey, shapes: Shapes) -> np.ndarray:
+    """[C] the direction in which reward rises: a ridge regression's slopes, of length 1.
 
     A slope, unlike a correlation, hardly depends on how the policy behaves. The observation is
-    taken half-way through the step, since a reward is often a mean velocity over it.
+    taken half-way through the step, since a reward is often a mean velocity over it. What a choice
+    is worth depends on where it is made, so each option is also multiplied with the observation.
     """
     reward = segment.reward - segment.reward.mean()
     halfway = (segment.observation + segment.next_observation) / 2
-    x = np.hstack([(halfway - survey.shift) / survey.scale, segment.action.clip(-1, 1)])
+    start, halfway = (np.stack([segment.observation, halfway]) - survey.shift) / survey.scale
+    products = (
+        start[:, :, None] * segment.action[:, None, shapes.actions - paired_options(shapes) :]
+    )
+    x = np.hstack([halfway, segment.action.clip(-1, 1), products.reshape(len(reward), -1)])
     if not np.ptp(segment.reward):
         return np.zeros(x.shape[1])
     x, ridge = x - x.mean(0, dtype=np.float64), RIDGE * len(x)
@@ -51,9 +56,10 @@ def gate_axes(contexts: np.ndarray, gates: int) -> np.ndarray:
     return axes
 
 
-def gates_of(segment: Segment, survey: Survey) -> np.ndarray:
+def gates_of(segment: Segment, survey: Survey, shapes: Shapes) -> np.ndarray:
     """[G] where the task of these steps lies within its family; 0 is the middle."""
-    return np.asarray(survey.axes @ (context(segment, survey) - survey.centre), np.float32)
+    offset = context(segment, survey, shapes) - survey.centre
+    return np.asarray(survey.axes @ offset, np.float32)
 
 
 def controller(theta: GuidedTheta, gates: np.ndarray, shapes: Shapes) -> np.ndarray:
@@ -99,7 +105,7 @@ class Teacher:
         if len(self._seen.reward) < self._window:
             joined = Segment(*map(np.concatenate, zip(self._seen, segment, strict=True)))
             self._seen = joined.first(self._window)
-            self.reading = gates_of(self._seen, survey)
+            self.reading = gates_of(self._seen, survey, self._shapes)
             self._controller = controller(self._theta, self.reading, self._shapes)
         normalised = (segment.observation - survey.shift) / survey.scale
         return np.asarray(normalised @ self._controller[:-1] + self._controller[-1])

@@ -27,6 +27,10 @@ def export(source: PathLike, destination: PathLike) -> None:
             f"{theta.path} is a theta of the {loss} loss, which the original program lacks. "
             "Only one evolved with --loss paper can be exported."
         )
+    if settings[LifetimeSettings].evolve_rate:
+        raise UsageError(
+            f"{theta.path} was evolved with lifetime.evolve_rate, which the original program lacks."
+        )
     paper, vector = settings[PaperSettings], theta.theta
     if shapes := theta_file.saved_shapes(theta):
         theta_file.fitted(theta, settings, shapes)
