@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Chainer needs NumPy 1, and does not install on a later Python.
 CHAINER_PYTHON ?= python3.11
 BIN := .venv/bin
-OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
+OUT ?= runs/hop-$(shell date +%Y%m%d-%H%M%S)
 OUT := $(OUT)
 
 .PHONY: install run test lint test-chainer bench reproduce
@@ -17,9 +17,9 @@ install: .venv/installed
 	@touch $@
 
 run: install
-	PATH="$(CURDIR)/$(BIN):$$PATH" launch/local.sh --preset quickstart --out "$(OUT)"
-	$(BIN)/epg test "$(OUT)" --tasks 48 --against ppo --video "$(OUT)/video.gif"
-	@echo "Plot: $(OUT)/plots/evolution.png"
+	PATH="$(CURDIR)/$(BIN):$$PATH" launch/local.sh --preset hop --out "$(OUT)"
+	$(BIN)/epg test "$(OUT)" --tasks 48 --against ppo \
+		--plot "$(OUT)/plots/test.png" --video "$(OUT)/video.gif"
 
 lint: install
 	$(BIN)/ruff check .
@@ -45,3 +45,5 @@ bench: install
 
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py
+	$(BIN)/python benchmarks/ppo_steps.py
+	$(BIN)/python benchmarks/transfer.py

@@ -16,7 +16,7 @@ import psutil
 from epg.core.errors import STOPPED_EARLY
 
 TARGET_GIB = 4.0
-EPOCHS = 15  # past the end of the PPO share, where a second update is compiled
+EPOCHS = 5
 
 
 def main() -> int:

@@ -61,7 +61,7 @@ def test_the_advantage_agrees_with_a_slow_version():
     rng = np.random.default_rng(0)
     theta = CREDIT.unpack(rng.normal(0, 0.3, first_theta().size).astype(np.float32))
     reward, value, next_value = rng.normal(size=(3, STEPS)).astype(np.float32)
-    terminated, ended = np.isin(range(STEPS), [11]), np.isin(range(STEPS), [11, 20])
+    terminated, ended = np.isin(range(STEPS), [11]), np.isin(range(STEPS), [5, 11, 20])
     acted = Distribution(Shapes(1, 2), jnp.zeros((STEPS, 2)), jnp.array([-0.2, -0.6]))
     steps = map(jnp.asarray, (reward, value, next_value, terminated, ended))
     ppo = PpoSettings(gamma=0.9, gae_lambda=0.5)
@@ -77,7 +77,7 @@ def test_the_advantage_agrees_with_a_slow_version():
         [
             slow_reward_changes(reward, ended),
             *map(stats.zscore, (reward, advantage, error)),
-            np.isin(range(STEPS), range(4, 12)),
+            np.isin(range(STEPS), range(6, 12)),
             np.full((STEPS, 2), [0.25, -0.4]),
         ]
     )

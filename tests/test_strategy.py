@@ -47,6 +47,7 @@ def test_tasks_have_kinds_only_if_a_few_recur():
     assert kinds_of([{"side": 1}, {"side": -1}] * 2) == ["side=1", "side=-1"] * 2
     for tasks in ([{}] * 8, [0.1, 0.2, 0.3], list(range(5)) * 4):
         assert kinds_of(tasks) is None
+    assert len(set(Scored.of(np.zeros(6), 0, [0.1, 0.1, 0.2, 0.2, 0.3, 0.3]).kinds)) == 1
 
 
 @pytest.mark.parametrize("mirrored", [True, False])

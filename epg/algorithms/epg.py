@@ -59,5 +59,6 @@ def build(
         )
     if isinstance(plan.loss, GuidedSettings):
         rehearsal, places = settings[RehearsalSettings], plan.loss.places(shapes)
-        return Guidance(evolution, objective, strategy, rehearsal, places, start is not None)
+        has_survey = plan.loss.has_survey(theta, shapes)
+        return Guidance(evolution, objective, strategy, rehearsal, places, has_survey)
     return evolution

@@ -32,7 +32,8 @@ class Scored(NamedTuple):
 
     @classmethod
     def of(cls, scores: np.ndarray, steps: int, tasks: Sequence[Any], **metrics: float) -> "Scored":
-        return cls(scores, steps, kinds_of(tasks) or [""] * len(tasks), metrics)
+        kinds = kinds_of(tasks, copies=2)  # a mirrored pair shares its task
+        return cls(scores, steps, kinds or [""] * len(tasks), metrics)
 
 
 class Objective(Protocol):

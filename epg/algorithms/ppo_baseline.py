@@ -26,6 +26,13 @@ REFINEMENTS: dict[str, Sequence[Any]] = {
     "passes": (1, 4, 10),
     "learning_rate": LEARNING_RATES[:-1],
 }
+# Last, a setting that won at the end of its range is tried one step further.
+BEYOND: dict[str, dict[Any, Any]] = {
+    "gamma": {0.8: 0.5},
+    "entropy_weight": {-0.1: -0.3},
+    "passes": {10: 20},
+    "learning_rate": {3e-4: 1e-4},
+}
 
 
 class Tuning(NamedTuple):
@@ -59,6 +66,13 @@ def tune(executor: Executor, plan: Plan, seed: int, tasks: int = TUNING_TASKS) -
     for name, values in REFINEMENTS.items():
         rivals = [best._replace(**{name: value}) for value in values]
         best = race.winner(list(dict.fromkeys([best, *rivals])))
+    return _pushed_further(race, best)
+
+
+def _pushed_further(race: "_Race", best: Tuning) -> Tuning:
+    for name, further in BEYOND.items():
+        if (value := getattr(best, name)) in further:
+            best = race.winner([best, best._replace(**{name: further[value]})])
     return best
 
 

@@ -7,10 +7,13 @@ from typing import Any
 MOST_KINDS = 4
 
 
-def kinds_of(tasks: Sequence[Any]) -> list[str] | None:
-    """Name the kind of each task, given as plain data, if there are a few kinds that recur."""
+def kinds_of(tasks: Sequence[Any], copies: int = 1) -> list[str] | None:
+    """Name the kind of each task, given as plain data, if there are a few kinds that recur.
+
+    `copies` is how often each drawn task may be listed.
+    """
     names = [_name(task) for task in tasks]
-    return names if 2 <= len(set(names)) <= min(MOST_KINDS, len(names) // 2) else None
+    return names if 2 <= len(set(names)) <= min(MOST_KINDS, len(names) // copies // 2) else None
 
 
 def _name(task: Any) -> str:

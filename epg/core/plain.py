@@ -1,6 +1,7 @@
 """Users' objects as data that JSON can hold and any process can read."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any
@@ -19,4 +20,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     is_finite_float = type(value) is float and math.isfinite(value)
-    return value if is_finite_float or type(value) in (bool, int, str, type(None)) else repr(value)
+    if is_finite_float or type(value) in (bool, int, str, type(None)):
+        return value
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))  # an address would not repeat

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from epg.core.segment import Segment
 from epg.core.statistics import standardised
@@ -21,17 +21,21 @@ FADE_GAIN = 3.0
 SIZE_GUARD = 1e-8
 
 
+def episode_bounds(ended: Array) -> tuple[Array, Array]:
+    """[T] the first and the last step of each step's episode, as far as the segment has it."""
+    now = jnp.arange(len(ended))
+    first = lax.cummax(jnp.where(jnp.roll(ended, 1), now, 0))
+    return first, lax.cummin(jnp.where(ended, now, len(ended) - 1), reverse=True)
+
+
 def reward_changes(reward: Array, ended: Array) -> Array:
     """[T, K] rₜ₊ₖ - rₜ₋₁ for each k of LOOK_AHEAD, with each column's root mean square made 1.
 
     The reward before a step cannot depend on its action, so each column estimates an advantage.
     A step that lies outside the episode or the segment is replaced by the nearest within.
     """
-    now = jnp.arange(len(reward))
-    then = jnp.clip(now[:, None] + np.array([-1, *LOOK_AHEAD]), 0, len(reward) - 1)
-    episode = jnp.cumsum(ended) - ended
-    same = episode[:, None] == episode
-    first, last = jnp.argmax(same, 1), len(reward) - 1 - jnp.argmax(same[:, ::-1], 1)
+    first, last = episode_bounds(ended)
+    then = jnp.arange(len(reward))[:, None] + np.array([-1, *LOOK_AHEAD])
     rewards = reward[jnp.clip(then, first[:, None], last[:, None])]
     changes = rewards[:, 1:] - rewards[:, :1]
     return changes / (jnp.sqrt((changes**2).mean(0)) + SIZE_GUARD)
@@ -39,13 +43,12 @@ def reward_changes(reward: Array, ended: Array) -> Array:
 
 def features(experience: Experience, td_error: Array) -> Array:
     """[T, FEATURES] what a step's credit may depend on. None of it has a task's shape or scale."""
-    now = jnp.arange(len(experience.reward))
-    ahead = now - now[:, None]
+    _, last = episode_bounds(experience.ended)
     columns = (
         standardised(experience.reward),
         experience.advantage,
         standardised(td_error),
-        (experience.terminated & (ahead >= 0) & (ahead < ENDING_SOON)).any(1),
+        experience.terminated[last] & (last - jnp.arange(len(last)) < ENDING_SOON),
         experience.age,
         experience.acted.spread(),
     )

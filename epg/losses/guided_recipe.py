@@ -53,6 +53,14 @@ class GuidedSettings(Section):
         *survey, credit, pull, controllers = flat.split(theta, self._layout(shapes))
         return GuidedTheta(Survey(*survey), credit, pull, controllers)
 
+    def has_survey(self, theta: np.ndarray, shapes: Shapes) -> bool:
+        return bool((self.unpack(theta, shapes).survey.scale != 1).any())
+
+    def without_survey(self, theta: np.ndarray, shapes: Shapes) -> np.ndarray:
+        survey = self.unpack(theta := theta.copy(), shapes).survey
+        survey.shift[:], survey.scale[:], survey.centre[:], survey.axes[:] = 0, 1, 0, 0
+        return theta
+
     def places(self, shapes: Shapes) -> GuidedTheta:
         """The index in theta of each of its numbers."""
         return self.unpack(np.arange(flat.size(self._layout(shapes))), shapes)

@@ -52,7 +52,9 @@ def print_tables(trials: Sequence[Trial]) -> None:
 
 def what_was_tested(trial: Trial) -> str:
     varied = any(outcome.task != {} for outcome in trial.outcomes)
-    return f"{len(trial.outcomes)} " + ("unseen tasks" if varied else "lifetimes of its one task")
+    split = trial.subject.plan.task.split
+    tasks = "unseen tasks" if split == "all" else f"unseen tasks on the {split}"
+    return f"{len(trial.outcomes)} {tasks if varied else 'lifetimes of its one task'}"
 
 
 def _heading(trial: Trial) -> str:

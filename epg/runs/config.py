@@ -113,6 +113,11 @@ def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
     return Settings(section.read(table.get(section.NAME, {})) for section in sections)
 
 
+def without_other_losses(layer: Table, loss: str) -> Table:
+    others = {each.NAME for other in LOSSES.keys() - {loss} for each in sections_of(other)}
+    return {section: values for section, values in layer.items() if section not in others}
+
+
 def _loss_of(table: Table) -> str:
     """Where none is named, it is the one that the other settings call for."""
     if "loss" in table.get("lifetime", {}):

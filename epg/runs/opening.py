@@ -21,6 +21,7 @@ from epg.runs.config import (
     resolve,
     tuned_layer,
     user_path,
+    without_other_losses,
 )
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
@@ -72,15 +73,18 @@ def _new(executor: Executor, layers: Layers, folder: RunFolder | None) -> OpenRu
     init, inherited = theta_file.load(source) if source else None, {}
     if init:  # a preset must not turn a theta into another loss, so the theta's settings win
         inherited = theta_file.inherited_layer(init, merged([layers.file, layers.options]))
+        preset = without_other_losses(layers.preset, inherited["lifetime"]["loss"])
+        layers = layers._replace(preset=preset)
     chosen = [layers.preset, inherited, layers.file, layers.options]
     untuned = resolve(chosen)
     algo, env = untuned[RunSettings].algo, untuned[TaskSettings].env
     settings = _with_absolute_init(resolve(chosen, tuned_layer(algo, env)))
     shapes = probe(executor, settings[TaskSettings])
+    theta = None
     if init:
         settings = theta_file.fitted(init, settings, shapes)
-    seed = settings[RunSettings].seed
-    driver = ALGORITHMS[algo].build(settings, seed, executor, shapes, init.theta if init else None)
+        theta = theta_file.starting_point(init, settings, shapes)
+    driver = ALGORITHMS[algo].build(settings, settings[RunSettings].seed, executor, shapes, theta)
     start = Checkpoint(settings.table(), Position(), driver.init(), curves={})
     plain = lacking_tasks(executor, settings[TaskSettings])
 
@@ -99,9 +103,8 @@ def _new(executor: Executor, layers: Layers, folder: RunFolder | None) -> OpenRu
 def _resumed(executor: Executor, layers: Layers, folder: RunFolder) -> OpenRun:
     start = checkpoint.load(folder.checkpoint)
     if start.settings["run"]["init"]:
-        layers = layers._replace(
-            preset=_without(layers.preset, theta_file.inheritable(start.settings))
-        )
+        preset = without_other_losses(layers.preset, start.settings["lifetime"]["loss"])
+        layers = layers._replace(preset=_without(preset, theta_file.inheritable(start.settings)))
     # config.toml is a layer too, so that an edit to it is not silently ignored.
     on_disk = [file_layer(folder.config)] if folder.config.exists() else []
     losses = [

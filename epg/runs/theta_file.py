@@ -12,6 +12,7 @@ from epg.core.notices import notice
 from epg.core.settings import Settings, Table
 from epg.core.shapes import Shapes
 from epg.learning.plan import LifetimeSettings
+from epg.losses.guided_recipe import GuidedSettings
 from epg.runs import archive, original, shipped
 from epg.runs.archive import DamagedFileError
 from epg.runs.config import PathLike, resolve, user_path
@@ -117,6 +118,14 @@ def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
             f"Check --env, [lifetime] and [{settings[LifetimeSettings].loss}]."
         )
     return settings
+
+
+def starting_point(theta: Theta, settings: Settings, shapes: Shapes) -> np.ndarray:
+    """A survey holds for the family that it measured. Another must be surveyed anew."""
+    loss = deployed_plan(settings).loss
+    if isinstance(loss, GuidedSettings) and settings[TaskSettings].env != theta.meta["env"]:
+        return loss.without_survey(theta.theta, shapes)
+    return theta.theta
 
 
 def _locate(path: Path) -> Path:

@@ -1,0 +1,56 @@
+"""What the learning benchmarks share.
+
+Work that is found in runs/reproduce is not repeated, so delete that folder after any change to epg.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import epg
+from epg.core.statistics import interval_95
+
+FOLDER = Path("runs/reproduce")
+TEST_TASKS = 48
+TUNING_SEED = 100  # settings were chosen on seeds from here up, and test mode's seed is 0
+
+
+def kept(name: str, compute: Callable[[], Any]) -> Any:
+    file = FOLDER / f"{name}.json"
+    if not file.exists():
+        text = json.dumps(compute())
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    return json.loads(file.read_text())
+
+
+def evolved(name: str, **options: Any) -> Path:
+    with redirect_stdout(sys.stderr):
+        return Path(epg.train(**options, out=FOLDER / name, resume=True).path)
+
+
+def tested(name: str, theta: Any, **options: Any) -> Any:
+    return kept(name, lambda: epg.test(theta, tasks=TEST_TASKS, **options))
+
+
+def returns(report: Any, row: str) -> np.ndarray:
+    return np.array(report["results"][row]["returns"], float)
+
+
+def number(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 50 else 1 if abs(value) >= 5 else 2}f}"
+
+
+def with_interval(values: np.ndarray) -> str:
+    return "{} ({} to {})".format(*map(number, (values.mean(), *interval_95(values))))
+
+
+def print_table(titles: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    for cells in (titles, ["---"] * len(titles), *rows):
+        print("|", " | ".join(map(str, cells)), "|")
+    print(flush=True)

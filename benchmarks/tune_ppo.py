@@ -1,0 +1,34 @@
+"""Searches PPO's settings for the built-in families, and prints presets/baselines/ppo.toml."""
+
+import tomli_w
+from experiments import TUNING_SEED
+
+from epg.algorithms.epg import deployed_plan
+from epg.algorithms.ppo_baseline import tune
+from epg.parallel.executor import Executor
+from epg.parallel.lead import lead
+from epg.runs.config import options_layer, resolve, tuned_layer
+
+# family, updates, tasks. Cheaper lifetimes get more tasks.
+SEARCHES = [
+    ("PointGoal", 32, 24),
+    ("DirHopper", 32, 24),
+    ("DirHopper", 128, 24),
+    ("NormalHopper", 128, 12),
+    ("RandomHopper", 128, 18),
+    ("RandomWalker", 128, 12),
+    ("RandomReacher", 128, 12),
+    ("DirHalfCheetah", 128, 18),
+    ("GoalAnt", 256, 12),
+]
+
+
+def search(executor: Executor) -> None:
+    for env, updates, tasks in SEARCHES:
+        settings = resolve([options_layer(None, env=env, updates=updates)], tuned_layer("epg", env))
+        tuning = tune(executor, deployed_plan(settings), TUNING_SEED, tasks)
+        print(f"[[{env}]]", tomli_w.dumps({"updates": updates, **tuning._asdict()}), sep="\n")
+
+
+if __name__ == "__main__":
+    lead(search)
