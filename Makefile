@@ -28,7 +28,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .venv-chainer/installed:
 	$(CHAINER_PYTHON) -m venv .venv-chainer
@@ -47,3 +47,4 @@ reproduce: install
 	$(BIN)/python benchmarks/reproduce.py
 	$(BIN)/python benchmarks/ppo_steps.py
 	$(BIN)/python benchmarks/transfer.py
+	$(BIN)/pytest -m long

@@ -1,7 +1,8 @@
 """How many times more steps PPO needs to reach a shipped theta's return.
 
 PPO has no schedule, so one long lifetime, scored along the way, stands for all shorter ones. It is
-tuned again for ten times the steps, where smaller steps and larger batches may pay.
+tuned again for ten times the steps, where smaller steps and larger batches may pay. To save
+time, both sides use the integrator that the family is evolved with.
 """
 
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from experiments import TEST_TASKS, TUNING_SEED, kept, number, print_table, returns, tested
 
+import epg
 from epg.algorithms.epg import deployed_plan
 from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
 from epg.algorithms.ppo_baseline import NO_THETA
@@ -20,7 +22,7 @@ from epg.learning.plan import Life, Plan
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead
 from epg.runs import shipped
-from epg.runs.config import resolve
+from epg.runs.config import resolve, tuned_layer
 
 FAMILIES = ("DirHopper", "DirHalfCheetah")
 LIFETIME_STEPS = 128 * 64
@@ -49,7 +51,7 @@ def scores_along(life: Life) -> list[float]:
 
 
 def tuned(executor: Executor, family: str) -> Plan:
-    plan = deployed_plan(resolve([{"task": {"env": family}}]))
+    plan = deployed_plan(resolve([{"task": {"env": family}}], tuned_layer("epg", family)))
     plan = shipped.tuning_for(plan).applied_to(plan)
     seeds = [job_seed(TUNING_SEED, Purpose.TUNING, index=i) for i in range(TUNING_TASKS)]
 
@@ -78,7 +80,9 @@ def curve(family: str) -> Any:
 
 
 def row(family: str) -> list[str]:
-    target = returns(tested(f"shipped-{family}", family, against="ppo"), "theta").mean()
+    integrator = epg.load(family).meta["settings"]["task"]["integrator"]
+    report = tested(f"shipped-{family}-{integrator}", family, integrator=integrator)
+    target = returns(report, "theta").mean()
     ppo = curve(family)
     means = np.mean(ppo["scores"], 0)
     reached = [str(m) for m, mean in zip(MULTIPLES, means, strict=True) if mean >= target]

@@ -30,7 +30,6 @@ SEEDS = (0, 1, 2)
 FROM_SCRATCH: dict[str, dict[str, Any]] = {
     "PointGoal": {"env": "PointGoal", "epochs": 40},
     "DirHopper": {"env": "DirHopper"},
-    "hop": {"preset": "hop"},
 }
 COLUMNS = ("`theta`", "`ppo`", "Gain", "Ratio", "Forward / backward", "`prior`", "`teacher`")
 

@@ -1,5 +1,6 @@
 """Every loss learns a small task."""
 
+import pytest
 from scipy import stats
 
 import epg
@@ -13,10 +14,10 @@ def gain(better, worse):
 
 
 def test_on_point_goal_a_short_evolution_of_guided_or_credit_beats_tuned_ppo():
-    short = {"env": "PointGoal", "updates": 6, "epochs": 20, "seed": 1}
+    short = {"env": "PointGoal", "updates": 6, "epochs": 20, "seed": 1, "workers": 1}
     small = {"lifetime.hidden": [16], "lifetime.passes": 4}
     runs = [epg.train(**short, loss=loss, set=small, out=loss) for loss in ("guided", "credit")]
-    for report in epg.test(runs, tasks=48, against="ppo"):
+    for report in epg.test(runs, tasks=48, against="ppo", workers=1):
         results = report.results
         assert gain(results.theta, results.ppo).low > 0
         assert gain(results.ppo, results.before).low > 0
@@ -24,11 +25,12 @@ def test_on_point_goal_a_short_evolution_of_guided_or_credit_beats_tuned_ppo():
 
 def test_the_defaults_solve_a_discrete_family_with_huge_rewards(monkeypatch):
     monkeypatch.setenv("TOY_PRIZE", "1e6")
-    run = epg.train(env="toy_envs:Doors", updates=2, epochs=6, seed=1, out="run")
+    run = epg.train(env="toy_envs:Doors", updates=2, epochs=6, seed=1, workers=1, out="run")
     results = epg.test(run, tasks=16, workers=1).results
     assert results.prior.mean < 8e6 < results.theta.mean  # of at most 10e6
 
 
+@pytest.mark.long
 def test_the_paper_loss_with_no_help_from_ppo_beats_its_start_and_untrained_policies():
     evolved = epg.train(**SMALL, epochs=24, set=NO_PPO | {"es.sigma": 0.02}, out="evolved")
     # The same seed gives the same initial theta, and a step this small is lost in rounding.

@@ -58,7 +58,7 @@ def test_a_lifetime_depends_on_its_seed_and_not_on_what_ran_before():
     [("PointGoal", 128, -20, -12), ("CartPole-v1", 64, 40, 80)],
 )
 def test_ppo_learns_with_gaussian_and_categorical_policies(env, updates, untrained, trained):
-    lifetime = LifetimeSettings(updates=updates, passes=1)
+    lifetime = LifetimeSettings(updates=updates, passes=1, scale_rewards=False)
     plan = replace(PPO, task=TaskSettings(env), lifetime=lifetime)
     before, after = (
         np.mean([live(Life(plan, seed, learns=learns), np.zeros(0)).score for seed in range(8)])

@@ -45,8 +45,14 @@ def serial_side(tmp_path_factory):
 
 
 def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
-    hopper = [*EPG, "--updates=10", "--population=10", "--epochs=4", "--set=ppo_share.start=0.5"]
-    hopper += ["--set=run.test_tasks=2", "--set=run.test_every=2", "--set=ppo_share.span=0.75"]
+    hopper = [
+        *EPG,
+        "--updates=10",
+        "--population=10",
+        "--epochs=4",
+        "--set=rehearsal.generations=2",
+    ]
+    hopper += ["--set=run.test_tasks=2", "--set=run.test_every=2"]
     run(*hopper, "--workers=1", "--out=serial")
     cold_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
     parallel = run(*mpirun(3), *hopper, "--workers=2", "--out=parallel", env=cold_cache)

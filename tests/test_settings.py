@@ -36,7 +36,7 @@ from epg.runs.settings import RunSettings
         ("--env PointGoal --integrator implicitfast", "task.integrator has no effect on PointGoal"),
         ("--env CartPole-v1 --set task.split=left", "task.split has no effect on CartPole-v1"),
         ("--set es.sgima=1", "unknown setting 'es.sgima'. Did you mean 'es.sigma'?"),
-        ("--set sigma=1", "Did you mean 'es.sigma'?"),
+        ("--set sigma=1", "Did you mean 'es.sigma' or 'rehearsal.sigma'?"),
         ("--set lifetim.steps=8", "Did you mean 'lifetime.steps'?"),
         ("--set es.clip=0.1", "Did you mean 'ppo.clip'?"),
         ("--set es.qqq=1", "The keys of [es] are: mirrored, sigma"),

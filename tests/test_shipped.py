@@ -47,7 +47,7 @@ def test_ppos_tuning_is_shipped_for_just_the_lifetimes_that_it_was_searched_in()
 
 def test_the_shipped_hopper_hops_both_ways_with_every_control_a_plot_and_a_video():
     files = ["--video=hop.gif", "--plot=hop.svg"]
-    command = [*EPG, "test", "DirHopper", "--against=ppo", "--tasks=6", *files]
+    command = [*EPG, "test", "DirHopper", "--against=ppo", "--tasks=6", "--workers=1", *files]
     printed = run(*command, env={"MUJOCO_GL": "disable"}).stdout
     assert printed.startswith("the shipped theta DirHopper on DirHopper: 6 unseen tasks")
     assert "PPO's tuning, as shipped" in printed

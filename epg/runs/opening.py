@@ -69,7 +69,7 @@ def open_run(executor: Executor, layers: Layers, out: PathLike | None, resume: b
 
 
 def _new(executor: Executor, layers: Layers, folder: RunFolder | None) -> OpenRun:
-    source = resolve(layers)[RunSettings].init
+    source = RunSettings.read(merged(layers).get("run", {})).init
     init, inherited = theta_file.load(source) if source else None, {}
     if init:  # a preset must not turn a theta into another loss, so the theta's settings win
         inherited = theta_file.inherited_layer(init, merged([layers.file, layers.options]))
