@@ -26,8 +26,8 @@ from epg.runs.config import resolve, tuned_layer
 
 FAMILIES = ("DirHopper", "DirHalfCheetah")
 LIFETIME_STEPS = 128 * 64
-MULTIPLES = (1, 2, 4, 6, 8, 10, 12, 16, 24, 32)
-TUNED_AT, TUNING_TASKS = 10, 8
+MULTIPLES = (1, 2, 4, 6, 8, 10, 12, 16)
+TUNED_AT, TUNING_TASKS = 10, 6
 BATCHES = ({"steps": 64}, {"steps": 512, "minibatch": 64, "passes": 10})
 LEARNING_RATES = (3e-4, 1e-3)
 
