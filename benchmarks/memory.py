@@ -1,4 +1,4 @@
-"""Peak memory of `mpirun -n 8 python -m epg.launch`, from an empty compile cache.
+"""Peak memory of `mpirun -n 8 python -m epg.launch --loss paper`, from an empty cache.
 
 RSS counts a shared library once for each process that maps it; PSS counts it once in all.
 """
@@ -16,12 +16,13 @@ import psutil
 from epg.core.errors import STOPPED_EARLY
 
 TARGET_GIB = 4.0
-EPOCHS = 5
+EPOCHS = 15  # past the end of the PPO share, where a second update is compiled
 
 
 def main() -> int:
     mpirun = Path(sys.executable).with_name("mpirun")
-    command = [mpirun, "-n", "8", sys.executable, "-m", "epg.launch", f"--stop-after={EPOCHS}"]
+    command = [mpirun, "-n", "8", sys.executable, "-m", "epg.launch", "--loss=paper"]
+    command.append(f"--stop-after={EPOCHS}")
     rss = pss = 0.0
     with tempfile.TemporaryDirectory() as folder:
         variables = os.environ | {"XDG_CACHE_HOME": folder}

@@ -26,7 +26,7 @@ from epg.parallel.lead import lead
 from epg.runs import shipped
 from epg.runs.config import resolve, tuned_layer
 
-SEEDS = (0, 1, 2)
+SEEDS = {"PointGoal": (3, 4, 5), "DirHopper": (0, 1, 2)}  # none was used to choose a default
 FROM_SCRATCH: dict[str, dict[str, Any]] = {
     "PointGoal": {"env": "PointGoal", "epochs": 40},
     "DirHopper": {"env": "DirHopper"},
@@ -37,9 +37,10 @@ COLUMNS = ("`theta`", "`ppo`", "Gain", "Ratio", "Forward / backward", "`prior`",
 def cells(report: Any) -> list[str]:
     theta, ppo = returns(report, "theta"), returns(report, "ppo")
     directional = "direction" in report["tasks"][0]
+    ppo_is_clear_of_zero = np.prod(report["results"]["ppo"]["ci95"]) > 0
     return [
         *map(with_interval, (theta, ppo, theta - ppo)),
-        f"{theta.mean() / ppo.mean():.2f}" if theta.mean() * ppo.mean() > 0 else "",
+        f"{theta.mean() / ppo.mean():.2f}" if ppo_is_clear_of_zero else "",
         " / ".join(number(theta[turn::2].mean()) for turn in (0, 1)) if directional else "",
         *(number(returns(report, row).mean()) for row in ("prior", "teacher")),
     ]
@@ -48,8 +49,8 @@ def cells(report: Any) -> list[str]:
 def from_scratch() -> None:
     rows = []
     for name, options in FROM_SCRATCH.items():
-        runs = [evolved(f"{name}-{seed}", **options, seed=seed) for seed in SEEDS]
-        reports = zip(SEEDS, tested(name, runs, against="ppo"), strict=True)
+        runs = [evolved(f"{name}-{seed}", **options, seed=seed) for seed in SEEDS[name]]
+        reports = zip(SEEDS[name], tested(name, runs, against="ppo"), strict=True)
         rows += [[name, seed, *cells(report)] for seed, report in reports]
     print_table(["Run", "Seed", *COLUMNS], rows)
 
@@ -71,7 +72,7 @@ def ppo_at_the_usual_discount(executor: Executor) -> list[float]:
 
 def point_goals_range() -> None:
     """No policy beats one that knows the goal, and moves each axis towards it at full speed."""
-    runs = [FOLDER / f"PointGoal-{seed}" for seed in SEEDS]
+    runs = [FOLDER / f"PointGoal-{seed}" for seed in SEEDS["PointGoal"]]
     goals = np.abs([task["goal"] for task in tested("PointGoal", runs, against="ppo")[0]["tasks"]])
     gaps = np.maximum(goals - 0.1 * np.arange(1, 33)[:, None, None], 0)
     best = -np.linalg.norm(gaps, axis=2).sum(0)
