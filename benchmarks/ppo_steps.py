@@ -87,7 +87,13 @@ def row(family: str) -> list[str]:
     means = np.mean(ppo["scores"], 0)
     reached = [str(m) for m, mean in zip(MULTIPLES, means, strict=True) if mean >= target]
     tuning = f"{ppo['steps']}, {ppo['rate']:g}"
-    return [family, number(target), tuning, *map(number, means), [*reached, "never"][0]]
+    return [
+        family,
+        number(target),
+        tuning,
+        *map(number, means),
+        [*reached, f"over {MULTIPLES[-1]}"][0],
+    ]
 
 
 if __name__ == "__main__":
