@@ -43,7 +43,7 @@ class Guidance:
     strategy: AdamEs
     settings: RehearsalSettings
     places: GuidedTheta
-    has_survey: bool  # it starts from a saved theta
+    has_survey: bool  # its first theta was surveyed already
 
     def init(self) -> State:
         survey, searched = np.split(self.objective.initial_theta, [self._survey_size])
