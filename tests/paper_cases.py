@@ -26,9 +26,9 @@ def loss_and_gradients(settings, shapes, theta, records, policy, memory, rows):
 
         weights = jnp.concatenate([jnp.zeros(64 * 32), jnp.arctanh(memory)])
         experience = SimpleNamespace(observation=newest[:, : shapes.observations], action=newest)
-        return settings.build(shapes)(
-            theta, records, Agent(look_up, None, weights), experience, rows
-        )
+        built = settings.build(shapes)
+        evidence = built.prepare(theta, records, experience)
+        return built(theta, evidence, Agent(look_up, None, weights), experience, rows)
 
     value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(policy, memory)
     return float(value), *map(np.asarray, gradients)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import islice
 
 import gymnasium
 import jax.numpy as jnp
@@ -171,9 +172,11 @@ def test_a_loss_that_overflows_fails_its_lifetime():
 
 @pytest.mark.parametrize(("steps", "shape"), [(64, (6, 32)), (65, (9, 22)), (5, (3, 5))])
 def test_each_pass_covers_every_step(steps, shape):
-    drawn = draw_minibatches(np.random.default_rng(0), LifetimeSettings(steps=steps, passes=3))
-    assert drawn.shape == shape
-    assert all(set(rows) == set(range(steps)) for rows in drawn.reshape(3, -1))
+    settings, one_by_one = LifetimeSettings(steps=steps, passes=3), np.random.default_rng(0)
+    for drawn in islice(draw_minibatches(np.random.default_rng(0), settings), settings.updates):
+        assert drawn.shape == shape
+        for rows in drawn.reshape(3, -1):
+            np.testing.assert_array_equal(rows, np.resize(one_by_one.permutation(steps), len(rows)))
 
 
 def test_the_learning_curve_follows_episodes_across_updates():

@@ -36,7 +36,8 @@ def evaluate(case, settings, **changes):
 def test_contexts_match_chainer(case):
     network = unpack(case["theta"], case["shapes"])
     for name, rows in (("context", 512), ("context_last64", 64)):
-        inputs = (case["records"][-rows:], case["policy"][-rows:], case["memory"])
+        prepared = paper.Prepared.of(network, case["records"][-rows:], case["shapes"].observations)
+        inputs = (prepared, case["policy"][-rows:], case["memory"])
         np.testing.assert_allclose(paper.context(network, *inputs), case[name], atol=1e-5)
 
 

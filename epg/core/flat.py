@@ -23,4 +23,4 @@ def split(flat: Any, layout: Layout) -> list[Any]:
 
 
 def join(tensors: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([tensor.ravel() for tensor in tensors]).astype(np.float32)
+    return np.concatenate(tensors, axis=None, dtype=np.float32)

@@ -1,9 +1,8 @@
 """A policy that is learning: its weights, its normaliser and its loss's witness."""
 
+from collections.abc import Iterator
 from dataclasses import astuple
-from typing import Any
 
-import jax
 import numpy as np
 
 from epg.core import flat
@@ -11,7 +10,7 @@ from epg.core.errors import NonFiniteError
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.learning.compiling import compiled_for
+from epg.learning.compiling import Iterated
 from epg.learning.plan import LifetimeSettings, Plan
 from epg.learning.update import Knobs, Training, Update
 from epg.losses.protocol import Witness
@@ -19,25 +18,28 @@ from epg.nets.actor import Actor
 from epg.nets.normaliser import Normaliser, RewardScale
 
 RATE_GAIN = 3.0
+ROWS_SHUFFLED_AT_ONCE = 8192
 
 
-def draw_minibatches(rng: np.random.Generator, settings: LifetimeSettings) -> np.ndarray:
-    """Return row numbers [minibatches, size] for shuffled passes over a segment.
+def draw_minibatches(rng: np.random.Generator, settings: LifetimeSettings) -> Iterator[np.ndarray]:
+    """For each update, row numbers [minibatches, size] for shuffled passes over its segment.
 
     Minibatches are equal and no larger than asked; a few rows are used twice to fill the last.
     """
-    shape = (settings.minibatches, -(-settings.steps // settings.minibatches))
-    passes = [np.resize(rng.permutation(settings.steps), shape) for _ in range(settings.passes)]
-    return np.concatenate(passes, dtype=np.int32)
+    steps, size = settings.steps, -(-settings.steps // settings.minibatches)
+    updates = min(settings.updates, -(-ROWS_SHUFFLED_AT_ONCE // (settings.passes * steps)))
+    while True:
+        passes = rng.permuted(np.tile(np.arange(steps), (updates * settings.passes, 1)), axis=1)
+        filled = passes[:, np.arange(settings.minibatches * size) % steps]
+        yield from filled.reshape(updates, -1, size)
 
 
 class Learner:
     """`actor` is always the current policy; `learn` replaces it."""
 
     def __init__(self, plan: Plan, shapes: Shapes, theta: np.ndarray, seed: int) -> None:
-        self._settings, self._shapes = plan.lifetime, shapes
-        self._policy_net = net = plan.lifetime.policy_net(shapes)
-        value_net = plan.lifetime.value_net(shapes)
+        self._scales_rewards = plan.lifetime.scale_rewards
+        net, value_net = plan.lifetime.policy_net(shapes), plan.lifetime.value_net(shapes)
         rng = generator(seed, Stream.NETWORKS)
         policy, value = net.initial_weights(rng), value_net.initial_weights(rng)
         if plan.lifetime.gpi:
@@ -51,25 +53,27 @@ class Learner:
         self._witness: Witness | None = None
         if loss:
             loss_weights, self._witness = loss.start(theta, generator(seed, Stream.LOSS))
-        self._update = Update(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
-        self._compiled: Any = None
         own = plan.lifetime
         numbers = (plan.ppo_share, rate, own.updates * own.passes * own.minibatches)
-        self._knobs = Knobs(
-            *jax.device_put(
-                (theta, *map(np.float32, numbers), np.array(astuple(plan.ppo), np.float32))
-            )
-        )
-        log_std = np.zeros(shapes.continuous)
-        self._training = Training.starting_from(flat.join([policy, log_std, value, loss_weights]))
+        knobs = Knobs(theta, *map(np.float32, numbers), np.array(astuple(plan.ppo), np.float32))
+        weights = flat.join([policy, np.zeros(shapes.continuous), value, loss_weights])
+        update = Update(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
+        self._training = Iterated(update, Training.starting_from(weights), knobs)
+        self._weight_count = len(weights)
         self._normaliser = Normaliser.identity(shapes.observations)
         self._reward_scale = RewardScale()
-        self._minibatch_rng = generator(seed, Stream.MINIBATCHES)
-        self.actor = self._actor(*self._normaliser.shift_and_scale())
+        self._minibatches = draw_minibatches(generator(seed, Stream.MINIBATCHES), own)
+        self.actor = Actor(
+            policy,
+            np.array(net.widths, np.intp),
+            np.ones(shapes.continuous, np.float32),
+            np.array(shapes.choices, np.intp),
+            *self._normaliser.shift_and_scale(),
+        )
 
     @property
     def kl_sum(self) -> float:
-        return float(self._training.kl_sum)
+        return float(self._training.state.kl_sum)
 
     @property
     def reading(self) -> np.ndarray:
@@ -80,30 +84,14 @@ class Learner:
         self._normaliser = self._normaliser.including(segment.observation)
         shift, scale = self._normaliser.shift_and_scale()
         evidence = self._witness.observe(segment, shift, scale) if self._witness else None
-        reward = segment.reward
-        if self._settings.scale_rewards:
-            self._reward_scale = self._reward_scale.including(reward)
-            reward = self._reward_scale.scaled(reward)
-        normalised = segment._replace(
-            observation=(segment.observation - shift) / scale,
-            next_observation=(segment.next_observation - shift) / scale,
-            reward=reward.astype(np.float32),
-        )
-        minibatches = draw_minibatches(self._minibatch_rng, self._settings)
-        arguments = (self._training, self._knobs, normalised, evidence, minibatches)
-        self._compiled = self._compiled or compiled_for(self._update, *arguments)
-        self._training = self._compiled(*arguments)
-        if not np.isfinite(np.asarray(self._training.weights)).all():
-            raise NonFiniteError("a weight is not finite")
-        self.actor = self._actor(shift, scale)
+        if self._scales_rewards:
+            self._reward_scale = self._reward_scale.including(segment.reward)
+            segment = segment._replace(reward=self._reward_scale.scaled(segment.reward))
+        self._training.advance(segment, shift, scale, evidence, next(self._minibatches))
 
-    def _actor(self, shift: np.ndarray, scale: np.ndarray) -> Actor:
-        weights, size = np.asarray(self._training.weights), self._policy_net.size
-        return Actor(
-            weights=weights[:size].copy(),
-            widths=np.array(self._policy_net.widths, np.intp),
-            std=np.exp(weights[size : size + self._shapes.continuous]),
-            choices=np.array(self._shapes.choices, np.intp),
-            shift=shift,
-            scale=scale,
-        )
+        weights = self._training.vector[: self._weight_count]  # they come first in `Training`
+        if not np.isfinite(weights).all():
+            raise NonFiniteError("a weight is not finite")
+        old, size = self.actor, len(self.actor.weights)
+        std = np.exp(weights[size : size + len(old.std)])
+        self.actor = Actor(weights[:size].copy(), old.widths, std, old.choices, shift, scale)

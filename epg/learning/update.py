@@ -26,25 +26,25 @@ MOMENTUM = 0.9
 class Training(NamedTuple):
     """What updates change. Adam on one flat vector takes far fewer kernels than on a tree."""
 
-    weights: Array  # policy network, log std, value network, the loss's own
-    first_moment: Array
-    second_moment: Array
-    gradient_steps: Array
-    kl_sum: Array
+    weights: Any  # policy network, log std, value network, the loss's own
+    first_moment: Any
+    second_moment: Any
+    gradient_steps: Any
+    kl_sum: Any
 
     @classmethod
     def starting_from(cls, weights: np.ndarray) -> "Training":
         zeros, zero = np.zeros_like(weights), np.float32(0)
-        return cls(*jax.device_put((weights, zeros, zeros, zero, zero)))
+        return cls(weights, zeros, zeros, zero, zero)
 
 
 class Knobs(NamedTuple):
     """What is fixed for a lifetime but needs no recompiling."""
 
-    theta: Array
-    ppo_share: Array
-    learning_rate: Array
-    gradient_steps: Array  # in the whole lifetime
+    theta: Any
+    ppo_share: Any
+    learning_rate: Any
+    gradient_steps: Any  # in the whole lifetime
     ppo: Any  # the fields of `PpoSettings`
 
 
@@ -63,10 +63,16 @@ class Update:
         training: Training,
         knobs: Knobs,
         segment: Segment,
+        shift: Any,
+        scale: Any,
         evidence: Any,
         minibatches: Array,
     ) -> Training:
-        """Take an Adam step for each row of `minibatches`. Observations come normalised."""
+        """Take an Adam step for each row of `minibatches`. `shift` and `scale` normalise."""
+        segment = segment._replace(
+            observation=(segment.observation - shift) / scale,
+            next_observation=(segment.next_observation - shift) / scale,
+        )
         age = training.gradient_steps / knobs.gradient_steps
         experience = self.experience(training.weights, segment, age, PpoSettings(*knobs.ppo))
         if self.loss is not None:

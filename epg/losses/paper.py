@@ -1,6 +1,7 @@
 """The loss of Evolved Policy Gradients (Houthooft et al. 2018)."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,17 +21,38 @@ MEMORY_COLUMN_LENGTH = 0.01
 MEMORY_LAYOUT = [(MEMORY_INPUTS, MEMORY), (MEMORY,)]
 
 
-def context(network: Network, records: Array, policy: Array, memory: Array) -> Array:
+class Prepared(NamedTuple):
+    """What the minibatches of an update share. The first convolution is a sum over columns."""
+
+    observation: Array  # of the rows that the context reads
+    recorded: Array  # [windows, 16] the first convolution of their records, with its bias
+    policy_taps: Array  # its weights for the policy's columns
+    memory_taps: Array  # [16, MEMORY] the same for the memory, which is equal in every row
+    second_taps: Array
+
+    @classmethod
+    def of(cls, network: Network, records: Array, observations: int) -> "Prepared":
+        weight, bias = network.traj_c0
+        of_records, of_policy, of_memory = jnp.split(
+            weight, [records.shape[1], weight.shape[1] - MEMORY], axis=1
+        )
+        return cls(
+            records[:, :observations],
+            _convolve(_taps(of_records), records, STRIDES[0]) + bias,
+            _taps(of_policy),
+            of_memory.sum(2),
+            _taps(network.traj_c1.weight),
+        )
+
+
+def context(network: Network, prepared: Prepared, policy: Array, memory: Array) -> Array:
     """Summarise a buffer in 32 numbers: two convolutions over time, a mean, and a dense layer.
 
-    Row t is [`records`[t], `policy`[t], `memory`], oldest first. Windows start at row 0.
+    Row t is [record t, `policy`[t], `memory`], oldest first. Windows start at row 0.
     """
-    weight, bias = network.traj_c0
-    varying = jnp.concatenate([records, policy], axis=1)
-    # The memory is the same in every row, so it acts as a bias.
-    first = Layer(weight[:, :-MEMORY], bias + weight[:, -MEMORY:].sum(2) @ memory)
-    hidden = _leaky(_convolve(first, varying, STRIDES[0]))
-    hidden = _leaky(_convolve(network.traj_c1, hidden, STRIDES[1]))
+    of_policy = _convolve(prepared.policy_taps, policy, STRIDES[0])
+    hidden = _leaky(prepared.recorded + of_policy + prepared.memory_taps @ memory)
+    hidden = _leaky(_convolve(prepared.second_taps, hidden, STRIDES[1]) + network.traj_c1.bias)
     return _dense(network.traj_d0, hidden.mean(0))
 
 
@@ -60,21 +82,28 @@ class PaperLoss:
         weight = MEMORY_COLUMN_LENGTH * random_directions(rng, MEMORY_INPUTS, MEMORY)
         return flat.join([weight, np.zeros(MEMORY)]), Buffer(self.settings, self.shapes, rng)
 
-    def prepare(self, theta: Array, evidence: Array, experience: Experience) -> Array:
-        return evidence
+    def prepare(
+        self, theta: Array, evidence: Array, experience: Experience
+    ) -> tuple[Prepared, Array]:
+        network, read = unpack(theta, self.shapes), self._rows_for_context(evidence)
+        newest = evidence[-len(experience.action) :]
+        return Prepared.of(network, read, self.shapes.observations), newest
 
     def __call__(
-        self, theta: Array, evidence: Array, agent: Agent, experience: Experience, rows: Array
+        self,
+        theta: Array,
+        evidence: tuple[Prepared, Array],
+        agent: Agent,
+        experience: Experience,
+        rows: Array,
     ) -> Array:
         """The policy gets gradient through the head and the context; the memory, the head alone."""
-        network = unpack(theta, self.shapes)
+        network, (prepared, newest) = unpack(theta, self.shapes), evidence
         memory = self._memory(agent.loss_weights)
-        read = self._rows_for_context(evidence)
-        policy = agent.policy(read[:, : self.shapes.observations]).parameters()
-        summary = context(network, read, policy, jax.lax.stop_gradient(memory))
-        batch = evidence[-len(experience.action) :][rows]
+        policy = agent.policy(prepared.observation).parameters()
+        summary = context(network, prepared, policy, jax.lax.stop_gradient(memory))
         batch_policy = agent.policy(experience.observation[rows]).parameters()
-        return head(network, batch, summary, batch_policy, memory)
+        return head(network, newest[rows], summary, batch_policy, memory)
 
     def _memory(self, weights: Array) -> Array:
         """tanh(W 1 + b). Switched off, it keeps its columns but does not learn."""
@@ -95,16 +124,20 @@ def _dense(layer: Layer, x: Array) -> Array:
     return jnp.asarray(x @ layer.weight.T + layer.bias)
 
 
-def _convolve(layer: Layer, x: Array, stride: int) -> Array:
-    """y[t, o] = b[o] + Σ W[o, c, k] x[stride t + k, c], for a kernel of up to two strides.
+def _taps(weight: Array) -> Array:
+    """Lay weights [outputs, channels, kernel] out as [kernel * channels, outputs]."""
+    return weight.transpose(2, 1, 0).reshape(-1, len(weight))
+
+
+def _convolve(taps: Array, x: Array, stride: int) -> Array:
+    """y[t, o] = Σ W[o, c, k] x[stride t + k, c], for a kernel of up to two strides.
 
     A window is one block of `stride` rows and the start of the next, so two matrix products do
     it, and their gradients need no scatter.
     """
-    outputs, channels, kernel = layer.weight.shape
+    channels, kernel = x.shape[1], len(taps) // x.shape[1]
     windows, block = (len(x) - kernel) // stride + 1, stride * channels
     covered = x[: (windows - 1) * stride + kernel]
     blocks = jnp.pad(covered, ((0, 2 * stride - kernel), (0, 0))).reshape(windows + 1, block)
-    taps = layer.weight.transpose(2, 1, 0).reshape(kernel * channels, outputs)
     overlap = blocks[1:, : len(taps) - block] @ taps[block:]
-    return jnp.asarray(blocks[:-1] @ taps[:block] + overlap + layer.bias)
+    return blocks[:-1] @ taps[:block] + overlap

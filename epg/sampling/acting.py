@@ -23,12 +23,19 @@ def draw_noise(rng: np.random.Generator, steps: int, shapes: Shapes) -> np.ndarr
 
 @compiled()
 def _dense(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> None:
-    """Adding row by row vectorises without reordering any sum."""
-    width = len(outputs)
+    """Adding row by row vectorises without reordering any sum. Four at a time saves stores."""
+    width, in_fours = len(outputs), len(inputs) - len(inputs) % 4
     biases = weights[len(inputs) * width :]
     for j in range(width):
         outputs[j] = biases[j]
-    for i in range(len(inputs)):
+    for i in range(0, in_fours, 4):
+        a, row_a = inputs[i], weights[i * width :]
+        b, row_b = inputs[i + 1], weights[(i + 1) * width :]
+        c, row_c = inputs[i + 2], weights[(i + 2) * width :]
+        d, row_d = inputs[i + 3], weights[(i + 3) * width :]
+        for j in range(width):
+            outputs[j] = outputs[j] + a * row_a[j] + b * row_b[j] + c * row_c[j] + d * row_d[j]
+    for i in range(in_fours, len(inputs)):
         value, row = inputs[i], weights[i * width :]
         for j in range(width):
             outputs[j] += value * row[j]

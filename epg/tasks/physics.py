@@ -44,6 +44,8 @@ def build_world(model: Any, integrator: str, frame_skip: int, constants: list[fl
     if integrator == "implicitfast":
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     data = mujoco.MjData(model)
+    # Each new MjData switches MuJoCo's profiler on, which reads the clock many times a step.
+    mujoco.set_mjcb_time(None)
     seconds = frame_skip * model.opt.timestep
     state = State(
         qpos=data.qpos,
