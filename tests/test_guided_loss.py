@@ -85,9 +85,9 @@ def test_the_teacher_blends_its_controllers_and_stops_reading_at_the_windows_end
     theta.survey.axes[0, 0], theta.controllers[0, 3], theta.controllers[1, 1] = 1, 1, 2
     teacher, x = Teacher(theta, shapes, window=2), np.array([[1.0, 5, 0], [-1, 5, 0]])
     for reward in (-x[:, 0], 100 * x[:, 0]):
-        taught = teacher.observe(segment_of(x, np.zeros((2, 1)), reward), None, None)
+        evidence = teacher.observe(segment_of(x, np.zeros((2, 1)), reward), None, None)
         assert teacher.reading == pytest.approx([-1])
-        np.testing.assert_allclose(taught, 3.5 / 2 * (1 - 2 * 5))
+        np.testing.assert_allclose(evidence.taught(theta.survey), 3.5 / 2 * (1 - 2 * 5))
 
 
 @pytest.mark.parametrize(

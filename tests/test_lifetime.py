@@ -10,8 +10,9 @@ import toy_envs
 from epg.core import flat
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
+from epg.learning.curve import LearningCurve
 from epg.learning.learner import Learner, draw_minibatches
-from epg.learning.lifetime import LearningCurve, live, live_in
+from epg.learning.lifetime import live, live_in
 from epg.learning.plan import Life, LifetimeSettings, Plan
 from epg.learning.update import Update
 from epg.losses.paper_recipe import PaperSettings

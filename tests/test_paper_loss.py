@@ -86,9 +86,9 @@ def test_a_fresh_theta_has_the_originals_size_and_spread():
 
 
 def test_fresh_memory_has_a_small_spread():
-    loss = PaperSettings().build(SHAPES["tiny"])
-    weights = jnp.stack([loss.start(None, np.random.default_rng(seed))[0] for seed in range(20)])
-    assert jax.vmap(loss._memory)(weights).std() == pytest.approx(0.0141, rel=0.1)
+    settings, shapes, rng = PaperSettings(), SHAPES["tiny"], np.random.default_rng(0)
+    weights = jnp.stack([settings.start(None, shapes, rng)[0] for _ in range(20)])
+    assert jax.vmap(settings.build(shapes)._memory)(weights).std() == pytest.approx(0.0141, rel=0.1)
 
 
 def test_the_bonus_falls_with_visits():

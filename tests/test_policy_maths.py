@@ -15,7 +15,8 @@ from epg.nets.actor import Actor
 from epg.nets.mlp import Mlp
 from epg.nets.normaliser import Normaliser
 from epg.nets.policy import Distribution, forward
-from epg.sampling.acting import act, draw_noise
+from epg.nets.running import RunningNormaliser
+from epg.sampling.acting import act, draw_noise, room_for
 
 MIXED = Shapes(observations=3, continuous=2, choices=(3, 5))
 
@@ -51,7 +52,7 @@ def test_the_compiled_policy_samples_from_the_differentiable_one(hidden):
     actor = Actor(weights, np.array(net.widths), std, np.array(MIXED.choices), shift, scale)
     output, actions = np.empty(10, np.float32), np.empty((20_000, 10), np.float32)
     for noise, action in zip(draw_noise(rng, len(actions), MIXED), actions, strict=True):
-        assert act(actor, observation, noise, output, action)
+        assert act(actor, room_for(actor), observation, noise, output, action)
 
     expected = forward(flat.split(weights, net.layout), ((observation - shift) / scale)[None])
     np.testing.assert_allclose(output, expected[0], atol=1e-5)
@@ -82,9 +83,11 @@ def test_gpi_is_stored_as_the_original_stores_it():
 def test_the_normaliser_starts_as_the_identity_and_floors_its_variance():
     np.testing.assert_array_equal(Normaliser.identity(1).shift_and_scale(), [[0], [1]])
     batch = np.column_stack([np.tile([1.0, 5.0], 5000), np.full(10_000, 2.0)])
-    shift, scale = (
-        Normaliser.identity(2).including(batch[:9]).including(batch[9:]).shift_and_scale()
-    )
+    running = RunningNormaliser(2)
+    running.include(batch[:9].astype(np.float32))
+    running.include(batch[9:].astype(np.float32))
+    shift, scale = running.shift, running.scale
+    np.testing.assert_array_equal([shift, scale], running.sums.shift_and_scale())
     np.testing.assert_allclose([shift, scale], [[3, 2], [2, 0.1]], rtol=1e-4)
 
 
@@ -116,7 +119,7 @@ def test_gae_by_hand():
 
 
 def test_equal_advantages_standardise_to_zero():
-    assert not standardised(jnp.full(4, 3.0)).any()
+    assert not standardised(jnp.full(64, 0.1)).any()
 
 
 def test_the_interval_is_students():

@@ -1,17 +1,29 @@
 """The folder that keeps compiled code between runs. Everything works without it, but slower."""
 
 import fcntl
+import hashlib
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
+_FOLDERS_WITH_COMPILED_CODE = ("core", "learning", "losses", "native", "nets", "sampling", "tasks")
 
-def cache_folder(name: str) -> Path | None:
-    """Each host has its own: hosts differ in their CPUs, and locks between them are unreliable."""
+
+@cache
+def folder_for_source() -> Path | None:
+    """Each version of our source has its own, so nothing in it can go stale.
+
+    So has each host: hosts differ in their CPUs, and locks between them are unreliable.
+    """
+    digest = hashlib.sha256(__file__.encode())
+    for name in _FOLDERS_WITH_COMPILED_CODE:
+        for source in sorted((Path(__file__).parents[1] / name).glob("*.py")):
+            digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(home, "epg", platform.node(), name).absolute()
+    folder = Path(home, "epg", platform.node(), digest.hexdigest()[:16]).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:
@@ -23,7 +35,7 @@ def cache_folder(name: str) -> Path | None:
 def first_goes_alone(folder: Path | None, key: str) -> Iterator[None]:
     """Let one process compile `key` into the cache, while the others wait to load it.
 
-    Compiling takes seconds and over 100 MB, and JAX does not write its cache atomically.
+    Compiling takes seconds, and over 100 MB.
     """
     if folder is not None and not (done := folder / f"{key}.done").exists():
         with (folder / f"{key}.lock").open("w") as lock:

@@ -1,39 +1,31 @@
 """numba compilation with a disk cache that cannot go stale."""
 
-import hashlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 
-from epg.core.cache import cache_folder, first_goes_alone
-
-_FOLDERS_WITH_COMPILED_CODE = ("core", "sampling", "tasks")
+from epg.core.cache import first_goes_alone, folder_for_source
 
 
-def compiled(signature: Any = None) -> Callable[[Callable[..., Any]], Any]:
-    """Compile the decorated function. There is no fastmath: sums keep their order everywhere."""
+def compiled(signature: Any = None, keeps_arrays: bool = False) -> Callable[[Any], Any]:
+    """Compile the decorated function. There is no fastmath: sums keep their order everywhere.
+
+    Unless it `keeps_arrays`, by making or storing one, numba need not count references to them.
+    """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        folder = _folder()
-        jit = numba.njit(signature, cache=folder is not None, error_model="numpy")
+        # numba notices a change to a function's own file, but not to the files of what it calls.
+        folder = folder_for_source()
+        jit = numba.njit(
+            signature, cache=folder is not None, error_model="numpy", _nrt=keeps_arrays
+        )
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
         try:
-            with first_goes_alone(folder, f"{function.__module__}.{function.__name__}"):
+            key = f"{function.__module__}.{function.__name__}-{numba.__version__}"
+            with first_goes_alone(folder, key):
                 return jit(function)
         finally:
             numba.config.CACHE_DIR = users_folder
 
     return decorate
-
-
-@cache
-def _folder() -> Path | None:
-    # numba notices a change to a function's own file, but not to the files of what it calls.
-    digest = hashlib.sha256(f"{numba.__version__} {__file__}".encode())
-    for name in _FOLDERS_WITH_COMPILED_CODE:
-        for source in sorted((Path(__file__).parents[1] / name).glob("*.py")):
-            digest.update(source.read_bytes())
-    return cache_folder(f"numba-{digest.hexdigest()[:16]}")

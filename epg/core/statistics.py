@@ -10,7 +10,8 @@ SPREAD_GUARD = 1e-8
 
 
 def standardised(x: Any) -> Any:
-    """For NumPy and JAX arrays alike."""
+    """Of a vector, NumPy's or JAX's. A constant one gives zeros, however its mean is rounded."""
+    x = x - x[0]
     return (x - x.mean()) / (x.std() + SPREAD_GUARD)
 
 

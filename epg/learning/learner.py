@@ -7,15 +7,16 @@ import numpy as np
 
 from epg.core import flat
 from epg.core.errors import NonFiniteError
+from epg.core.finite import all_finite
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.learning.compiling import Iterated
 from epg.learning.plan import LifetimeSettings, Plan
-from epg.learning.update import Knobs, Training, Update
+from epg.learning.update_recipe import Knobs, Training, UpdateRecipe
 from epg.losses.protocol import Witness
 from epg.nets.actor import Actor
-from epg.nets.normaliser import Normaliser, RewardScale
+from epg.nets.running import RewardScale, RunningNormaliser
 
 RATE_GAIN = 3.0
 ROWS_SHUFFLED_AT_ONCE = 8192
@@ -35,10 +36,9 @@ def draw_minibatches(rng: np.random.Generator, settings: LifetimeSettings) -> It
 
 
 class Learner:
-    """`actor` is always the current policy; `learn` replaces it."""
+    """`actor` is always the current policy: `learn` changes it in place."""
 
     def __init__(self, plan: Plan, shapes: Shapes, theta: np.ndarray, seed: int) -> None:
-        self._scales_rewards = plan.lifetime.scale_rewards
         net, value_net = plan.lifetime.policy_net(shapes), plan.lifetime.value_net(shapes)
         rng = generator(seed, Stream.NETWORKS)
         policy, value = net.initial_weights(rng), value_net.initial_weights(rng)
@@ -48,32 +48,35 @@ class Learner:
         if plan.evolves_rate:  # Adam ignores a loss's size, so no loss could do this itself
             theta, rate = theta[:-1], rate * np.exp(RATE_GAIN * theta[-1])
 
-        loss = plan.loss.build(shapes) if plan.loss else None
         loss_weights: np.ndarray = np.zeros(0)
         self._witness: Witness | None = None
-        if loss:
-            loss_weights, self._witness = loss.start(theta, generator(seed, Stream.LOSS))
+        if loss := plan.loss:
+            loss_weights, self._witness = loss.start(theta, shapes, generator(seed, Stream.LOSS))
         own = plan.lifetime
-        numbers = (plan.ppo_share, rate, own.updates * own.passes * own.minibatches)
-        knobs = Knobs(theta, *map(np.float32, numbers), np.array(astuple(plan.ppo), np.float32))
+        gradient_steps = own.updates * own.passes * own.minibatches
+        numbers = (theta, plan.ppo_share, rate, gradient_steps, astuple(plan.ppo))
+        knobs = Knobs(*(np.asarray(each, np.float32) for each in numbers))
         weights = flat.join([policy, np.zeros(shapes.continuous), value, loss_weights])
-        update = Update(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
-        self._training = Iterated(update, Training.starting_from(weights), knobs)
-        self._weight_count = len(weights)
-        self._normaliser = Normaliser.identity(shapes.observations)
-        self._reward_scale = RewardScale()
+        start = Training.starting_from(weights)
+        update = UpdateRecipe(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
+        self._training = Iterated(update, start, knobs)
+        self._now = Training(*flat.split(self._training.state, list(map(np.shape, start))))  # views
+        self._normaliser = RunningNormaliser(shapes.observations)
+        self._reward_scale = RewardScale() if own.scale_rewards else None
         self._minibatches = draw_minibatches(generator(seed, Stream.MINIBATCHES), own)
+        policy, self._log_std = flat.split(self._now.weights, [policy.shape, (shapes.continuous,)])
         self.actor = Actor(
-            policy,
-            np.array(net.widths, np.intp),
-            np.ones(shapes.continuous, np.float32),
-            np.array(shapes.choices, np.intp),
-            *self._normaliser.shift_and_scale(),
+            weights=policy,
+            widths=np.array(net.widths, np.intp),
+            std=np.exp(self._log_std),
+            choices=np.array(shapes.choices, np.intp),
+            shift=self._normaliser.shift,
+            scale=self._normaliser.scale,
         )
 
     @property
     def kl_sum(self) -> float:
-        return float(self._training.state.kl_sum)
+        return float(self._now.kl_sum)
 
     @property
     def reading(self) -> np.ndarray:
@@ -81,17 +84,12 @@ class Learner:
 
     def learn(self, segment: Segment) -> None:
         """Update on the steps that `actor` has just taken."""
-        self._normaliser = self._normaliser.including(segment.observation)
-        shift, scale = self._normaliser.shift_and_scale()
+        self._normaliser.include(segment.observation)
+        shift, scale = self._normaliser.shift, self._normaliser.scale
         evidence = self._witness.observe(segment, shift, scale) if self._witness else None
-        if self._scales_rewards:
-            self._reward_scale = self._reward_scale.including(segment.reward)
-            segment = segment._replace(reward=self._reward_scale.scaled(segment.reward))
+        if self._reward_scale:
+            segment = segment._replace(reward=self._reward_scale.include(segment.reward))
         self._training.advance(segment, shift, scale, evidence, next(self._minibatches))
-
-        weights = self._training.vector[: self._weight_count]  # they come first in `Training`
-        if not np.isfinite(weights).all():
+        if not all_finite(self._now.weights):
             raise NonFiniteError("a weight is not finite")
-        old, size = self.actor, len(self.actor.weights)
-        std = np.exp(weights[size : size + len(old.std)])
-        self.actor = Actor(weights[:size].copy(), old.widths, std, old.choices, shift, scale)
+        np.exp(self._log_std, out=self.actor.std)

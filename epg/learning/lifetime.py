@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
@@ -10,27 +11,10 @@ import numpy as np
 from epg.core.errors import NonFiniteError
 from epg.core.plain import plain
 from epg.core.seeds import Stream, generator
-from epg.core.segment import Segment
+from epg.learning.curve import LearningCurve
 from epg.learning.learner import Learner
 from epg.learning.plan import Life, Outcome
 from epg.sampling.sampler import Loop, Sampler, open_task
-
-
-class LearningCurve:
-    """For each update, the mean return of the episodes that ended most recently."""
-
-    def __init__(self, updates: int) -> None:
-        self.returns = np.full(updates, np.nan, np.float32)
-        self._latest = math.nan
-        self._under_way = 0.0
-
-    def add(self, update: int, segment: Segment) -> None:
-        totals = self._under_way + segment.reward.cumsum()
-        at_ends = totals[segment.ended]
-        if len(at_ends):
-            self._latest = at_ends[-1] / len(at_ends)
-        self._under_way = totals[-1] - (at_ends[-1] if len(at_ends) else 0.0)
-        self.returns[update] = self._latest
 
 
 def live(life: Life, theta: np.ndarray) -> Outcome:
@@ -50,7 +34,7 @@ def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
         sampler.restart(generator(life.seed, Stream.LEARNING_EPISODES))
         for update in range(updates):
             if update in life.keep:
-                kept[update] = learner.actor
+                kept[update] = deepcopy(learner.actor)
             segment = sampler.collect(learner.actor, settings.steps)
             curve.add(update, segment)
             learner.learn(segment)

@@ -17,6 +17,7 @@ from epg.losses.guided_recipe import GuidedSettings, GuidedTheta
 from epg.losses.teacher import context, gates_of, teacher_actor
 from epg.nets.actor import Actor
 from epg.nets.normaliser import Normaliser
+from epg.nets.running import RunningNormaliser
 from epg.sampling.sampler import Sampler, open_task
 
 LONGEST_GLANCE = 128
@@ -39,8 +40,9 @@ def observe(life: Life, theta: np.ndarray) -> tuple[tuple[Normaliser, np.ndarray
     seen = None
     with _visiting(life, theta) as visit:
         segment = _glance(life, visit, GLANCES_FOR_A_NORMALISER)
-        blank = Normaliser.identity(visit.shapes.observations)
-        seen = blank.including(segment.observation), segment.observation[0]
+        normaliser = RunningNormaliser(visit.shapes.observations)
+        normaliser.include(segment.observation)
+        seen = normaliser.sums, segment.observation[0]
     return seen, visit.sampler.steps
 
 

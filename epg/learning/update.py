@@ -1,7 +1,7 @@
-"""One update of a policy, as one compiled JAX call."""
+"""One update of a policy, as a JAX function."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from epg.core.adam import adam
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.core.statistics import standardised
+from epg.learning.update_recipe import Knobs, Training
 from epg.losses.advantages import gae
 from epg.losses.ppo import ppo_loss
 from epg.losses.ppo_settings import PpoSettings
@@ -23,35 +24,8 @@ from epg.nets.policy import Distribution, forward
 MOMENTUM = 0.9
 
 
-class Training(NamedTuple):
-    """What updates change. Adam on one flat vector takes far fewer kernels than on a tree."""
-
-    weights: Any  # policy network, log std, value network, the loss's own
-    first_moment: Any
-    second_moment: Any
-    gradient_steps: Any
-    kl_sum: Any
-
-    @classmethod
-    def starting_from(cls, weights: np.ndarray) -> "Training":
-        zeros, zero = np.zeros_like(weights), np.float32(0)
-        return cls(weights, zeros, zeros, zero, zero)
-
-
-class Knobs(NamedTuple):
-    """What is fixed for a lifetime but needs no recompiling."""
-
-    theta: Any
-    ppo_share: Any
-    learning_rate: Any
-    gradient_steps: Any  # in the whole lifetime
-    ppo: Any  # the fields of `PpoSettings`
-
-
 @dataclass(frozen=True)
 class Update:
-    """Everything that a compiled update is specialised to."""
-
     shapes: Shapes
     policy_net: Mlp
     value_net: Mlp

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from epg.core.segment import Segment
 from epg.core.statistics import standardised
 from epg.losses.advantages import gae, td_errors
 from epg.losses.credit_recipe import LOOK_AHEAD, CreditSettings, CreditTheta
 from epg.losses.ppo import ppo_terms
-from epg.losses.protocol import Agent, Experience, Witness
+from epg.losses.protocol import Agent, Experience
 from epg.nets.policy import Distribution
 
 ENDING_SOON = 8
@@ -87,21 +86,9 @@ def fading(theta: CreditTheta, age: Array) -> Array:
     return jnp.exp(-FADE_GAIN * theta.fade[0] * age)
 
 
-class NoWitness:
-    """This loss remembers nothing between updates."""
-
-    reading = np.zeros(0, np.float32)
-
-    def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> None:
-        return None
-
-
 @dataclass(frozen=True)
 class CreditLoss:
     settings: CreditSettings
-
-    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
-        return np.zeros(0), NoWitness()
 
     def prepare(self, theta: Array, evidence: Any, experience: Experience) -> Experience:
         return credited(self.settings.unpack(theta), experience)

@@ -42,6 +42,11 @@ class CreditSettings(Section):
         self.unpack(theta).hidden[:] = rng.normal(0, FEATURES**-0.5, (FEATURES, self.hidden))
         return theta
 
+    def start(
+        self, theta: np.ndarray, shapes: Shapes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, None]:
+        return np.zeros(0), None
+
     def build(self, shapes: Shapes) -> Loss:
         from epg.losses.credit import CreditLoss  # only workers load JAX
 

@@ -9,8 +9,8 @@ from jax import Array
 from epg.core.shapes import Shapes
 from epg.losses.credit import credit_terms, credited, fading
 from epg.losses.guided_recipe import CREDIT, GuidedSettings
-from epg.losses.protocol import Agent, Experience, Witness
-from epg.losses.teacher import Teacher
+from epg.losses.protocol import Agent, Experience
+from epg.losses.teacher import Evidence
 from epg.nets.policy import Distribution
 
 PULL_GAIN = 3.0
@@ -33,15 +33,11 @@ class GuidedLoss:
     settings: GuidedSettings
     shapes: Shapes
 
-    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
-        parts = self.settings.unpack(theta, self.shapes)
-        return np.zeros(0), Teacher(parts, self.shapes, self.settings.window)
-
     def prepare(
-        self, theta: Array, evidence: Array, experience: Experience
+        self, theta: Array, evidence: Evidence, experience: Experience
     ) -> tuple[Experience, Array]:
-        own = CREDIT.unpack(self.settings.unpack(theta, self.shapes).credit)
-        return credited(own, experience), evidence
+        parts = self.settings.unpack(theta, self.shapes)
+        return credited(CREDIT.unpack(parts.credit), experience), evidence.taught(parts.survey)
 
     def __call__(
         self,

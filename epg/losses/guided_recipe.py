@@ -9,7 +9,7 @@ from epg.core import flat
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
 from epg.losses.credit_recipe import CreditSettings
-from epg.losses.protocol import Loss
+from epg.losses.protocol import Loss, Witness
 
 CREDIT = CreditSettings()
 MOST_PRODUCTS = 1024
@@ -70,6 +70,13 @@ class GuidedSettings(Section):
         parts = self.unpack(theta, shapes)
         parts.survey.scale[:], parts.credit[:] = 1, CREDIT.initial_theta(shapes, rng)
         return theta
+
+    def start(
+        self, theta: np.ndarray, shapes: Shapes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Witness]:
+        from epg.losses.teacher import Teacher  # which imports this module
+
+        return np.zeros(0), Teacher(self.unpack(theta, shapes), shapes, self.window)
 
     def build(self, shapes: Shapes) -> Loss:
         from epg.losses.guided import GuidedLoss  # only workers load JAX

@@ -5,20 +5,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from epg.core import flat
 from epg.core.shapes import Shapes
-from epg.losses.paper_buffer import Buffer
-from epg.losses.paper_recipe import KERNELS, MEMORY, STRIDES, Layer, Network, PaperSettings, unpack
+from epg.losses.paper_recipe import (
+    KERNELS,
+    MEMORY,
+    MEMORY_LAYOUT,
+    STRIDES,
+    Layer,
+    Network,
+    PaperSettings,
+    unpack,
+)
 from epg.losses.protocol import Agent, Experience
-from epg.nets.mlp import random_directions
 
 LEAK = 0.2
-MEMORY_INPUTS = 64
-MEMORY_COLUMN_LENGTH = 0.01
-MEMORY_LAYOUT = [(MEMORY_INPUTS, MEMORY), (MEMORY,)]
 
 
 class Prepared(NamedTuple):
@@ -77,10 +80,6 @@ def rows_read(buffer: int) -> int:
 class PaperLoss:
     settings: PaperSettings
     shapes: Shapes
-
-    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Buffer]:
-        weight = MEMORY_COLUMN_LENGTH * random_directions(rng, MEMORY_INPUTS, MEMORY)
-        return flat.join([weight, np.zeros(MEMORY)]), Buffer(self.settings, self.shapes, rng)
 
     def prepare(
         self, theta: Array, evidence: Array, experience: Experience

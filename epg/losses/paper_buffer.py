@@ -3,13 +3,19 @@
 from collections import Counter
 
 import numpy as np
+from numba import types
 
+from epg.core import flat
+from epg.core.compiling import compiled
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.losses.paper_recipe import PaperSettings, record_width
-from epg.nets.normaliser import Normaliser
+from epg.nets.running import RunningNormaliser
 
 HASH_BITS = 128
+REWARD, BONUS, DONE = -3, -2, -1  # the last columns of a record; only the bonus is normalised
+_ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
+_ROW, _ROWS = types.float32[::1], types.float32[:, ::1]
 
 
 class VisitCounts:
@@ -24,7 +30,7 @@ class VisitCounts:
         bits = np.packbits(observation @ self._projection > 0, axis=1)
         keys = bits.view(f"V{HASH_BITS // 8}").ravel().tolist()
         self._visits.update(keys)
-        return np.asarray(1 / np.sqrt([self._visits[key] for key in keys]))
+        return np.asarray(np.fromiter(map(self._visits.get, keys), float, len(keys)) ** -0.5)
 
 
 class Buffer:
@@ -35,29 +41,37 @@ class Buffer:
     def __init__(self, settings: PaperSettings, shapes: Shapes, rng: np.random.Generator) -> None:
         self._settings = settings
         self._visits = VisitCounts(shapes.observations, rng)
-        self._records = np.empty((0, record_width(shapes)), np.float32)
-        self._action_and_bonus = Normaliser.identity(shapes.actions + 1)
+        self._actions, self._bonuses = RunningNormaliser(shapes.actions), RunningNormaliser(1)
+        self._width, self._seen = record_width(shapes), 0
 
     def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Return the latest rows, oldest first, normalised afresh, with zeros in front if few."""
-        hidden = np.zeros(len(segment.reward))
-        reward = segment.reward if self._settings.rewards else hidden
-        bonus = self._visits.bonus(segment.observation) if self._settings.bonus else hidden
-        new = np.column_stack([segment.observation, segment.action, reward, bonus, segment.ended])
-        length = max(self._settings.buffer, len(new))
-        self._records = np.concatenate([self._records, new], dtype=np.float32)[-length:]
+        settings, steps = self._settings, len(segment.reward)
+        if not self._seen:
+            self._records = np.zeros((max(settings.buffer, steps), self._width), np.float32)
+        self._seen += steps
+        self._records[:-steps] = self._records[steps:]
+        new = self._records[-steps:]
+        new[:, : len(shift)], new[:, len(shift) : REWARD] = segment.observation, segment.action
+        new[:, DONE] = segment.ended
+        if settings.rewards:
+            new[:, REWARD] = segment.reward
+        if settings.bonus:
+            new[:, BONUS] = self._visits.bonus(segment.observation)
 
-        self._action_and_bonus = self._action_and_bonus.including(
-            np.column_stack([segment.action, bonus])
-        )
-        own_shift, own_scale = self._action_and_bonus.shift_and_scale()
-        shift, scale = _per_column(shift, own_shift, 0), _per_column(scale, own_scale, 1)
-        evidence = np.zeros((length, new.shape[1]), np.float32)
-        evidence[-len(self._records) :] = (self._records - shift) / scale
+        actions, bonuses = self._actions, self._bonuses
+        actions.include(segment.action)
+        bonuses.include(new[:, BONUS:DONE])
+        shift = flat.join([shift, actions.shift, _ZERO, bonuses.shift, _ZERO])
+        scale = flat.join([scale, actions.scale, _ONE, bonuses.scale, _ONE])
+        evidence = np.zeros_like(self._records)
+        _normalise(self._records[-self._seen :], shift, scale, evidence[-self._seen :])
         return evidence
 
 
-def _per_column(observation: np.ndarray, action_and_bonus: np.ndarray, raw: float) -> np.ndarray:
-    """Lay statistics out like a record, with `raw` for reward and done, which stay as they are."""
-    action, bonus = action_and_bonus[:-1], action_and_bonus[-1]
-    return np.concatenate([observation, action, [raw, bonus, raw]], dtype=np.float32)
+@compiled((_ROWS, _ROW, _ROW, _ROWS))
+def _normalise(records: np.ndarray, shift: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+    """NumPy is slow along rows as short as these."""
+    for t in range(len(records)):
+        for column in range(len(shift)):
+            out[t, column] = (records[t, column] - shift[column]) / scale[column]

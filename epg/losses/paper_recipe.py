@@ -9,9 +9,13 @@ import numpy as np
 from epg.core import flat
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
-from epg.losses.protocol import Loss
+from epg.losses.protocol import Loss, Witness
+from epg.nets.mlp import random_directions
 
 MEMORY = 32
+MEMORY_INPUTS = 64
+MEMORY_COLUMN_LENGTH = 0.01
+MEMORY_LAYOUT = [(MEMORY_INPUTS, MEMORY), (MEMORY,)]
 CONTEXT = 32
 HEAD_WIDTH = 16
 CHANNELS = (16, 32)
@@ -83,6 +87,14 @@ class PaperSettings(Section):
                 for shape in layout(shapes)
             ]
         )
+
+    def start(
+        self, theta: np.ndarray, shapes: Shapes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Witness]:
+        from epg.losses.paper_buffer import Buffer  # only workers load numba
+
+        weight = MEMORY_COLUMN_LENGTH * random_directions(rng, MEMORY_INPUTS, MEMORY)
+        return flat.join([weight, np.zeros(MEMORY)]), Buffer(self, shapes, rng)
 
     def build(self, shapes: Shapes) -> Loss:
         from epg.losses.paper import PaperLoss  # only workers load JAX

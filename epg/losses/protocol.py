@@ -50,10 +50,7 @@ class Witness(Protocol):
 
 
 class Loss(Protocol):
-    """Must be hashable: equal losses share one compiled update."""
-
-    def start(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Witness]:
-        """Begin a lifetime: return the initial `Agent.loss_weights` and a fresh witness."""
+    """The part that JAX differentiates."""
 
     def prepare(self, theta: "Array", evidence: Any, experience: Experience) -> Any:
         """Add to the witness's evidence whatever all minibatches of an update share."""
@@ -65,8 +62,16 @@ class Loss(Protocol):
 
 
 class LossRecipe(Protocol):
-    """A loss before it meets an environment: its settings. Ranks hold these, so no JAX."""
+    """A loss before it meets an environment: its settings. Ranks hold these, so no JAX.
+
+    Recipes with the same `repr` share one compiled update.
+    """
 
     def initial_theta(self, shapes: Shapes, rng: np.random.Generator) -> np.ndarray: ...
+
+    def start(
+        self, theta: np.ndarray, shapes: Shapes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Witness | None]:
+        """Begin a lifetime: return the initial `Agent.loss_weights` and a fresh witness."""
 
     def build(self, shapes: Shapes) -> Loss: ...

@@ -3,6 +3,8 @@
 It is NumPy alone, and runs in workers, whose linear algebra has one thread.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from epg.core import flat
@@ -91,21 +93,29 @@ def teacher_actor(theta: GuidedTheta, gates: np.ndarray, shapes: Shapes, noise: 
     )
 
 
+class Evidence(NamedTuple):
+    observation: Any  # [T, O] not normalised
+    controller: Any  # [O + 1, A]
+
+    def taught(self, survey: Survey) -> Any:
+        """[T, A] the means and logits that the policy should have had. For NumPy and JAX alike."""
+        normalised = (self.observation - survey.shift) / survey.scale
+        return normalised @ self.controller[:-1] + self.controller[-1]
+
+
 class Teacher:
-    """The `Witness` whose evidence is the means and logits that the policy should have had."""
+    """The `Witness` that finds the controller for its task."""
 
     def __init__(self, theta: GuidedTheta, shapes: Shapes, window: int) -> None:
         self._theta, self._shapes, self._window = theta, shapes, window
         self._seen = Segment.empty(0, shapes)
         self.reading = np.zeros(len(theta.survey.axes), np.float32)  # the gates
 
-    def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        survey = self._theta.survey
+    def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> Evidence:
         # Later steps mislead: near a goal, say, reward no longer rises towards it.
         if len(self._seen.reward) < self._window:
             joined = Segment(*map(np.concatenate, zip(self._seen, segment, strict=True)))
             self._seen = joined.first(self._window)
-            self.reading = gates_of(self._seen, survey, self._shapes)
+            self.reading = gates_of(self._seen, self._theta.survey, self._shapes)
             self._controller = controller(self._theta, self.reading, self._shapes)
-        normalised = (segment.observation - survey.shift) / survey.scale
-        return np.asarray(normalised @ self._controller[:-1] + self._controller[-1])
+        return Evidence(segment.observation, self._controller)

@@ -1,4 +1,4 @@
-"""A frozen policy as plain arrays, which any process can hold without JAX."""
+"""A policy as plain arrays, which any process can hold without JAX."""
 
 from typing import NamedTuple
 

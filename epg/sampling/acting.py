@@ -5,12 +5,14 @@ import math
 import numpy as np
 from numba import types
 
+from epg.core import tanh
 from epg.core.compiling import compiled
 from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
 
 _VECTOR, _COUNTS = types.float32[::1], types.intp[::1]
 ACTOR = types.NamedTuple([_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR], Actor)
+ACT = types.boolean(ACTOR, types.float32[:, ::1], _VECTOR, _VECTOR, _VECTOR, _VECTOR)
 
 
 def draw_noise(rng: np.random.Generator, steps: int, shapes: Shapes) -> np.ndarray:
@@ -42,41 +44,54 @@ def _dense(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> None
 
 
 @compiled()
-def _tanh(values: np.ndarray) -> None:
-    """In place, to float32's precision. Unlike a call to libm, this vectorises.
-
-    It is Lambert's continued fraction at x / 2, and then the formula for a doubled argument.
-    """
-    f = np.float32
-    for i in range(len(values)):
-        x = min(max(values[i], f(-9)), f(9)) * f(0.5)
-        s = x * x
-        above = x * (f(34459425) + s * (f(4729725) + s * (f(135135) + s * (f(990) + s))))
-        below = f(34459425) + s * (f(16216200) + s * (f(945945) + s * (f(13860) + s * f(45))))
-        half = above / below
-        values[i] = (half + half) / (f(1) + half * half) if values[i] == values[i] else values[i]
+def _polynomial(coefficients: tuple[float, ...], x: np.float32) -> np.float32:
+    f, (a, b, c, d, e) = np.float32, coefficients
+    return f(e) + x * (f(d) + x * (f(c) + x * (f(b) + x * f(a))))
 
 
 @compiled()
-def _forward(actor: Actor, observation: np.ndarray, output: np.ndarray) -> None:
-    layer = np.empty(len(observation), np.float32)
+def _tanh(values: np.ndarray) -> None:
+    """In place."""
+    f = np.float32
+    for i in range(len(values)):
+        x = min(max(values[i], f(-tanh.LIMIT)), f(tanh.LIMIT)) * f(0.5)
+        half = x * _polynomial(tanh.ABOVE, x * x) / _polynomial(tanh.BELOW, x * x)
+        values[i] = (half + half) / (f(1) + half * half) if values[i] == values[i] else values[i]
+
+
+@compiled((ACTOR,), keeps_arrays=True)
+def room_for(actor: Actor) -> np.ndarray:
+    """Two rows that the layers' values take turns in."""
+    widest = 0
+    for width in actor.widths:
+        widest = max(widest, width)
+    return np.empty((2, widest), np.float32)
+
+
+@compiled()
+def _forward(actor: Actor, room: np.ndarray, observation: np.ndarray, output: np.ndarray) -> None:
+    layer, weights = room[0][: len(observation)], actor.weights
     for i in range(len(layer)):
         layer[i] = (observation[i] - actor.shift[i]) / actor.scale[i]
-    weights = actor.weights
-    for width in actor.widths[1:-1]:
-        hidden = np.empty(width, np.float32)
+    for depth in range(1, len(actor.widths) - 1):
+        hidden = room[depth % 2][: actor.widths[depth]]
         _dense(layer, weights, hidden)
         _tanh(hidden)
-        layer, weights = hidden, weights[(len(layer) + 1) * width :]
+        layer, weights = hidden, weights[(len(layer) + 1) * len(hidden) :]
     _dense(layer, weights, output)
 
 
-@compiled(types.boolean(ACTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR))
+@compiled(ACT)
 def act(
-    actor: Actor, observation: np.ndarray, noise: np.ndarray, output: np.ndarray, action: np.ndarray
+    actor: Actor,
+    room: np.ndarray,
+    observation: np.ndarray,
+    noise: np.ndarray,
+    output: np.ndarray,
+    action: np.ndarray,
 ) -> bool:
     """Fill `output` with means and logits, and `action` with a sample. Return if it is finite."""
-    _forward(actor, observation, output)
+    _forward(actor, room, observation, output)
     start = len(actor.std)
     for i in range(len(action)):
         action[i] = output[i] + noise[i] * (actor.std[i] if i < start else np.float32(1))

@@ -5,64 +5,70 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.experimental import structref
 
 from epg.core.compiling import compiled
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
-from epg.sampling.acting import ACTOR, act
+from epg.sampling.acting import ACTOR, act, room_for
 from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, State, Task
 from epg.tasks.settings import TaskSettings
 
-_ROLL = types.UniTuple(types.intp, 2)(
-    types.FunctionType(RESET),
-    types.FunctionType(OBSERVE),
-    types.FunctionType(STEP),
-    STATE,
-    GENERATOR,
-    types.intp,
-    types.intp,
-    ACTOR,
-    types.float32[:, ::1],
-    numba.typeof(Segment.empty(1, Shapes(1, 1))),
-    types.boolean,
-)
+
+@structref.register
+class _EpisodesType(types.StructRef):  # type: ignore[misc]
+    """What lasts from call to call. Passed one by one, these would cost five steps' time."""
 
 
-@compiled(_ROLL)
-def _roll(
-    reset: Any,
-    observe: Any,
-    step: Any,
-    state: State,
-    rng: np.random.Generator,
-    clock: int,
-    limit: int,
-    actor: Actor,
-    noise: np.ndarray,
-    out: Segment,
-    one_episode: bool,
-) -> tuple[int, int]:
-    """Return the number of steps taken, and `clock`, the steps of the episode under way."""
+structref.define_boxing(_EpisodesType, structref.StructRefProxy)
+_GIVEN = {
+    "reset": types.FunctionType(RESET),
+    "observe": types.FunctionType(OBSERVE),
+    "step": types.FunctionType(STEP),
+    "state": STATE,
+    "rng": GENERATOR,
+    "limit": types.intp,
+}
+_EPISODES = _EpisodesType([*_GIVEN.items(), ("clock", types.intp)])  # steps of the latest so far
+_SEGMENT = numba.typeof(Segment.empty(1, Shapes(1, 1)))
+_BEGIN = _EPISODES(*_GIVEN.values())
+_ROLL = types.intp(_EPISODES, ACTOR, types.float32[:, ::1], _SEGMENT, types.boolean)
+
+
+@compiled(_BEGIN, keeps_arrays=True)
+def _begin(
+    reset: Any, observe: Any, step: Any, state: State, rng: np.random.Generator, limit: int
+) -> Any:
+    episodes = structref.new(_EPISODES)
+    episodes.reset, episodes.observe, episodes.step = reset, observe, step
+    episodes.state, episodes.rng, episodes.limit, episodes.clock = state, rng, limit, 0
+    return episodes
+
+
+@compiled(_ROLL, keeps_arrays=True)
+def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+    state, reset, observe, step = episodes.state, episodes.reset, episodes.observe, episodes.step
+    room = room_for(actor)
     for t in range(len(noise)):
-        if clock == 0:
-            reset(state, rng)
+        if episodes.clock == 0:
+            reset(state, episodes.rng)
         observe(state, out.observation[t])
-        if not act(actor, out.observation[t], noise[t], out.output[t], out.action[t]):
-            return t, clock
+        if not act(actor, room, out.observation[t], noise[t], out.output[t], out.action[t]):
+            return t
         for i in range(len(state.ctrl)):
             state.ctrl[i] = min(max(out.action[t, i], -1.0), 1.0)
         out.reward[t], out.terminated[t] = step(state)
         observe(state, out.next_observation[t])
-        out.ended[t] = out.terminated[t] or clock + 1 >= limit
-        clock = 0 if out.ended[t] else clock + 1
+        out.ended[t] = out.terminated[t] or episodes.clock + 1 >= episodes.limit
+        episodes.clock = 0 if out.ended[t] else episodes.clock + 1
         if one_episode and out.ended[t]:
-            return t + 1, clock
-    return len(noise), clock
+            return t + 1
+    return len(noise)
 
 
-# Called by name, it would first work out the types of its arguments, which costs 30 steps' time.
-_roll_unchecked = _roll.get_overload(_ROLL)
+# Called by name, they would first work out their arguments' types, which costs 30 steps' time.
+_begin_unchecked, _roll_unchecked = _begin.get_overload(_BEGIN), _roll.get_overload(_ROLL)
 
 
 class CompiledLoop:
@@ -72,18 +78,16 @@ class CompiledLoop:
         self.shapes = family.shapes
         self.world = family.build(task, settings)
         self._limit = family.episode_limit
-        # Given the functions themselves, numba would look their addresses up at every call.
+        # Given the functions themselves, numba would look their addresses up every time.
         rules = (family.reset, family.observe, family.step)
         self._rules = [types.CompileResultWAP(*rule.overloads.values()) for rule in rules]
 
     def restart(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
-        self._clock = 0
+        self._episodes = _begin_unchecked(*self._rules, self.world.state, self._rng, self._limit)
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
-        episode = (self.world.state, self._rng, self._clock, self._limit)
-        steps, self._clock = _roll_unchecked(*self._rules, *episode, actor, noise, out, one_episode)
-        return int(steps)
+        return int(_roll_unchecked(self._episodes, actor, noise, out, one_episode))
 
     def close(self) -> None:
         """There is nothing to release."""

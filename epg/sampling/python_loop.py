@@ -4,9 +4,11 @@ import numpy as np
 
 from epg.core.segment import Segment
 from epg.nets.actor import Actor
-from epg.sampling.acting import act
+from epg.sampling.acting import ACT, act, room_for
 from epg.tasks.environments import Env
 from epg.tasks.spaces import FlatSpaces
+
+_act_unchecked = act.get_overload(ACT)  # called by name, it would work out its arguments' types
 
 
 class PythonLoop:
@@ -23,19 +25,23 @@ class PythonLoop:
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         flatten, decode = self._spaces.flatten, self._spaces.decode
-        for t in range(len(noise)):
+        step, room = self._env.step, room_for(actor)
+        rows = zip(
+            noise, out.observation, out.output, out.action, out.next_observation, strict=True
+        )
+        for t, (luck, before, output, action, after) in enumerate(rows):
             if self._observation is None:
                 self._observation = flatten(self._env.reset(seed=self._seed)[0])
                 self._seed = None
-            out.observation[t] = self._observation
-            if not act(actor, out.observation[t], noise[t], out.output[t], out.action[t]):
+            before[:] = self._observation
+            if not _act_unchecked(actor, room, before, luck, output, action):
                 return t
-            observation, reward, terminated, truncated, _ = self._env.step(decode(out.action[t]))
-            out.next_observation[t] = flatten(observation)
+            observation, reward, terminated, truncated, _ = step(decode(action))
+            after[:] = flatten(observation)
             out.reward[t : t + 1] = reward  # some environments give an array of one
             out.terminated[t] = terminated
             out.ended[t] = ended = terminated or truncated
-            self._observation = None if ended else out.next_observation[t]
+            self._observation = None if ended else after
             if ended and one_episode:
                 return t + 1
         return len(noise)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from epg.core.errors import NonFiniteError
+from epg.core.finite import all_finite
 from epg.core.seeds import Stream, generator, small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
@@ -77,7 +78,7 @@ class Sampler:
             segment = segment.first(taken)
             if not (one_episode and segment.ended.any()):
                 raise NonFiniteError("the policy's action is not finite")
-        if not (np.isfinite(segment.reward).all() and np.isfinite(segment.next_observation).all()):
+        if not (all_finite(segment.reward) and all_finite(segment.next_observation.ravel())):
             raise NonFiniteError("a reward or an observation is not finite")
         return segment
 

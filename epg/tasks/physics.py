@@ -26,6 +26,23 @@ _BAD_QVEL = int(mujoco.mjtWarning.mjWARN_BADQVEL)
 _BAD_QACC = int(mujoco.mjtWarning.mjWARN_BADQACC)
 
 
+def _c_library() -> ctypes.CDLL:
+    folder = Path(mujoco.__file__).parent
+    patterns = ("libmujoco.so*", "libmujoco.*.dylib", "mujoco.dll")
+    return ctypes.CDLL(str(next(path for pattern in patterns for path in folder.glob(pattern))))
+
+
+_LIBRARY = _c_library()
+_ENTRY_POINTS = [
+    ctypes.cast(function, ctypes.c_void_p).value
+    for function in (_LIBRARY.mj_step, _LIBRARY.mj_resetData)
+]
+
+# The Python package gives MuJoCo's profiler a clock, and reading it takes a fifth of a hopper's
+# step. `mujoco.set_mjcb_time(None)` would only put that clock back.
+ctypes.c_void_p.in_dll(_LIBRARY, "mjcb_time").value = None
+
+
 def model_spec(file: str) -> Any:
     """Return an editable copy of one of Gymnasium's models."""
     return mujoco.MjSpec.from_file(str(MODELS / file))
@@ -44,27 +61,16 @@ def build_world(model: Any, integrator: str, frame_skip: int, constants: list[fl
     if integrator == "implicitfast":
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     data = mujoco.MjData(model)
-    # Each new MjData switches MuJoCo's profiler on, which reads the clock many times a step.
-    mujoco.set_mjcb_time(None)
     seconds = frame_skip * model.opt.timestep
     state = State(
         qpos=data.qpos,
         qvel=data.qvel,
         ctrl=data.ctrl,
         constants=np.array([*constants, seconds], np.float64),
-        engine=np.array([*_entry_points(), model._address, data._address], np.intp),
+        engine=np.array([*_ENTRY_POINTS, model._address, data._address], np.intp),
         warnings=data.warning.number,
     )
     return World(state, seconds, model, data)
-
-
-@cache
-def _entry_points() -> list[int | None]:
-    folder = Path(mujoco.__file__).parent
-    patterns = ("libmujoco.so*", "libmujoco.*.dylib", "mujoco.dll")
-    library = ctypes.CDLL(str(next(path for pattern in patterns for path in folder.glob(pattern))))
-    functions = (library.mj_step, library.mj_resetData)
-    return [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
 
 
 @intrinsic  # type: ignore[untyped-decorator]

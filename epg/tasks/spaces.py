@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numba import types
 
+from epg.core.compiling import compiled
 from epg.core.errors import UsageError
 from epg.core.shapes import Shapes
 
 # Bounds further apart than this stand for "no limit", as the largest float32 often does.
 WIDEST_RESCALED_RANGE = 1e6
+_NO_CHOICES = np.zeros(0, int)
 
 Decoder = Callable[[np.ndarray, np.ndarray], Any]  # continuous numbers, chosen options -> action
 
@@ -29,6 +32,7 @@ class FlatSpaces:
                     "Tuple, Dict or OneOf."
                 )
         self._observation_space = observation_space
+        self._observes_a_box = isinstance(observation_space, spaces.Box)
         self._continuous = 0
         self._choices: list[int] = []
         self._decode = self._decoder(action_space)
@@ -37,12 +41,14 @@ class FlatSpaces:
         self._one_hot_starts = np.array([at.start for at in self.shapes.choice_columns], int)
 
     def flatten(self, observation: Any) -> Any:
-        if isinstance(self._observation_space, spaces.Box):
-            return np.ravel(observation)
+        if self._observes_a_box:
+            return np.asarray(observation).ravel()
         return spaces.flatten(self._observation_space, observation)
 
     def decode(self, action: np.ndarray) -> Any:
         """Return the member of the action space that a finite flat action stands for."""
+        if not self._choices:
+            return self._decode(action, _NO_CHOICES)
         chosen = action[self._continuous :].nonzero()[0] + self._continuous - self._one_hot_starts
         return self._decode(action, chosen)
 
@@ -53,7 +59,7 @@ class FlatSpaces:
                 at = slice(self._continuous, self._continuous + space.low.size)
                 self._continuous = at.stop
                 into_box = _box_mapping(space)
-                return lambda numbers, _: into_box(numbers[at].reshape(space.shape))
+                return lambda numbers, _: into_box(numbers[at])
             case spaces.Discrete():
                 index = self._claim_choices([space.n]).start
                 return lambda _, chosen: space.dtype.type(space.start + chosen[index])
@@ -118,8 +124,18 @@ def _box_mapping(space: spaces.Box) -> Callable[[np.ndarray], np.ndarray]:
     centre = np.where(bounded, low / 2 + high / 2, np.clip(0.0, low, high))
     radius = np.where(bounded, high / 2 - low / 2, 1.0)
 
+    table = np.array([centre, radius, low, high]).reshape(4, -1)
+    shape, dtype, clipped = space.shape, space.dtype, np.empty(space.low.size)
+
     def into_box(numbers: np.ndarray) -> np.ndarray:
-        clipped = np.minimum(np.maximum(centre + radius * numbers, low), high)
-        return np.asarray(np.rint(clipped) if whole else clipped, space.dtype)
+        _rescale(numbers, table, clipped)
+        return (np.rint(clipped) if whole else clipped).reshape(shape).astype(dtype)
 
     return into_box
+
+
+@compiled((types.float32[::1], types.float64[:, ::1], types.float64[::1]))
+def _rescale(numbers: np.ndarray, table: np.ndarray, clipped: np.ndarray) -> None:
+    for i in range(len(numbers)):
+        centre, radius, low, high = table[:, i]
+        clipped[i] = min(max(centre + radius * numbers[i], low), high)

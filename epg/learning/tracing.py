@@ -1,0 +1,53 @@
+"""Has JAX trace a function of flat vectors, and compiles that: by `epg.native`, or else by XLA."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from epg.core import flat
+from epg.core.cache import folder_for_source
+from epg.native.arrays import UntranslatableError
+from epg.native.machine import Code
+from epg.native.translation import translate
+
+# A result is needed at once, and handing it to another thread adds half to its time.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+class XlaProgram:
+    """Takes any function, but pays about 0.2 ms a call for its runtime."""
+
+    def __init__(self, function: Callable[..., Any], examples: Sequence[np.ndarray]) -> None:
+        if folder := folder_for_source():
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        joined = jax.jit(lambda *vectors: jnp.concatenate(function(*vectors)))
+        self._compiled = joined.lower(*examples).compile()
+
+    def bound_to(self, *vectors: np.ndarray) -> Callable[[], None]:
+        return lambda: np.copyto(vectors[0], self._compiled(*vectors))
+
+
+def compile_flat(function: Callable[..., Any], examples: Sequence[Any]) -> Code | XlaProgram:
+    """`examples` are a state, constants and inputs, as `Iterated` takes them."""
+
+    def on_vectors(*vectors: jax.Array) -> list[jax.Array]:
+        state, constants, inputs = map(_shaped_like, examples, vectors)
+        leaves = jax.tree.leaves(function(state, constants, *inputs))
+        return [leaf.ravel().astype(jnp.float32) for leaf in leaves]
+
+    vectors = [flat.join(jax.tree.leaves(example)) for example in examples]
+    with suppress(UntranslatableError):
+        return translate(jax.make_jaxpr(on_vectors)(*vectors))
+    return XlaProgram(on_vectors, vectors)
+
+
+def _shaped_like(example: Any, vector: jax.Array) -> Any:
+    leaves, structure = jax.tree.flatten(example)
+    pieces = flat.split(vector, [leaf.shape for leaf in leaves])
+    kinds = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
+    return jax.tree.unflatten(structure, map(jnp.astype, pieces, kinds))

@@ -1,0 +1,222 @@
+"""The translation of JAX functions into machine code, held to what XLA computes."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+from jax.extend.core import jaxprs_in_params
+from support import quick_property, run
+
+from epg.core import flat
+from epg.learning import compiling, tracing
+from epg.learning.lifetime import live
+from epg.learning.plan import Life, LifetimeSettings, Plan
+from epg.losses.credit_recipe import CreditSettings
+from epg.losses.guided_recipe import GuidedSettings
+from epg.losses.paper_recipe import PaperSettings
+from epg.losses.ppo_settings import PpoSettings
+from epg.native import kernel, sums, translation
+from epg.native.arrays import UntranslatableError
+from epg.native.machine import Code, Program
+from epg.sampling.sampler import open_task
+from epg.tasks.settings import TaskSettings
+
+RANDOM = np.random.default_rng(0).standard_normal((7, 37), np.float32)
+EXTREMES = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-20, 2.5, -1], np.float32)
+
+
+def on_vectors(function, arrays):
+    def flattened(_out, vector):
+        results = function(*flat.split(vector, [array.shape for array in arrays]))
+        return [result.ravel().astype(jnp.float32) for result in jax.tree.leaves(results)]
+
+    return flattened
+
+
+def native_and_xla(function, *arrays):
+    flattened, vector = on_vectors(function, arrays), flat.join(arrays)
+    expected = np.concatenate(jax.jit(flattened)(None, vector))
+    out = np.full(len(expected) + 16, 7.0, np.float32)
+    code = translation.translate(jax.make_jaxpr(flattened)(out, vector))
+    Program(code).bound_to(out, vector)()
+    np.testing.assert_array_equal(out[len(expected) :], 7, "it wrote past its results")
+    return out[: len(expected)], expected
+
+
+def arithmetic(x):
+    y, whole = x[:1] + 0.5, (3 * x).astype(int)
+    floats = [x * y - x / y, -abs(x), x**2, x**-3, jnp.square(x), abs(x) ** y, jnp.sqrt(abs(x))]
+    floats += [jnp.exp(x), jnp.expm1(x), jnp.log(abs(x)), jnp.tanh(4 * x), x.clip(-1, y)]
+    truths = [x < y, x <= y, (x > y) | (whole == 0), (x >= y) & (whole != 1), whole.astype(bool)]
+    return floats, truths, -whole * 2 + whole - 1, lax.select_n(whole.clip(0, 2), x, 2 * x, 3 * x)
+
+
+def moving(x):
+    rows = jnp.array([[6, 0], [-1, 3]])
+    cut = [x.T, x.T.reshape(37, 7, 1).transpose(2, 1, 0), x[2:5, 1:].ravel(), x[3], x[:, 4], x[:0]]
+    joined = [jnp.stack([x[0], x[1]], 1), jnp.hstack(jnp.split(x, [0, 5, 22], 1)[::-1])]
+    padded = [jnp.pad(x, ((1, 0), (2, 20))), lax.pad(x, 2.0, [(-2, 1, 0), (3, -30, 0)])]
+    return cut, joined, padded, jnp.tile(x, (2, 3)), x[rows], x[0][rows], x[0] + jnp.arange(37)
+
+
+def along_axes(x):
+    cube = x[:6, :36].reshape(4, 3, 18)
+    totals = [x.sum(0), x.sum(1), x.mean(), x.max(1), cube.sum((0, 2)), x[:, :0].sum(1)]
+    return totals, x @ x[0], x[:, 0] @ x, x[0] @ x[1], lax.cummax(x), lax.cummin(x, reverse=True)
+
+
+def loops(x):
+    def swap(carry, row):
+        a, b = carry
+        return (b * row + a, a), (b, lax.scan(lambda t, v: (t / 2 + v, t), 0.0, row)[1])
+
+    return [lax.scan(swap, (x[0], x[1]), x, reverse=reverse) for reverse in (False, True)]
+
+
+def gradient(x):
+    def loss(w):
+        hidden = jnp.tanh(x[:, :7] @ w)
+        return (jax.nn.log_softmax(hidden @ w.T) * lax.stop_gradient(hidden[:, :7])).sum()
+
+    return jax.grad(loss)(x / 4)
+
+
+CASES = [arithmetic, moving, along_axes, loops, gradient]
+
+
+@pytest.mark.parametrize("function", CASES)
+def test_it_computes_what_xla_does(function):
+    np.testing.assert_allclose(*native_and_xla(function, RANDOM), rtol=2e-5, atol=2e-5)
+
+
+def test_those_cases_use_every_rule():
+    def primitives(jaxpr):
+        for equation in jaxpr.eqns:
+            yield equation.primitive.name
+            for inner in jaxprs_in_params(equation.params):
+                yield from primitives(inner)
+
+    used = {name for case in CASES for name in primitives(jax.make_jaxpr(case)(RANDOM).jaxpr)}
+    assert used == set(translation.RULES)
+
+
+def test_what_is_not_finite_spreads_as_in_xla():
+    def function(x):
+        y = x[:, None]
+        return jnp.maximum(x, y), jnp.minimum(x, y), x < y, x != y, jnp.tanh(x), x.astype(int)
+
+    np.testing.assert_allclose(*native_and_xla(function, EXTREMES), rtol=1e-6)
+
+
+@settings(quick_property, max_examples=12)
+@given(st.tuples(*[st.sampled_from([1, 3, 9, 16, 70, 129])] * 3))
+def test_products_of_any_size_and_orientation(sizes):
+    height, depth, width = sizes
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, size).astype(np.float32) for size in (sizes[:2], sizes[1:]))
+
+    def products(a, b, a_turned, b_turned):
+        lefts, rights = ((a, 1), (a_turned, 0)), ((b, 0), (b_turned, 1))
+        return [jnp.tensordot(x, y, (i, j)) for x, i in lefts for y, j in rights]
+
+    ours, _ = native_and_xla(products, a, b, a.T, b.T)
+    np.testing.assert_array_equal(ours.reshape(4, height, width), [a @ b] * 4, f"{depth=}")
+
+
+def test_the_width_of_the_cpus_vectors_changes_no_bit(monkeypatch):
+    results = []
+    for columns in (16, 64):
+        monkeypatch.setattr(sums, "TILE_COLUMNS", columns)
+        results.append(native_and_xla(gradient, RANDOM)[0])
+    np.testing.assert_array_equal(*results)
+
+
+def test_results_may_be_any_function_of_the_state_that_they_replace():
+    state = np.arange(40, dtype=np.float32)
+    traced = jax.make_jaxpr(lambda x: [x[20:], x[:20] + x[20:]])(state)
+    Program(translation.translate(traced)).bound_to(state)()
+    np.testing.assert_array_equal(state, [*range(20, 40), *range(20, 60, 2)])
+    assert np.float32(1e-38) / np.float32(100) > 0, "tiny numbers are still being flushed"
+
+
+def test_a_row_out_of_range_reads_no_other_memory():
+    ours, _ = native_and_xla(lambda x: x[jnp.array([-(10**9), 10**9])], RANDOM)
+    np.testing.assert_array_equal(ours, RANDOM[[0, -1]].ravel())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jnp.sin,
+        lambda x: x.astype(jnp.float16) * 2,
+        lambda x: x[:, x[0].astype(int)],
+        lambda x: lax.slice(x, (0, 0), x.shape, (2, 1)),
+        lambda x: jnp.einsum("ij,ik->ijk", x, x),
+        lambda x: (x > 0).sum(),
+        lambda x: jnp.tile(x, (200, 200)),
+    ],
+)
+def test_what_it_cannot_translate_goes_to_xla(function):
+    with pytest.raises(UntranslatableError):
+        native_and_xla(function, RANDOM)
+    state = np.zeros(1, np.float32)
+    program = tracing.compile_flat(
+        lambda old, _, x: old + function(x).ravel()[0], (state, state, (RANDOM,))
+    )
+    program.bound_to(state, np.zeros(1, np.float32), RANDOM.ravel())()
+    assert state[0] == pytest.approx(float(function(jnp.asarray(RANDOM)).ravel()[0]), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "env", "share"),
+    [
+        (GuidedSettings(), "DirHopper", 0.0),
+        (CreditSettings(), "CartPole-v1", 0.0),
+        (PaperSettings(buffer=64), "PointGoal", 0.5),
+    ],
+    ids=["guided", "credit", "paper"],
+)
+def test_every_loss_is_translated_and_learns_what_it_would_under_xla(loss, env, share, monkeypatch):
+    lifetime = LifetimeSettings(updates=3, steps=40, passes=2, hidden=(20, 70))
+    plan = Plan(TaskSettings(env), lifetime, PpoSettings(), loss, share)
+    rng = np.random.default_rng(0)
+    theta = plan.initial_theta(open_task(plan.task, 0)[1].shapes, rng)
+    theta += rng.normal(0, 0.1, theta.size)
+    monkeypatch.setattr(compiling, "folder_for_source", lambda: None)
+    weights = []
+    for kind, most_loops in ((Program, kernel.MOST_LOOPS), (tracing.XlaProgram, 0)):
+        monkeypatch.setattr(kernel, "MOST_LOOPS", most_loops)
+        monkeypatch.setattr(compiling, "_LOADED", {})
+        born, grown = live(replace(Life(plan, 0), keep=(0, 3)), theta).kept
+        assert list(map(type, compiling._LOADED.values())) == [kind]
+        weights.append(grown.weights - born.weights)
+    assert np.linalg.norm(weights[0] - weights[1]) < 1e-3 * np.linalg.norm(weights[1])
+
+
+def test_cached_code_runs_without_jax_and_damaged_code_is_made_again():
+    Path("script.py").write_text(
+        "import sys, numpy as np\n"
+        "from epg.learning.compiling import Iterated\n"
+        "class Doubling:\n"
+        "    def __repr__(self): return 'doubling'\n"
+        "    def build(self): return lambda state, constants, x: (x * constants[0] * state[0],)\n"
+        "doubling = Iterated(Doubling(), (np.ones(1, 'f'),), (np.float32(2),))\n"
+        "for _ in range(3): doubling.advance(np.ones(1))\n"
+        "print(doubling.state, 'jax' in sys.modules)\n"
+    )
+
+    def printed():
+        return run(sys.executable, "script.py", env={"XDG_CACHE_HOME": "cache"}).stdout
+
+    assert [printed(), printed()] == ["[8.] True\n", "[8.] False\n"]
+    (file,) = (each for each in Path("cache").glob("*/*/*/*") if not each.suffix)
+    file.write_bytes(file.read_bytes()[:-1])
+    assert Code.from_bytes(file.read_bytes()) is None
+    assert [printed(), printed()] == ["[8.] True\n", "[8.] False\n"]
