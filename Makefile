@@ -39,9 +39,14 @@ test: lint
 test-chainer: install .venv-chainer/installed
 	$(BIN)/pytest -m chainer
 
-bench: install
-	$(BIN)/python benchmarks/lifetime_cost.py
-	$(BIN)/python benchmarks/memory.py
+# The peers get a venv of their own, so that epg cannot come to depend on them unnoticed.
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --editable '.[mpich,bench]'
+	@touch $@
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.speed $(PARTS)
 
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py

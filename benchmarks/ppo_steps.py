@@ -71,7 +71,7 @@ def measure(family: str, executor: Executor) -> dict[str, Any]:
     stages = tuple(lasting(plan, multiple).lifetime.updates for multiple in MULTIPLES)
     seeds = [job_seed(0, Purpose.TEST, index=i) for i in range(TEST_TASKS)]
     lives = lives_for_test(lasting(plan, MULTIPLES[-1]), seeds)
-    scores = executor.map(scores_along, [replace(life, keep=stages) for life in lives])
+    scores = executor.map(scores_along, [life._replace(keep=stages) for life in lives])
     return {"steps": plan.lifetime.steps, "rate": plan.lifetime.learning_rate, "scores": scores}
 
 

@@ -1,7 +1,6 @@
 """The translation of JAX functions into machine code, held to what XLA computes."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -194,7 +193,7 @@ def test_every_loss_is_translated_and_learns_what_it_would_under_xla(loss, env, 
     for kind, most_loops in ((Program, kernel.MOST_LOOPS), (tracing.XlaProgram, 0)):
         monkeypatch.setattr(kernel, "MOST_LOOPS", most_loops)
         monkeypatch.setattr(compiling, "_LOADED", {})
-        born, grown = live(replace(Life(plan, 0), keep=(0, 3)), theta).kept
+        born, grown = live(Life(plan, 0, keep=(0, 3)), theta).kept
         assert list(map(type, compiling._LOADED.values())) == [kind]
         weights.append(grown.weights - born.weights)
     assert np.linalg.norm(weights[0] - weights[1]) < 1e-3 * np.linalg.norm(weights[1])

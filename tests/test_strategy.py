@@ -105,13 +105,13 @@ class Bowl:
         self.vectors, self.seeds = vectors, seeds
         scores = -((vectors - 1.0) ** 2).sum(1)
         self.spoil(scores)
-        return Scored.of(scores, len(vectors), [{}] * len(vectors))
+        return Scored.of(scores, len(vectors), [""] * len(vectors))
 
 
 def evolution(objective, mirrored=True, population=4, repeats=1):
     settings = EsSettings(mirrored, sigma=0.1, learning_rate=0.1, l2=0.0)
     own = EvolutionSettings(population, repeats)
-    return Evolution(objective, AdamEs(settings, population, seed=0), own, seed=0)
+    return Evolution(objective, AdamEs(settings, population, seed=0), own, 0, lambda chore: chore())
 
 
 def test_a_mirrored_pair_has_opposite_noise_and_the_same_seeds():

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from epg.parallel.executor import Pending
 from epg.strategies.protocol import State
 
 Metrics = dict[str, float]
@@ -21,9 +22,13 @@ class Driver(Protocol):
     def init(self) -> State: ...
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        """Run an epoch, counted from 0. Return the new state, the steps taken, and metrics."""
+        """Run an epoch, counted from 0. Return the new state, the steps taken, and metrics.
 
-    def evaluate(self, state: State, tasks: int) -> Evaluation: ...
+        `state` must be left as it is, since it is saved meanwhile.
+        """
+
+    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
+        """Start a test, which may go on beside the next `step`."""
 
     def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
         """Return theta, and the shapes that it was made for as plain data."""

@@ -47,7 +47,7 @@ def build(
     rng = np.random.default_rng(job_seed(seed, Purpose.INITIAL_THETA))
     theta = plan.initial_theta(shapes, rng) if start is None else start
     objective = LifetimeObjective(executor, plan, settings[PpoShareSettings], shapes, theta)
-    evolution = Evolution(objective, strategy, own, seed)
+    evolution = Evolution(objective, strategy, own, seed, executor.defer)
     if len(families := plan.task.families()) > 1:
         if not plan.lifetime.is_portable:
             raise UsageError(

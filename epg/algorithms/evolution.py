@@ -1,16 +1,18 @@
 """The evolution driver: a strategy proposes candidates, and an objective scores them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from epg.algorithms.driver import Evaluation, Metrics
 from epg.core.errors import EpgError
-from epg.core.kinds import kinds_of
+from epg.core.kinds import are_kinds
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Section, setting
+from epg.parallel.executor import Pending
 from epg.strategies.protocol import State, Strategy
 from epg.strategies.ranking import ranks_within_kinds
 
@@ -31,9 +33,9 @@ class Scored(NamedTuple):
     metrics: Metrics
 
     @classmethod
-    def of(cls, scores: np.ndarray, steps: int, tasks: Sequence[Any], **metrics: float) -> "Scored":
-        kinds = kinds_of(tasks, copies=2)  # a mirrored pair shares its task
-        return cls(scores, steps, kinds or [""] * len(tasks), metrics)
+    def of(cls, scores: np.ndarray, steps: int, tasks: Sequence[str], **metrics: float) -> "Scored":
+        """`tasks` are names. A mirrored pair shares its task."""
+        return cls(scores, steps, tasks if are_kinds(tasks, 2) else [""] * len(tasks), metrics)
 
 
 class Objective(Protocol):
@@ -43,23 +45,22 @@ class Objective(Protocol):
     def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
         """Score each vector under its seed."""
 
-    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Evaluation:
-        """Score one vector as it would be deployed."""
+    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Pending[Evaluation]:
+        """Start to score one vector as it would be deployed."""
 
     def shapes(self) -> dict[str, Any]: ...
 
 
-def propose(
-    strategy: Strategy, state: State, repeats: int, seed: int, generation: int
-) -> tuple[np.ndarray, list[int]]:
-    """Return each candidate `repeats` times, and the seed of each row."""
-    indices = range(strategy.population)
-    seeds = [
-        job_seed(seed, Purpose.TRAINING, generation, strategy.luck(i) * repeats + k)
-        for i in indices
-        for k in range(repeats)
-    ]
-    return np.stack([strategy.ask(state, i) for i in indices]).repeat(repeats, 0), seeds
+def training_seed(run_seed: int, generation: int, luck: int) -> int:
+    return job_seed(run_seed, Purpose.TRAINING, generation, luck)
+
+
+@lru_cache(maxsize=2)
+def _seeds(strategy: Strategy, repeats: int, run_seed: int, generation: int) -> tuple[int, ...]:
+    """`repeats` seeds for each candidate."""
+    seed_of = cache(partial(training_seed, run_seed, generation))
+    lucks = map(strategy.luck, range(strategy.population))
+    return tuple(seed_of(luck * repeats + k) for luck in lucks for k in range(repeats))
 
 
 def fitness_of(scored: Scored, seeds: Sequence[int], by_kind: bool) -> np.ndarray:
@@ -72,13 +73,17 @@ class Evolution:
     strategy: Strategy
     settings: EvolutionSettings
     seed: int
+    defer: Callable[[Callable[[], Any]], None]  # `Executor.defer`
 
     def init(self) -> State:
         return self.strategy.init(self.objective.start())
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         repeats = self.settings.repeats
-        vectors, seeds = propose(self.strategy, state, repeats, self.seed, epoch)
+        vectors, seeds = self.strategy.ask_all(state), self._seeds(epoch)
+        self.defer(partial(self._seeds, epoch + 1))
+        self.defer(partial(self.strategy.look_ahead, state))
+        vectors = vectors.repeat(repeats, 0) if repeats > 1 else vectors
         scored = self.objective.score(vectors, seeds, progress)
         is_finite = np.isfinite(scored.scores)
         if not is_finite.reshape(-1, repeats).all(1).any():
@@ -98,9 +103,12 @@ class Evolution:
         }
         return state, scored.steps, metrics | strategy_metrics | scored.metrics
 
-    def evaluate(self, state: State, tasks: int) -> Evaluation:
+    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         seeds = [job_seed(self.seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]
         return self.objective.test(self.strategy.estimate(state), seeds)
 
     def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
         return self.strategy.estimate(state), self.objective.shapes()
+
+    def _seeds(self, epoch: int) -> tuple[int, ...]:
+        return _seeds(self.strategy, self.settings.repeats, self.seed, epoch)

@@ -6,16 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from epg.algorithms.driver import Evaluation, Metrics
-from epg.algorithms.evolution import Evolution, Scored, fitness_of, propose
+from epg.algorithms.evolution import Evolution, Scored, fitness_of
 from epg.algorithms.objective import LifetimeObjective
-from epg.algorithms.teachers import rehearse_all, surveyed
+from epg.algorithms.teachers import Rehearsal, surveyed
 from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Section, setting
 from epg.core.statistics import finite_mean
-from epg.learning.plan import Life, Performance
 from epg.losses.guided_recipe import GuidedTheta
-from epg.losses.teacher import felt_through
+from epg.parallel.executor import Pending
 from epg.strategies.adam_es import AdamEs
 from epg.strategies.protocol import State
 
@@ -57,12 +56,11 @@ class Guidance:
         stepped, steps, metrics = self._evolution(state).step(state, epoch, progress)
         state = state | stepped
         for _ in range(self.settings.generations):
-            state, played = self._rehearse(state, progress)
-            steps += sum(each.steps for each in played)
-            metrics["rehearsal_return"] = float(finite_mean([each.score for each in played]))
+            state, rehearsed_steps, metrics["rehearsal_return"] = self._rehearse(state, progress)
+            steps += rehearsed_steps
         return state, survey_steps + steps, metrics
 
-    def evaluate(self, state: State, tasks: int) -> Evaluation:
+    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         return self._evolution(state).evaluate(state, tasks)
 
     def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
@@ -73,8 +71,9 @@ class Guidance:
         return sum(part.size for part in self.places.survey)
 
     @property
-    def _teacher(self) -> np.ndarray:
-        return np.asarray(self.places.controllers.ravel())
+    def _teacher(self) -> slice:
+        places = self.places.controllers
+        return slice(int(places.min()), int(places.max()) + 1)
 
     @property
     def _rehearsing(self) -> AdamEs:
@@ -93,24 +92,25 @@ class Guidance:
         )
         return state | {"survey": theta[: self._survey_size], "surveyed": np.array(True)}, steps
 
-    def _rehearse(self, state: State, progress: float) -> tuple[State, list[Performance]]:
-        """One generation of a search over the controllers alone, at an episode a candidate."""
+    def _rehearse(self, state: State, progress: float) -> tuple[State, int, float]:
+        """One generation of a search over the controllers alone, at an episode a candidate.
+
+        Return the state, the steps taken, and the mean return.
+        """
         theta, strategy = self.export(state)[0], self._rehearsing
         own = {key: state[f"rehearsal.{key}"] for key in OWN_KEYS} | {"theta": theta[self._teacher]}
-        thetas = np.tile(theta, (strategy.population, 1))
-        thetas[:, self._teacher], seeds = propose(
-            strategy, own, repeats=1, seed=strategy.seed, generation=int(own["generation"])
-        )
-        lives = [Life(self.objective.plan, seed) for seed in seeds]
-        played = rehearse_all(self.objective.executor, lives, thetas)
+        rehearsal = Rehearsal(self.objective.plan, theta, self._teacher, strategy, own)
+        candidates = range(strategy.population)
+        played = self.objective.executor.map(rehearsal, candidates)
+        tasks, returns, steps, felt = zip(*played, strict=True)
 
         bonus = linear(self.settings.alive_bonus, 0.0, ALIVE_BONUS_SPAN, progress)
-        scores = np.array([each.score + bonus * each.steps for each in played])
-        scored = Scored.of(scores, 0, [each.task for each in played])
-        fitness = fitness_of(scored, seeds, self.evolution.settings.by_kind)
-        own, _ = strategy.ascend(
-            own, fitness, progress, lambda i, noise: felt_through(played[i].gates, noise)
-        )
+        scored = Scored.of(np.array(returns) + bonus * np.array(steps), sum(steps), tasks)
+        lucks = [strategy.luck(index) for index in candidates]
+        weights = strategy.weights(fitness_of(scored, lucks, self.evolution.settings.by_kind))
+        directions = np.frombuffer(b"".join(felt)).reshape(len(felt), -1)
+        own, _ = strategy.ascend(own, weights, directions, progress)
         theta[self._teacher] = own["theta"]
         moved = {f"rehearsal.{key}": own[key] for key in OWN_KEYS}
-        return state | moved | {"theta": theta[self._survey_size :]}, played
+        state = state | moved | {"theta": theta[self._survey_size :]}
+        return state, scored.steps, float(finite_mean(returns))

@@ -1,24 +1,39 @@
-"""Sends lifetimes to workers. Only there are JAX, numba and MuJoCo imported."""
+"""Sends lifetimes to workers. Only there are the compilers and MuJoCo imported."""
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from epg.core.kinds import name_of
 from epg.core.shapes import Shapes
 from epg.learning.plan import Life, Outcome, Plan
-from epg.parallel.executor import Executor
+from epg.parallel.executor import Executor, Pending
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
+
+
+class Summary(NamedTuple):
+    """What evolution needs of an `Outcome`. Rank 0 reads thousands, so it has no arrays."""
+
+    task: str  # its name
+    score: float
+    steps: int
+    episode_length: float
+    kl: float
+    physics_s: float
+    update_s: float
 
 
 def probe(executor: Executor, task: TaskSettings) -> Shapes:
     """Build the environment on every rank, so that trouble shows before any work starts.
 
-    Of several families, the shapes are the first's.
+    There is a job a worker, so that they all import at once. The shapes are the first family's.
     """
-    ranks = len(executor.workers)
-    return executor.map(_shapes_of, [each for each in task.families() for _ in range(ranks)])[0]
+    workers = sum(executor.workers)
+    return executor.map(_shapes_of, [each for each in task.families() for _ in range(workers)])[0]
 
 
 def lacking_tasks(executor: Executor, task: TaskSettings) -> list[str]:
@@ -31,6 +46,17 @@ def lacking_tasks(executor: Executor, task: TaskSettings) -> list[str]:
 def live_all(executor: Executor, lives: Sequence[Life], thetas: np.ndarray) -> list[Outcome]:
     """`thetas` has a row for each life, or is one vector for all."""
     return executor.map(_live, lives, np.broadcast_to(thetas, (len(lives), thetas.shape[-1])))
+
+
+def summaries_of(executor: Executor, lives: Sequence[Life], thetas: np.ndarray) -> list[Summary]:
+    return executor.map(_summarise, lives, thetas)
+
+
+def start_lives(
+    executor: Executor, lives: Sequence[Life], theta: np.ndarray
+) -> Pending[list[Outcome]]:
+    """The one theta travels with the jobs, so no rank has to stop for a Scatter."""
+    return executor.start(partial(_live, theta=np.asarray(theta, np.float32)), lives)
 
 
 def lives_for_test(plan: Plan, seeds: Sequence[int], *, learns: bool = True) -> list[Life]:
@@ -62,3 +88,8 @@ def _live(life: Life, theta: np.ndarray) -> Outcome:
     from epg.learning.lifetime import live
 
     return live(life, theta)
+
+
+def _summarise(life: Life, theta: np.ndarray) -> Summary:
+    outcome = _live(life, theta)
+    return Summary(name_of(outcome.task), *(getattr(outcome, key) for key in Summary._fields[1:]))

@@ -12,6 +12,7 @@ from epg.algorithms.objective import LifetimeObjective
 from epg.core.seeds import Purpose, job_seed
 from epg.core.statistics import finite_mean
 from epg.learning.plan import Life
+from epg.parallel.executor import Pending
 from epg.strategies.protocol import State
 
 LEAST_YARDSTICK_TASKS = 2
@@ -31,8 +32,9 @@ class MixedObjective:
         """Families take turns. Which goes first varies, as there may be few pairs."""
         turns = {seed: turn for turn, seed in enumerate(dict.fromkeys(seeds), seeds[0] >> 8)}
         family = np.array([turns[seed] % len(self.families) for seed in seeds])
-        lives = [Life(self.families[f].plan, seed) for f, seed in zip(family, seeds, strict=True)]
-        raw = self.families[0].score_lives(vectors, lives, progress)
+        plans = [each.plan_at(progress) for each in self.families]
+        lives = [Life(plans[f], seed) for f, seed in zip(family, seeds, strict=True)]
+        raw = self.families[0].score_lives(vectors, lives)
         mean, spread = self.yardstick[family].T
         returns = {
             f"return_{each.plan.task.env}": float(finite_mean(raw.scores[family == f]))
@@ -40,12 +42,17 @@ class MixedObjective:
         }
         return Scored((raw.scores - mean) / spread, raw.steps, list(family), raw.metrics | returns)
 
-    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Evaluation:
+    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Pending[Evaluation]:
         """Every family is tested with every seed."""
-        scores, steps, curves = zip(*(f.test(vector, seeds) for f in self.families), strict=True)
-        mean, spread = self.yardstick.T[..., None]
-        curve = ((curves - mean) / spread).mean(0)
-        return Evaluation(((scores - mean) / spread).ravel(), sum(steps), curve)
+        tests = [family.test(vector, seeds) for family in self.families]
+
+        def in_common_units() -> Evaluation:
+            scores, steps, curves = zip(*(test() for test in tests), strict=True)
+            mean, spread = self.yardstick.T[..., None]
+            curve = ((curves - mean) / spread).mean(0)
+            return Evaluation(((scores - mean) / spread).ravel(), sum(steps), curve)
+
+        return in_common_units
 
     def shapes(self) -> dict[str, Any]:
         return self.families[0].shapes()
@@ -66,7 +73,7 @@ class Mixture:
         stepped, steps, metrics = self._evolution(state).step(state, epoch, progress)
         return state | stepped, measuring_steps + steps, metrics
 
-    def evaluate(self, state: State, tasks: int) -> Evaluation:
+    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         return self._evolution(state).evaluate(state, tasks)
 
     def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
@@ -80,7 +87,8 @@ class Mixture:
         strategy, seed = self.evolution.strategy, self.evolution.seed
         count = max(LEAST_YARDSTICK_TASKS, strategy.population // 2)
         seeds = [job_seed(seed, Purpose.SURVEY, index=i) for i in range(count)]
-        tests = [family.test(strategy.estimate(state), seeds) for family in self.families]
+        started = [family.test(strategy.estimate(state), seeds) for family in self.families]
+        tests = [test() for test in started]
         finite = [test.scores[np.isfinite(test.scores)] for test in tests]
         yardstick = [(x.mean(), x.std() or 1.0) if len(x) else (0.0, 1.0) for x in finite]
         return state | {"yardstick": np.array(yardstick)}, sum(test.steps for test in tests)

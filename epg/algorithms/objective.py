@@ -9,13 +9,13 @@ import numpy as np
 
 from epg.algorithms.driver import Evaluation
 from epg.algorithms.evolution import Scored
-from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
+from epg.algorithms.lifetimes import lives_for_test, scores_of, start_lives, summaries_of
 from epg.core.schedules import linear
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
-from epg.learning.plan import Life, Plan
-from epg.parallel.executor import Executor
+from epg.learning.plan import Life, Outcome, Plan
+from epg.parallel.executor import Executor, Pending
 
 
 @dataclass(frozen=True)
@@ -41,22 +41,26 @@ class LifetimeObjective:
         return self.initial_theta
 
     def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
-        return self.score_lives(vectors, [Life(self.plan, seed) for seed in seeds], progress)
+        plan = self.plan_at(progress)
+        return self.score_lives(vectors, [Life(plan, seed) for seed in seeds])
 
-    def score_lives(self, vectors: np.ndarray, lives: Sequence[Life], progress: float) -> Scored:
+    def plan_at(self, progress: float) -> Plan:
         share = linear(self.share.start, self.share.end, self.share.span, progress)
-        lives = [replace(life, plan=replace(life.plan, ppo_share=share)) for life in lives]
+        return replace(self.plan, ppo_share=share)
+
+    def score_lives(self, vectors: np.ndarray, lives: Sequence[Life]) -> Scored:
         started = perf_counter()
-        thetas = np.hstack([np.tile(self.front, (len(vectors), 1)), vectors])
-        outcomes = live_all(self.executor, lives, thetas)
+        if len(self.front):
+            vectors = np.hstack([np.tile(self.front, (len(vectors), 1)), vectors])
+        outcomes = summaries_of(self.executor, lives, vectors)
         worker_s = (perf_counter() - started) * sum(self.executor.workers)
         physics_s = sum(outcome.physics_s for outcome in outcomes)
         update_s = sum(outcome.update_s for outcome in outcomes)
         return Scored.of(
-            scores_of(outcomes),
+            np.array([outcome.score for outcome in outcomes]),
             sum(outcome.steps for outcome in outcomes),
             [outcome.task for outcome in outcomes],
-            ppo_share=share,
+            ppo_share=lives[0].plan.ppo_share,
             kl=float(finite_mean([outcome.kl for outcome in outcomes])),
             episode_length=float(finite_mean([outcome.episode_length for outcome in outcomes])),
             physics_s=physics_s,
@@ -64,11 +68,15 @@ class LifetimeObjective:
             wait_s=worker_s - physics_s - update_s,
         )
 
-    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Evaluation:
+    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Pending[Evaluation]:
         theta = np.concatenate([self.front, vector])
-        outcomes = live_all(self.executor, lives_for_test(self.plan, seeds), theta)
-        curve = finite_mean(np.stack([outcome.curve for outcome in outcomes]))
-        return Evaluation(scores_of(outcomes), sum(outcome.steps for outcome in outcomes), curve)
+        outcomes = start_lives(self.executor, lives_for_test(self.plan, seeds), theta)
+        return lambda: _evaluation_of(outcomes())
 
     def shapes(self) -> dict[str, Any]:
         return asdict(self.env_shapes)
+
+
+def _evaluation_of(outcomes: Sequence[Outcome]) -> Evaluation:
+    curve = finite_mean(np.stack([outcome.curve for outcome in outcomes]))
+    return Evaluation(scores_of(outcomes), sum(outcome.steps for outcome in outcomes), curve)

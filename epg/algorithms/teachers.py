@@ -1,18 +1,23 @@
 """Sends a `guided` teacher's jobs to workers. Only there are numba and MuJoCo imported."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from epg.algorithms.evolution import training_seed
+from epg.core.kinds import name_of
 from epg.core.seeds import Purpose, job_seed
 from epg.core.shapes import Shapes
 from epg.learning.plan import Life, Performance, Plan
 from epg.losses.guided_recipe import GuidedSettings
-from epg.losses.teacher import gate_axes
+from epg.losses.teacher import felt_through, gate_axes
 from epg.nets.normaliser import Normaliser
 from epg.parallel.executor import Executor
+from epg.strategies.adam_es import AdamEs
+from epg.strategies.protocol import State
 
 SURVEYED_TASKS_A_CANDIDATE = 2
 
@@ -41,10 +46,30 @@ def surveyed(
     return theta, sum(steps for _, steps in [*observed, *read])
 
 
-def rehearse_all(
-    executor: Executor, lives: Sequence[Life], thetas: np.ndarray
-) -> list[Performance]:
-    return _each(executor, "rehearse", lives, thetas)
+@dataclass(frozen=True)
+class Rehearsal:
+    """The job for one candidate, which draws its own noise and seed.
+
+    A rehearsal is so short that hundreds of workers would wait long for rank 0 to draw them all.
+    """
+
+    plan: Plan
+    theta: np.ndarray
+    controllers: slice  # the part of theta that is searched
+    strategy: AdamEs
+    state: State
+
+    def __call__(self, index: int) -> tuple[str, float, int, bytes]:
+        """Return the task's name, the return, the steps, and the felt noise as float64.
+
+        Rank 0 unpickles plain values several times faster than arrays or classes.
+        """
+        theta, strategy, state = self.theta.copy(), self.strategy, self.state
+        theta[self.controllers] = strategy.ask(state, index)
+        seed = training_seed(strategy.seed, int(state["generation"]), strategy.luck(index))
+        played: Performance = _in_worker("rehearse", Life(self.plan, seed), theta)
+        felt = felt_through(played.gates, strategy.noise(state, index))
+        return name_of(played.task), played.score, played.steps, felt.astype(float).tobytes()
 
 
 def teacher_scores(

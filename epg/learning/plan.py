@@ -76,8 +76,7 @@ class Plan:
         return self.initial_theta(shapes, np.random.default_rng(0)).size
 
 
-@dataclass(frozen=True)
-class Life:
+class Life(NamedTuple):
     """One job: which task to learn, and with what luck."""
 
     plan: Plan
@@ -96,8 +95,7 @@ class Performance(NamedTuple):
     gates: np.ndarray
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     task: Any  # as plain data
     score: float  # mean return of the final episodes; NaN if anything was not finite
     curve: np.ndarray  # [updates] return of the latest learning episodes; NaN before the first

@@ -1,16 +1,34 @@
 """The one way to run jobs in parallel."""
 
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 Result = TypeVar("Result")
+Pending = Callable[[], Result]  # waits for what was started, and returns it; call it once
 
 
-class Executor(Protocol):
-    hosts: Sequence[str]  # of each rank
-    workers: Sequence[int]  # of each rank
+class Executor(ABC):
+    """After a job's error has been raised, an executor can only be closed."""
+
+    def __init__(self, hosts: Sequence[str], workers: Sequence[int]) -> None:
+        self.hosts, self.workers = hosts, workers  # of each rank
+        self._chores: deque[Callable[[], Any]] = deque()
+
+    @abstractmethod
+    def start(
+        self,
+        function: Callable[..., Result],
+        jobs: Sequence[Any],
+        vectors: np.ndarray | None = None,
+    ) -> Pending[list[Result]]:
+        """Queue `function(job)` for each job; with `vectors` [jobs, D], `function(job, vector)`.
+
+        Vectors travel as float32. The results are in the order of the jobs.
+        """
 
     def map(
         self,
@@ -18,7 +36,15 @@ class Executor(Protocol):
         jobs: Sequence[Any],
         vectors: np.ndarray | None = None,
     ) -> list[Result]:
-        """Return `function(job)` for each job, in order; with `vectors`, `function(job, vector)`.
+        """Start the jobs, do the deferred chores while they run, and return their results."""
+        results = self.start(function, jobs, vectors)
+        self.catch_up()
+        return results()
 
-        `vectors` [jobs, D] are float32. Job i runs on rank i modulo the number of ranks.
-        """
+    def defer(self, chore: Callable[[], Any]) -> None:
+        """Leave work of this process's for the next `map`, so that no worker waits for it."""
+        self._chores.append(chore)
+
+    def catch_up(self) -> None:
+        while self._chores:
+            self._chores.popleft()()

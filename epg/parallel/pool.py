@@ -4,37 +4,63 @@ import os
 import pickle
 import platform
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import multiprocess
+import dill
 import numpy as np
 from pathos.pools import ProcessPool
 
 from epg.core.errors import EpgError
-from epg.parallel.executor import Result
+from epg.parallel.executor import Executor, Pending, Result
 from epg.parallel.worker import WorkerContext, run_job, settle_in
 
 POLL_S = 0.05
 SHUTDOWN_S = 2.0
 
 
-class Pool:
-    """After `map` has raised, the pool can only be closed."""
+class Batch:
+    """Jobs that are queued in a pool, which starts them in order."""
 
+    def __init__(self, promises: Iterable[Any], workers: int, check: Callable[[], None]) -> None:
+        self._waiting = deque(enumerate(promises))
+        self._results: list[Any] = [None] * len(self._waiting)
+        self._workers, self._check = workers, check
+
+    def poll(self, patience_s: float) -> list[Any] | None:
+        """Return the results if they are all in within about this time. Raise a job's error."""
+        if self._waiting:
+            self._waiting[0][1].wait(patience_s)
+        running: list[tuple[int, Any]] = []
+        while self._waiting and len(running) < self._workers:  # no later job can have started
+            number, promise = self._waiting.popleft()
+            if not promise.ready():
+                running.append((number, promise))
+            elif isinstance(result := pickle.loads(promise.get()), EpgError):
+                raise result
+            else:
+                self._results[number] = result
+        self._waiting.extendleft(reversed(running))
+        if not running:
+            return self._results
+        self._check()
+        return None
+
+    def wait(self) -> list[Any]:
+        while (results := self.poll(POLL_S)) is None:
+            pass
+        return results
+
+
+class Pool(Executor):
     def __init__(
-        self,
-        workers: int,
-        *,
-        rank: int = 0,
-        environment: Mapping[str, str] | None = None,
-        check: Callable[[], None] = lambda: None,
+        self, workers: int, *, rank: int = 0, environment: Mapping[str, str] | None = None
     ) -> None:
-        """`environment` is added to the workers'. `check` may raise, to give up on a `map`."""
-        self.hosts: Sequence[str] = [platform.node()]
-        self.workers: Sequence[int] = [workers]
-        self._rank, self._check = rank, check
+        """`environment` is added to the workers'."""
+        super().__init__([platform.node()], [workers])
+        self._rank = rank
         self._context = WorkerContext(environment or {})
         self._pool = ProcessPool(
             workers,
@@ -44,25 +70,22 @@ class Pool:
             initargs=(os.getpid(),),
         )
 
-    def map(
+    def start(
         self,
         function: Callable[..., Result],
         jobs: Sequence[Any],
         vectors: np.ndarray | None = None,
-    ) -> list[Result]:
+    ) -> Pending[list[Result]]:
+        return self.submit(dill.dumps(function), jobs, vectors).wait
+
+    def submit(self, function: bytes, jobs: Sequence[Any], vectors: np.ndarray | None) -> Batch:
+        """`function` is pickled by dill. For the jobs, dill would be fifty times too slow."""
+        if vectors is not None:
+            vectors = np.asarray(vectors, np.float32)
         arguments = zip(jobs) if vectors is None else zip(jobs, vectors, strict=True)
-        numbered = [(i, self._rank, function, each) for i, each in enumerate(arguments)]
-        arriving = self._pool.uimap(run_job, numbered)
-        results: dict[int, Result] = {}
-        while len(results) < len(jobs):
-            self._check()
-            self._refuse_dead_workers()
-            with suppress(multiprocess.TimeoutError):
-                number, pickled = arriving.next(POLL_S)
-                if isinstance(result := pickle.loads(pickled), EpgError):
-                    raise result
-                results[number] = result
-        return [results[number] for number in range(len(jobs))]
+        queue = partial(self._pool.apipe, run_job, self._rank, function)
+        promises = [queue(pickle.dumps(each)) for each in arguments]
+        return Batch(promises, self.workers[0], self._refuse_dead_workers)
 
     def close(self) -> None:
         # A worker that died holding one of the pool's locks would block this for ever.

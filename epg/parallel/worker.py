@@ -7,11 +7,13 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
+import dill
 from multiprocess.context import SpawnContext, SpawnProcess
 
 from epg.core.errors import EpgError
@@ -62,19 +64,21 @@ def settle_in(parent: int) -> None:
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
 
 
-def run_job(job: tuple[int, int, Callable[..., Any], tuple[Any, ...]]) -> tuple[int, bytes]:
-    """Return the job's number, with its result or its error.
+def run_job(rank: int, function: bytes, arguments: bytes) -> bytes:
+    """Return the job's result or its error.
 
-    They are pickled here, since a pool hangs if its own thread fails to unpickle a result.
+    All is pickled by us, since a pool hangs if it fails to unpickle something itself.
     """
-    number, rank, function, arguments = job
     try:
-        return number, pickle.dumps(function(*arguments))
+        return pickle.dumps(_unpickled(function)(*pickle.loads(arguments)))
     except EpgError as error:
-        return number, pickle.dumps(error)
+        return pickle.dumps(error)
     except BaseException:  # a user's `sys.exit` too
         report = f"a job failed on rank {rank}:\n{traceback.format_exc().rstrip()}"
-        return number, pickle.dumps(EpgError(report))
+        return pickle.dumps(EpgError(report))
+
+
+_unpickled = lru_cache(maxsize=1)(dill.loads)  # the jobs of a batch share their function
 
 
 def _leave_with(parent: int) -> None:

@@ -13,7 +13,7 @@ from epg.algorithms.driver import Metrics
 from epg.runs.archive import replacing
 from epg.runs.loop import Status
 
-REDRAW_AFTER_S = 60.0  # the other ranks wait while rank 0 draws
+REDRAW_AFTER_S = 60.0  # drawing takes half a second of a core that a worker could use
 MOST_CURVES = 8
 
 

@@ -1,7 +1,7 @@
 """Test mode: fresh policies learn unseen tasks under a saved theta, beside its controls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ def run_trials(
     for subject in subjects:
         plan, theta, updates = subject.plan, subject.theta.theta, subject.plan.lifetime.updates
         lives, stages = lives_for_test(plan, seeds), (0, updates // 2, updates)
-        lives[:FILMED_TASKS] = [replace(life, keep=stages) for life in lives[:FILMED_TASKS]]
+        lives[:FILMED_TASKS] = [life._replace(keep=stages) for life in lives[:FILMED_TASKS]]
         outcomes = live_all(executor, lives, theta)
         before = scores_of(live_all(executor, lives_for_test(plan, seeds, learns=False), theta))
         scores = {"theta": scores_of(outcomes), "before": before}

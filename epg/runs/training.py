@@ -16,6 +16,8 @@ from epg.runs.limits import Limits
 from epg.runs.loop import Callback, TrainingLoop
 from epg.runs.metrics import MetricsLog
 from epg.runs.opening import OpenRun
+from epg.runs.recorder import Recorder
+from epg.runs.settings import RunSettings
 
 LOGGED_PACKAGES = ("epg", "numpy", "jax", "numba", "mujoco", "gymnasium", "mpi4py", "pathos")
 
@@ -38,17 +40,18 @@ class Run:
 
 
 def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[Callback]) -> Run:
-    folder = run.folder
+    folder, own = run.folder, run.settings[RunSettings]
     folder.log(f"starting after epoch {run.start.position.epoch}: {layout(executor)}")
     folder.log(f"Python {platform.python_version()}, {', '.join(map(_version, LOGGED_PACKAGES))}")
     with closing(MetricsLog(folder, run.rows)) as metrics:
-        loop = TrainingLoop(run.driver, run.settings, folder, metrics)
+        recorder = Recorder(run.driver, run.settings, folder, metrics, run.start)
         try:
-            end = loop.run(run.start, limits, callbacks)
+            TrainingLoop(run.driver, own, executor, recorder, callbacks).run(limits)
         except (Exception, KeyboardInterrupt) as error:
             folder.log(f"ended by {type(error).__name__}: {error}")
             raise
-    finished = loop.progress(end.position) == 1
+    end = recorder.saved
+    finished = own.progress(end.position.epoch, end.position.train_steps) == 1
     folder.log(f"{'finished' if finished else 'stopped'} after epoch {end.position.epoch}")
     theta, _ = run.driver.export(end.state)
     return Run(folder.path, finished, end.position.epoch, theta, metrics.rows)

@@ -12,7 +12,7 @@ from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
 from epg.sampling.acting import ACTOR, act, room_for
-from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, State, Task
+from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, State, Task, World
 from epg.tasks.settings import TaskSettings
 
 
@@ -70,13 +70,19 @@ def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_epis
 # Called by name, they would first work out their arguments' types, which costs 30 steps' time.
 _begin_unchecked, _roll_unchecked = _begin.get_overload(_BEGIN), _roll.get_overload(_ROLL)
 
+# Building a world takes as long as a short episode. Tasks recur, and a reset leaves no trace.
+_SPARE_WORLDS: dict[tuple[TaskSettings, str], World] = {}
+MOST_SPARE_WORLDS = 4
+
 
 class CompiledLoop:
     """The `Loop` for one task of a built-in family."""
 
     def __init__(self, family: Family, task: Task, settings: TaskSettings) -> None:
         self.shapes = family.shapes
-        self.world = family.build(task, settings)
+        self._key = (settings, repr(task))
+        is_built = self._key in _SPARE_WORLDS
+        self.world = _SPARE_WORLDS.pop(self._key) if is_built else family.build(task, settings)
         self._limit = family.episode_limit
         # Given the functions themselves, numba would look their addresses up every time.
         rules = (family.reset, family.observe, family.step)
@@ -90,4 +96,6 @@ class CompiledLoop:
         return int(_roll_unchecked(self._episodes, actor, noise, out, one_episode))
 
     def close(self) -> None:
-        """There is nothing to release."""
+        _SPARE_WORLDS[self._key] = self.world
+        if len(_SPARE_WORLDS) > MOST_SPARE_WORLDS:
+            del _SPARE_WORLDS[next(iter(_SPARE_WORLDS))]

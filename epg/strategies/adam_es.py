@@ -1,7 +1,7 @@
 """Gaussian evolution strategy with rank weights and Adam (Salimans et al. 2017)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -29,7 +29,7 @@ class EsSettings(Section):
 
 @dataclass(frozen=True)
 class AdamEs:
-    """Noise is drawn again from the seed wherever it is needed, and never stored."""
+    """Noise follows from the seed, so it is no part of the state, and any process can draw it."""
 
     settings: EsSettings
     population: int
@@ -51,7 +51,17 @@ class AdamEs:
 
     def ask(self, state: State, index: int) -> np.ndarray:
         """θ + σε. A mirrored pair is an even index, with ε, and the next, with -ε."""
-        return np.asarray(state["theta"] + self.settings.sigma * self._noise(state, index))
+        return np.asarray(state["theta"] + self.settings.sigma * self.noise(state, index))
+
+    def ask_all(self, state: State) -> np.ndarray:
+        theta, draws = state["theta"], self._draws(state)
+        sigmas = np.array([1, -1] if self.settings.mirrored else [1]) * self.settings.sigma
+        candidates = (sigmas.astype(np.float32)[:, None] * draws[:, None]).reshape(-1, len(theta))
+        candidates += theta
+        return np.asarray(candidates)
+
+    def look_ahead(self, state: State) -> None:
+        self._draws(state | {"generation": state["generation"] + 1})
 
     def luck(self, index: int) -> int:
         return index // 2 if self.settings.mirrored else index
@@ -59,23 +69,20 @@ class AdamEs:
     def tell(
         self, state: State, fitness: np.ndarray, progress: float
     ) -> tuple[State, dict[str, float]]:
-        return self.ascend(state, fitness, progress, lambda _index, noise: noise)
+        weights = self.weights(fitness)
+        of_draws = weights[::2] - weights[1::2] if self.settings.mirrored else weights
+        return self.ascend(state, of_draws, self._draws(state), progress)
+
+    def weights(self, fitness: np.ndarray) -> np.ndarray:
+        return paired_ranks(fitness) if self.settings.mirrored else centred_ranks(fitness)
 
     def ascend(
-        self,
-        state: State,
-        fitness: np.ndarray,
-        progress: float,
-        felt: Callable[[int, np.ndarray], np.ndarray],
+        self, state: State, weights: np.ndarray, directions: np.ndarray, progress: float
     ) -> tuple[State, dict[str, float]]:
-        """Adam with β₁ = 0 ascends Σ wᵢεᵢ / (Nσ) - l2 θ, where w ranks `fitness` [N].
-
-        `felt` gives the part of a candidate's ε that could affect its fitness.
-        """
+        """Adam with β₁ = 0 ascends Σ wᵢεᵢ / (Nσ) - l2 θ, for `weights` w and `directions` ε."""
         settings, theta = self.settings, state["theta"].astype(np.float64)
-        weights = paired_ranks(fitness) if settings.mirrored else centred_ranks(fitness)
         # Not a matrix product: BLAS would order its sums by the number of threads.
-        ascent = sum(weight * felt(i, self._noise(state, i)) for i, weight in enumerate(weights))
+        ascent = np.einsum("i,ij->j", weights, directions)
         # With every candidate tied, Adam would make a full step of the L2 term alone.
         l2 = settings.l2 if weights.any() else 0.0
         gradient = ascent / (self.population * settings.sigma) - l2 * theta
@@ -100,10 +107,24 @@ class AdamEs:
     def estimate(self, state: State) -> np.ndarray:
         return state["theta"]
 
-    def _noise(self, state: State, index: int) -> np.ndarray:
-        seed = job_seed(self.seed, Purpose.NOISE, int(state["generation"]), self.luck(index))
-        noise = np.random.default_rng(seed).standard_normal(state["theta"].size, np.float32)
-        return -noise if self.settings.mirrored and index % 2 else noise
+    def noise(self, state: State, index: int) -> np.ndarray:
+        """One candidate's ε."""
+        draw = _draw(self.seed, int(state["generation"]), self.luck(index), state["theta"].size)
+        return -draw if self.settings.mirrored and index % 2 else draw
+
+    def _draws(self, state: State) -> np.ndarray:
+        count = self.luck(self.population)
+        return _all_draws(self.seed, int(state["generation"]), count, state["theta"].size)
+
+
+def _draw(seed: int, generation: int, luck: int, size: int) -> np.ndarray:
+    rng = np.random.default_rng(job_seed(seed, Purpose.NOISE, generation, luck))
+    return rng.standard_normal(size, np.float32)
+
+
+@lru_cache(maxsize=2)  # this generation's, and the next
+def _all_draws(seed: int, generation: int, count: int, size: int) -> np.ndarray:
+    return np.stack([_draw(seed, generation, luck, size) for luck in range(count)])
 
 
 def _norm(vector: np.ndarray) -> float:

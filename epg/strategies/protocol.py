@@ -1,5 +1,6 @@
 """What the evolution driver asks of a strategy."""
 
+from collections.abc import Hashable
 from typing import Protocol
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 State = dict[str, np.ndarray]  # plain arrays, so a checkpoint needs no pickle
 
 
-class Strategy(Protocol):
+class Strategy(Hashable, Protocol):
     @property
     def population(self) -> int: ...
 
@@ -15,6 +16,12 @@ class Strategy(Protocol):
 
     def ask(self, state: State, index: int) -> np.ndarray:
         """Return one candidate of this generation, as float32."""
+
+    def ask_all(self, state: State) -> np.ndarray:
+        """Return every candidate, [N, D]."""
+
+    def look_ahead(self, state: State) -> None:
+        """Do now what will make the next generation's `ask_all` quicker. It changes no result."""
 
     def luck(self, index: int) -> int:
         """Candidates with the same number are to be scored on the same tasks and seeds."""

@@ -1,5 +1,6 @@
 """Fitness as weights that depend on its order alone. What is not finite ranks last."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -40,19 +41,20 @@ def ranks_within_kinds(
     share a task, so what counts is how far each is from their mean.
     """
     gains, ranks = scores.astype(np.float64), np.full(len(scores), np.nan)
-    for sharing in _groups(seeds):
-        if len(sharing) > 1:
-            # Differences, so that the two sides of a pair are opposite to the last bit.
-            with np.errstate(invalid="ignore", over="ignore"):
-                gains[sharing] = finite_mean(scores[sharing] - scores[sharing, None])
-    for alike in _groups(kinds):
+    groups = _groups(seeds)
+    for size in set(map(len, groups)) - {1}:
+        sharing = np.array([group for group in groups if len(group) == size]).T
+        # Differences, so that the two sides of a pair are opposite to the last bit.
+        with np.errstate(invalid="ignore", over="ignore"):
+            gains[sharing] = finite_mean(scores[sharing] - scores[sharing][:, None])
+    for alike in map(np.array, _groups(kinds)):
         if len(finite := alike[np.isfinite(scores[alike])]):
             ranks[finite] = (average_ranks(gains[finite]) - 0.5) / len(finite) - 0.5
     return ranks
 
 
-def _groups(labels: Sequence[Hashable]) -> list[np.ndarray]:
-    members: dict[Hashable, list[int]] = {}
+def _groups(labels: Sequence[Hashable]) -> list[list[int]]:
+    members: defaultdict[Hashable, list[int]] = defaultdict(list)
     for index, label in enumerate(labels):
-        members.setdefault(label, []).append(index)
-    return [np.array(indices) for indices in members.values()]
+        members[label].append(index)
+    return list(members.values())

@@ -45,6 +45,11 @@ ctypes.c_void_p.in_dll(_LIBRARY, "mjcb_time").value = None
 
 def model_spec(file: str) -> Any:
     """Return an editable copy of one of Gymnasium's models."""
+    return _parsed(file).copy()
+
+
+@cache
+def _parsed(file: str) -> Any:
     return mujoco.MjSpec.from_file(str(MODELS / file))
 
 

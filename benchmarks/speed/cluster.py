@@ -1,0 +1,130 @@
+"""A MODEL of the default run on many cores, at four lifetimes a core, from times measured here."""
+
+import heapq
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import epg
+from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
+from benchmarks.speed.rank_0 import Costs, Exchange, Replaying, Sampling, costs_of
+from epg.algorithms.epg import build
+from epg.parallel.dealing import hands_of
+from epg.parallel.executor import Executor
+from epg.parallel.naps import nap_after
+from epg.parallel.pool import Pool
+from epg.runs.settings import RunSettings
+from epg.tasks.hopper import DIR_HOPPER
+
+CLUSTERS = (64, 256, 1024)  # cores
+LIFETIMES_A_CORE = 4
+WORKERS_A_RANK = 16
+# Assumed, not measured: rank 0 has 10 Gbit/s, and saving an epoch takes it this long.
+BYTES_PER_S, MESSAGE_S, SAVING_S = 1.25e9, 10e-6, 0.02
+SAMPLED_CANDIDATES, PASSES, SIMULATED_EPOCHS = 64, 4, 40
+
+
+class Workload(NamedTuple):
+    seconds: dict[str, np.ndarray]  # of each sampled job, by kind
+    results: dict[str, list[Any]]
+    theta: np.ndarray
+
+
+def measure() -> Iterator[Figure]:
+    dispatch_s = _dispatch_seconds()
+    yield Figure("A pool's cost a job", [1e3 * dispatch_s], " ms")
+    stages = {
+        "guided, early": ("guided", None),
+        "guided, evolved": ("guided", epg.load("DirHopper").theta),
+        "paper": ("paper", None),
+    }
+    for stage, (loss, start) in stages.items():
+        with on_one_core():
+            workload = _workload(loss, start)
+        for kind, seconds in workload.seconds.items():
+            spread = f"spread {seconds.std() / seconds.mean():.0%}"
+            yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
+        for cores in CLUSTERS:
+            yield from _on_cluster(loss, workload, cores, dispatch_s)
+
+
+def _driver(loss: str, executor: Executor, population: int, start: np.ndarray | None) -> Any:
+    settings = default_settings(
+        "DirHopper", {"ppo_share.start": 0}, loss=loss, population=population
+    )
+    return build(settings, 0, executor, DIR_HOPPER.shapes, start)
+
+
+def _workload(loss: str, start: np.ndarray | None) -> Workload:
+    """The jobs of a real second epoch. Each one's time is its least, which leaves out noise."""
+    driver = _driver(loss, sampling := Sampling(), SAMPLED_CANDIDATES, start)
+    state, _, _ = driver.step(driver.init(), 0, 0.0)
+    sampling.jobs.clear()
+    state, _, _ = driver.step(state, 1, 0.0)
+    seconds = {
+        kind: np.min([[seconds_of(f, *given) for f, given in jobs] for _ in range(PASSES)], 0)
+        for kind, jobs in sampling.jobs.items()
+    }
+    return Workload(seconds, sampling.results, driver.export(state)[0])
+
+
+def _dispatch_seconds(jobs: int = 2000) -> float:
+    with closing(Pool(1)) as pool:
+        return min(seconds_of(pool.map, abs, range(jobs)) for _ in range(3)) / jobs
+
+
+def _on_cluster(loss: str, workload: Workload, cores: int, dispatch_s: float) -> Iterator[Figure]:
+    population, workers = LIFETIMES_A_CORE * cores, [WORKERS_A_RANK] * (cores // WORKERS_A_RANK)
+    executor = Replaying(workers, workload.results)
+    driver = _driver(loss, executor, population, workload.theta)
+    costs = sorted(costs_of(driver, executor, driver.init(), 5), key=lambda each: each.serial_s)
+    typical = costs[len(costs) // 2]
+    sent = sum(each.bytes_out + each.bytes_in for each in typical.exchanges)
+    title = f"  population {population}, {sent / 1e6:.2g} MB an epoch: rank 0's serial time"
+    yield Figure(title, [1e3 * each.serial_s for each in costs], " ms")
+    model = _Model(workload.seconds, workers, dispatch_s, np.random.default_rng(0))
+    percent = [100 * model.efficiency(typical) for _ in range(SIMULATED_EPOCHS // 10)]
+    least = 85 if cores == 256 else -np.inf
+    yield Figure(f"  modelled efficiency on {cores} cores", percent, "%", least=least)
+
+
+class _Model(NamedTuple):
+    seconds: dict[str, np.ndarray]
+    workers: list[int]
+    dispatch_s: float
+    rng: np.random.Generator
+
+    def efficiency(self, costs: Costs) -> float:
+        """Work over cores times time, for the epochs from one periodic test to the next."""
+        work = time = 0.0
+        for epoch in range(RunSettings.test_every):
+            time += costs.serial_s
+            for number, exchange in enumerate(costs.exchanges):
+                jobs = LIFETIMES_A_CORE * sum(self.workers)
+                jobs += RunSettings.test_tasks if epoch == number == 0 else 0
+                durations = self.rng.choice(self.seconds[exchange.kind], jobs)
+                chores_s = costs.chores_s + SAVING_S if number == 0 else 0.0
+                work += durations.sum()
+                time += self._exchange_seconds(exchange, durations, chores_s)
+        return work / (time * sum(self.workers))
+
+    def _exchange_seconds(
+        self, exchange: Exchange, durations: np.ndarray, chores_s: float
+    ) -> float:
+        ranks = len(self.workers)
+        ends = []
+        for rank, hand in enumerate(hands_of(len(durations), self.workers)):
+            free_at = [0.0] * self.workers[rank]
+            free_at[-1] = chores_s if rank == 0 else 0.0  # they take a worker's core
+            for place, duration in enumerate(durations[hand]):
+                start = max(free_at[0], place * self.dispatch_s)
+                heapq.heapreplace(free_at, start + self.dispatch_s + duration)
+            ends.append(max(free_at))
+        read_at, an_answer_s = 0.0, (exchange.reading_s + exchange.bytes_in / BYTES_PER_S) / ranks
+        for end in sorted(ends):
+            read_at = max(read_at, end) + an_answer_s
+        sending_s = exchange.bytes_out / BYTES_PER_S + ranks * MESSAGE_S
+        oversleeping_s = 2 * nap_after(read_at - min(ends))  # rank 0's, and then the others'
+        return sending_s + read_at + oversleeping_s

@@ -1,0 +1,57 @@
+"""A lifetime's floor: its own episodes, replayed by a compiled loop of nothing but mj_step."""
+
+import sys
+from time import perf_counter
+
+import numpy as np
+
+from epg.core.compiling import compiled
+from epg.core.segment import Segment
+from epg.learning.lifetime import live_in
+from epg.learning.plan import Life
+from epg.nets.actor import Actor
+from epg.sampling.sampler import open_task
+from epg.tasks import hopper, physics
+from epg.tasks.family import State
+
+
+class Recording:
+    """The `Loop` of one DirHopper lifetime, which keeps each restart's seed and its segments."""
+
+    def __init__(self, life: Life, theta: np.ndarray) -> None:
+        task, self._loop = open_task(life.plan.task, life.seed)
+        self.shapes = self._loop.shapes
+        self._phases: list[tuple[int, list[Segment]]] = []
+        self.score = live_in(self, task, life, theta).score
+
+    def restart(self, seed: int) -> None:
+        self._loop.restart(seed)
+        self._phases.append((seed, []))
+
+    def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+        steps = self._loop.roll(actor, noise, out, one_episode)
+        self._phases[-1][1].append(out.first(steps))
+        return steps
+
+    def floor_seconds(self) -> float:
+        state, seconds = self._loop.world.state, 0.0
+        final_position = state.qpos.copy()
+        for seed, segments in self._phases:
+            rng = np.random.default_rng(seed)
+            steps = Segment(*map(np.concatenate, zip(*segments, strict=True)))
+            for episode in np.split(steps.action.clip(-1, 1), np.flatnonzero(steps.ended[:-1]) + 1):
+                hopper.DIR_HOPPER.reset(state, rng)
+                started = perf_counter()
+                _bare_steps(state, episode)
+                seconds += perf_counter() - started
+        if not np.array_equal(state.qpos, final_position):
+            sys.exit("The replay left the lifetime's trajectory, so it is no floor.")
+        return seconds
+
+
+@compiled()
+def _bare_steps(state: State, controls: np.ndarray) -> None:
+    for t in range(len(controls)):
+        for i in range(len(state.ctrl)):
+            state.ctrl[i] = controls[t, i]
+        physics.simulate(state, hopper.FRAME_SKIP)

@@ -1,0 +1,52 @@
+"""A worker's peak resident memory, shared libraries included, and its growth over a long run."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from benchmarks.speed.jobs import EPG, mpirun, running
+from benchmarks.speed.measuring import Figure
+
+MB = 1e6
+LONG_RUN, SETTLED = 2000, 200  # epochs
+LEVEL = 1.02
+# Short epochs, in which every job builds a new model.
+SMALL = ["--env=RandomHopper", "--population=4", "--updates=2", "--set=rehearsal.generations=1"]
+
+
+def measure() -> Iterator[Figure]:
+    for loss in ("guided", "paper"):
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("empty", "warm"):
+                with running([*mpirun(8), f"--loss={loss}"], {"XDG_CACHE_HOME": cache}) as job:
+                    job.await_epoch()
+                    job.await_epoch()
+                    peak = max(map(_peak, job.workers()))
+                    total = sum(each.memory_full_info().pss for each in job.family())
+                yield Figure(
+                    f"Largest of 8 workers; {loss}, {state} cache", [peak / MB], " MB", most=350
+                )
+                yield Figure("  the whole job, sharing its libraries (PSS)", [total / 1e9], " GB")
+
+    with running([*EPG, *SMALL, "--workers=2", f"--epochs={2 * LONG_RUN}"]) as job:
+        sizes = {}
+        for epoch in range(1, LONG_RUN + 1):
+            job.await_epoch()
+            if epoch in (SETTLED, LONG_RUN):
+                sizes[epoch] = (_resident(job.workers()), _resident([job]))
+    (worker_then, rank_then), (worker_now, rank_now) = sizes.values()
+    span = f"from epoch {SETTLED} to {LONG_RUN}"
+    yield Figure(f"A worker's growth factor {span}", [worker_now / worker_then], most=LEVEL)
+    yield Figure(f"Rank 0's growth {span}", [(rank_now - rank_then) / MB], " MB")
+
+
+def _peak(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+
+def _resident(processes: Sequence[psutil.Process]) -> int:
+    return max(process.memory_info().rss for process in processes)

@@ -1,0 +1,74 @@
+"""Our PPO lifetime against Stable-Baselines3's and SBX's, on one core.
+
+The peers step our own quick DirHopper env, and are not charged for being built or for compiling.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
+from epg.algorithms.ppo_baseline import NO_THETA, Tuning
+from epg.learning.lifetime import live
+from epg.learning.plan import Life, Plan
+from epg.runs import shipped
+from epg.tasks.environments import open_env
+
+ROUNDS = 7
+OURS_A_ROUND = 4
+
+
+class _Peer:
+    def __init__(self, ppo: Any, plan: Plan, **policy: Any) -> None:
+        from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+        self._lifetime = own = plan.lifetime
+        env = DummyVecEnv([lambda: open_env(plan.task, seed=0)[1]])
+        self._env = VecNormalize(env, norm_reward=own.scale_rewards)
+        self._model = ppo(
+            "MlpPolicy",
+            self._env,
+            n_steps=own.steps,
+            batch_size=own.minibatch,
+            n_epochs=own.passes,
+            learning_rate=own.learning_rate,
+            gamma=plan.ppo.gamma,
+            ent_coef=plan.ppo.entropy_weight,
+            policy_kwargs={"net_arch": list(own.hidden), **policy},
+            device="cpu",
+            seed=0,
+        )
+
+    def live(self) -> None:
+        """One that goes on from the last, since SBX compiles anew for a new model."""
+        self._model.learn(self._lifetime.updates * self._lifetime.steps)
+        observation, episodes = self._env.reset(), 0
+        while episodes < self._lifetime.final_episodes:
+            observation, _, (ended,), _ = self._env.step(self._model.predict(observation)[0])
+            episodes += ended
+
+
+def measure() -> Iterator[Figure]:
+    with on_one_core():
+        import jax
+        import sbx
+        import stable_baselines3
+        import torch
+
+        torch.set_num_threads(1)
+        untuned = Tuning().applied_to(default_plan("DirHopper", integrator="model"))
+        plan = shipped.tuning_for(untuned).applied_to(untuned)
+        peers = {
+            "Stable-Baselines3": (_Peer(stable_baselines3.PPO, plan), 10),
+            "SBX": (_Peer(sbx.PPO, plan, activation_fn=jax.nn.tanh), -np.inf),
+        }
+        rows = []
+        for turn in range(1 + ROUNDS):
+            lives = [Life(plan, turn * OURS_A_ROUND + i) for i in range(OURS_A_ROUND)]
+            ours = np.mean([seconds_of(live, life, NO_THETA) for life in lives])
+            rows.append([ours, *(seconds_of(peer.live) for peer, _ in peers.values())])
+    ours, *theirs = np.transpose(rows[1:])  # the first round compiles
+    yield Figure(f"Our PPO lifetime on DirHopper, {plan.lifetime.passes} pass(es)", ours, " s")
+    for (name, (_, least)), seconds in zip(peers.items(), theirs, strict=True):
+        yield Figure(f"{name}'s time over ours", seconds / ours, least=least)

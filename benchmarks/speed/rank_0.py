@@ -1,0 +1,92 @@
+"""Rank 0's side of an epoch on any number of ranks, with answers that were computed before."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epg.algorithms.teachers import Rehearsal
+from epg.parallel.dealing import deal, hands_of, in_job_order
+from epg.parallel.executor import Executor, Pending
+
+
+class Sampling(Executor):
+    """Runs jobs in this process, and keeps the results of lifetimes and of rehearsals."""
+
+    def __init__(self) -> None:
+        super().__init__(["here"], [1])
+        self.jobs: dict[str, list[tuple[Callable[..., Any], tuple[Any, ...]]]] = {}
+        self.results: dict[str, list[Any]] = {}
+
+    def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
+        arguments = list(zip(jobs) if vectors is None else zip(jobs, vectors, strict=True))
+        results = [function(*each) for each in arguments]
+        self.jobs.setdefault(kind_of(function), []).extend((function, each) for each in arguments)
+        self.results[kind_of(function)] = results
+        return lambda: results
+
+
+def kind_of(function: Any) -> str:
+    return "rehearsal" if isinstance(function, Rehearsal) else "lifetime"
+
+
+class Exchange(NamedTuple):
+    kind: str
+    bytes_out: int
+    bytes_in: int
+    reading_s: float  # unpickling all the answers, each of which is read when it arrives
+
+
+class Replaying(Executor):
+    """Deals and pickles as `Ranks` does. `uncounted_s` is the time spent on other ranks' parts."""
+
+    def __init__(self, workers: Sequence[int], results: dict[str, list[Any]]) -> None:
+        super().__init__(["model"] * len(workers), workers)
+        self._results = results
+        self.exchanges: list[Exchange] = []
+        self.uncounted_s = self.chores_s = 0.0
+
+    def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
+        dealt = deal(0, function, jobs, vectors, hands_of(len(jobs), self.workers))
+        bytes_out = sum(len(pickle.dumps(share, pickle.HIGHEST_PROTOCOL)) for share in dealt.shares)
+        bytes_out += 0 if vectors is None else dealt.vectors.nbytes
+
+        paused, kind = perf_counter(), kind_of(function)
+        samples = [pickle.dumps(result) for result in self._results[kind]]
+        results = list(map(pickle.loads, islice(cycle(samples), len(jobs))))
+        messages = [pickle.dumps([results[job] for job in hand]) for hand in dealt.hands]
+        del results
+        arrived = perf_counter()
+        answers = dict(enumerate(map(pickle.loads, messages)))
+        read = perf_counter()
+        self.exchanges.append(Exchange(kind, bytes_out, sum(map(len, messages)), read - arrived))
+        self.uncounted_s += read - paused
+        return lambda: in_job_order(dealt.hands, answers)
+
+    def catch_up(self) -> None:
+        started = perf_counter()
+        super().catch_up()
+        self.chores_s += perf_counter() - started
+
+
+class Costs(NamedTuple):
+    """Of one epoch."""
+
+    serial_s: float  # every worker waits
+    chores_s: float  # beside the lifetimes
+    exchanges: list[Exchange]
+
+
+def costs_of(driver: Any, executor: Replaying, state: Any, epochs: int) -> list[Costs]:
+    costs = []
+    for epoch in range(1 + epochs):
+        executor.exchanges, executor.uncounted_s, executor.chores_s = [], 0.0, 0.0
+        started = perf_counter()
+        state, _, _ = driver.step(state, epoch, 0.0)
+        serial_s = perf_counter() - started - executor.uncounted_s - executor.chores_s
+        costs.append(Costs(serial_s, executor.chores_s, executor.exchanges))
+    assert np.isfinite(state["theta"]).all()
+    return costs[1:]  # nothing looked ahead to the first

@@ -1,0 +1,88 @@
+"""Puts a finished epoch into the run folder: its test, its thetas, its row and its checkpoint."""
+
+import math
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+
+import numpy as np
+
+from epg.algorithms.driver import Driver, Evaluation, Metrics
+from epg.core.settings import Settings
+from epg.core.statistics import finite_mean, merit
+from epg.parallel.executor import Pending
+from epg.runs import checkpoint, theta_file
+from epg.runs.checkpoint import Checkpoint
+from epg.runs.folder import RunFolder
+from epg.runs.metrics import MetricsLog
+from epg.strategies.protocol import State
+
+
+@dataclass(frozen=True)
+class Epoch:
+    state: State  # after it
+    steps: int
+    seconds: float
+    metrics: Metrics
+    test: Pending[Evaluation] | None  # the periodic one, if it has one
+    keeps_a_snapshot: bool
+
+
+@dataclass
+class Recorder:
+    """Takes the epochs in order. `saved` is the newest checkpoint."""
+
+    driver: Driver
+    settings: Settings
+    folder: RunFolder
+    metrics: MetricsLog
+    saved: Checkpoint
+    _saved_at: float = field(default_factory=perf_counter)
+
+    def record(self, epoch: Epoch) -> None:
+        """The checkpoint is written last: whatever came before it is written again on resume."""
+        old = self.saved.position
+        position = replace(
+            old,
+            epoch=old.epoch + 1,
+            train_steps=old.train_steps + epoch.steps,
+            env_steps=old.env_steps + epoch.steps,
+        )
+        after, test_return = replace(self.saved, position=position, state=epoch.state), math.nan
+        if epoch.test:
+            after, test_return = self._with_test(after, epoch.test())
+        self._save_theta("last", after)
+        if epoch.keeps_a_snapshot:
+            self._save_theta(f"epoch_{position.epoch:06d}", after)
+        before, self._saved_at = self._saved_at, perf_counter()
+        position = replace(after.position, elapsed_s=old.elapsed_s + self._saved_at - before)
+        self.metrics.add(
+            {
+                "epoch": position.epoch,
+                "env_steps": position.env_steps,
+                "train_steps": position.train_steps,
+                "elapsed_s": position.elapsed_s,
+                **epoch.metrics,
+                "test_return": test_return,
+                "steps_per_s": epoch.steps / epoch.seconds,
+            }
+        )
+        self.saved = replace(after, position=position)
+        checkpoint.save(self.folder.checkpoint, self.saved)
+
+    def _with_test(self, current: Checkpoint, test: Evaluation) -> tuple[Checkpoint, float]:
+        position = replace(current.position, env_steps=current.position.env_steps + test.steps)
+        mean = float(finite_mean(test.scores))
+        if failed := np.isnan(test.scores).sum():
+            self.folder.log(f"epoch {position.epoch}: {failed} periodic test(s) were not finite")
+        if math.isfinite(mean) and (
+            not position.best_merit or merit(test.scores) > position.best_merit
+        ):
+            position = replace(position, best_merit=merit(test.scores))
+            self._save_theta("best", current)
+        curves = {**current.curves, position.epoch: test.curve}
+        return replace(current, position=position, curves=curves), mean
+
+    def _save_theta(self, name: str, current: Checkpoint) -> None:
+        theta, shapes = self.driver.export(current.state)
+        path = self.folder.thetas / f"{name}.npz"
+        theta_file.save(path, theta, shapes, self.settings, current.position.epoch)
