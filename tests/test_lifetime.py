@@ -18,6 +18,7 @@ from epg.learning.update import Update
 from epg.losses.paper_recipe import PaperSettings
 from epg.losses.ppo_settings import PpoSettings
 from epg.nets.mlp import Mlp
+from epg.sampling import compiled_loop
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Sampler, open_task
 from epg.tasks.settings import TaskSettings
@@ -53,6 +54,19 @@ def test_a_lifetime_depends_on_its_seed_and_not_on_what_ran_before():
     plan = replace(PLAN, task=TaskSettings("toy_envs:Unseeded"))
     first, other, again = (outcome_of(plan, seed=seed).score for seed in (1, 2, 1))
     assert first == again != other
+
+
+@pytest.mark.parametrize("env", ["DirHopper", "RandomReacher", "GoalAnt", "PointGoal"])
+def test_a_world_that_is_used_again_keeps_no_trace_even_of_a_blow_up(env):
+    plan = replace(PPO, task=TaskSettings(env))
+    compiled_loop._SPARE_WORLDS.clear()
+    first = outcome_of(plan, no_theta := np.zeros(0))
+    (world,) = compiled_loop._SPARE_WORLDS.values()
+    world.state.qvel[:], world.state.warnings[:] = 1e9, 1
+    np.testing.assert_array_equal(learnt_weights(plan, no_theta), first.kept[-1].weights)
+    assert [id(world)] == list(map(id, compiled_loop._SPARE_WORLDS.values()))
+    if world.data:
+        assert not world.data.timer.duration.any(), "MuJoCo's profiler is reading the clock"
 
 
 @pytest.mark.parametrize(

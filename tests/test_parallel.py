@@ -79,6 +79,22 @@ def test_more_ranks_than_candidates():
     assert fingerprint("serial") == fingerprint("parallel")
 
 
+def test_8_ranks_fill_an_empty_cache_at_once_and_the_next_run_only_reads_it():
+    command = [*SIDE, "--env=PointGoal", "--population=8"]
+    cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
+
+    def cached():
+        return {file: file.stat().st_mtime_ns for file in Path("cache").rglob("*.*")}
+
+    assert run(*mpirun(8), *command, "--out=cold", env=cache).stderr == ""
+    filled = cached()
+    warm = run(*command, "--out=warm", env=cache | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert fingerprint("cold") == fingerprint("warm")
+    assert cached() == filled != {}
+    imported = {line.split("|")[-1].strip() for line in warm.stderr.splitlines()}
+    assert imported & {"numba", "jax"} == {"numba"}
+
+
 def test_vectors_are_scattered_to_their_jobs_and_every_rank_gets_the_answer():
     Path("jobs.py").write_text(
         "import os\n"

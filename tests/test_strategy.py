@@ -74,6 +74,16 @@ def test_two_updates_match_the_formula_worked_by_hand():
         np.testing.assert_allclose(state["theta"], expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("mirrored", [True, False])
+def test_candidates_are_the_same_one_by_one_all_at_once_and_looked_ahead_to(mirrored):
+    es = AdamEs(EsSettings(mirrored), population=6, seed=1)
+    state = es.init(np.arange(5.0))
+    for _ in range(3):
+        es.look_ahead(state)
+        np.testing.assert_array_equal(es.ask_all(state), [es.ask(state, i) for i in range(6)])
+        state, _ = es.tell(state, np.arange(6.0), 0.0)
+
+
 def test_adams_epsilon_meets_the_uncorrected_second_moment():
     step, _, _ = adam(1e-7, 0.0, 0.0, 1, rate=1.0, beta1=0.9)
     assert step == pytest.approx(3.16228e-9 / (3.16228e-9 + 1e-8), rel=1e-5)

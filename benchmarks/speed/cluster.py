@@ -19,15 +19,17 @@ from epg.runs.settings import RunSettings
 from epg.tasks.hopper import DIR_HOPPER
 
 CLUSTERS = (64, 256, 1024)  # cores
+TARGETS = {256: 85}  # percent
 LIFETIMES_A_CORE = 4
 WORKERS_A_RANK = 16
 # Assumed, not measured: rank 0 has 10 Gbit/s, and saving an epoch takes it this long.
 BYTES_PER_S, MESSAGE_S, SAVING_S = 1.25e9, 10e-6, 0.02
-SAMPLED_CANDIDATES, PASSES, SIMULATED_EPOCHS = 64, 4, 40
+SAMPLED_CANDIDATES, PASSES, SIMULATIONS = 48, 16, 9
 
 
 class Workload(NamedTuple):
-    seconds: dict[str, np.ndarray]  # of each sampled job, by kind
+    seconds: dict[str, np.ndarray]  # of each sampled job, by kind: the least of all passes
+    noisy_seconds: dict[str, np.ndarray]  # the same of one pass
     results: dict[str, list[Any]]
     theta: np.ndarray
 
@@ -44,7 +46,8 @@ def measure() -> Iterator[Figure]:
         with on_one_core():
             workload = _workload(loss, start)
         for kind, seconds in workload.seconds.items():
-            spread = f"spread {seconds.std() / seconds.mean():.0%}"
+            quiet, noisy = (x.std() / x.mean() for x in (seconds, workload.noisy_seconds[kind]))
+            spread = f"spread {quiet:.0%}, or {noisy:.0%} with noise"
             yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
         for cores in CLUSTERS:
             yield from _on_cluster(loss, workload, cores, dispatch_s)
@@ -58,16 +61,18 @@ def _driver(loss: str, executor: Executor, population: int, start: np.ndarray | 
 
 
 def _workload(loss: str, start: np.ndarray | None) -> Workload:
-    """The jobs of a real second epoch. Each one's time is its least, which leaves out noise."""
+    """The jobs of a real second epoch. Most of the spread in one pass is the machine's noise."""
     driver = _driver(loss, sampling := Sampling(), SAMPLED_CANDIDATES, start)
     state, _, _ = driver.step(driver.init(), 0, 0.0)
     sampling.jobs.clear()
     state, _, _ = driver.step(state, 1, 0.0)
-    seconds = {
-        kind: np.min([[seconds_of(f, *given) for f, given in jobs] for _ in range(PASSES)], 0)
-        for kind, jobs in sampling.jobs.items()
-    }
-    return Workload(seconds, sampling.results, driver.export(state)[0])
+    passes = [
+        {kind: [seconds_of(f, *given) for f, given in jobs] for kind, jobs in sampling.jobs.items()}
+        for _ in range(PASSES)
+    ]
+    least = {kind: np.min([each[kind] for each in passes], 0) for kind in sampling.jobs}
+    noisy = {kind: np.array(seconds) for kind, seconds in passes[-1].items()}
+    return Workload(least, noisy, sampling.results, driver.export(state)[0])
 
 
 def _dispatch_seconds(jobs: int = 2000) -> float:
@@ -82,12 +87,15 @@ def _on_cluster(loss: str, workload: Workload, cores: int, dispatch_s: float) ->
     costs = sorted(costs_of(driver, executor, driver.init(), 5), key=lambda each: each.serial_s)
     typical = costs[len(costs) // 2]
     sent = sum(each.bytes_out + each.bytes_in for each in typical.exchanges)
-    title = f"  population {population}, {sent / 1e6:.2g} MB an epoch: rank 0's serial time"
+    title = f"  population {population}, {sent / 1e6:.3g} MB an epoch: rank 0's serial time"
     yield Figure(title, [1e3 * each.serial_s for each in costs], " ms")
-    model = _Model(workload.seconds, workers, dispatch_s, np.random.default_rng(0))
-    percent = [100 * model.efficiency(typical) for _ in range(SIMULATED_EPOCHS // 10)]
-    least = 85 if cores == 256 else -np.inf
-    yield Figure(f"  modelled efficiency on {cores} cores", percent, "%", least=least)
+    for title, seconds, least in (
+        (f"modelled efficiency on {cores} cores", workload.seconds, TARGETS.get(cores, -np.inf)),
+        ("the same on cores as noisy as these", workload.noisy_seconds, -np.inf),
+    ):
+        model = _Model(seconds, workers, dispatch_s, np.random.default_rng(0))
+        percent = [100 * model.efficiency(typical) for _ in range(SIMULATIONS)]
+        yield Figure(f"    {title}", percent, "%", least=least)
 
 
 class _Model(NamedTuple):

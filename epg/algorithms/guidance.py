@@ -101,8 +101,8 @@ class Guidance:
         own = {key: state[f"rehearsal.{key}"] for key in OWN_KEYS} | {"theta": theta[self._teacher]}
         rehearsal = Rehearsal(self.objective.plan, theta, self._teacher, strategy, own)
         candidates = range(strategy.population)
-        played = self.objective.executor.map(rehearsal, candidates)
-        tasks, returns, steps, felt = zip(*played, strict=True)
+        played: list[Any] = self.objective.executor.map(rehearsal, candidates)
+        tasks, returns, steps, felt = ([each[column] for each in played] for column in range(4))
 
         bonus = linear(self.settings.alive_bonus, 0.0, ALIVE_BONUS_SPAN, progress)
         scored = Scored.of(np.array(returns) + bonus * np.array(steps), sum(steps), tasks)

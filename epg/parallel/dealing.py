@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import dill
 import numpy as np
+
+from epg.parallel.worker import pickled
 
 
 class Share(NamedTuple):
@@ -41,13 +42,13 @@ def deal(
     vectors: np.ndarray | None,
     hands: list[list[int]],
 ) -> Deal:
-    shape, pickled = None, dill.dumps(function)
+    shape, sent = None, pickled(function)
     if vectors is not None:
         most = max(map(len, hands))
         rows = np.array([hand + [0] * (most - len(hand)) for hand in hands], int)
         vectors = np.ascontiguousarray(vectors[rows], np.float32)
         shape = vectors.shape[1:]
-    shares = [Share(batch, pickled, [jobs[job] for job in hand], shape) for hand in hands]
+    shares = [Share(batch, sent, [jobs[job] for job in hand], shape) for hand in hands]
     return Deal(hands, shares, vectors)
 
 

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import dill
 import numpy as np
 from pathos.pools import ProcessPool
 
 from epg.core.errors import EpgError
 from epg.parallel.executor import Executor, Pending, Result
-from epg.parallel.worker import WorkerContext, run_job, settle_in
+from epg.parallel.worker import WorkerContext, pickled, run_job, settle_in
 
 POLL_S = 0.05
 SHUTDOWN_S = 2.0
@@ -76,10 +75,10 @@ class Pool(Executor):
         jobs: Sequence[Any],
         vectors: np.ndarray | None = None,
     ) -> Pending[list[Result]]:
-        return self.submit(dill.dumps(function), jobs, vectors).wait
+        return self.submit(pickled(function), jobs, vectors).wait
 
     def submit(self, function: bytes, jobs: Sequence[Any], vectors: np.ndarray | None) -> Batch:
-        """`function` is pickled by dill. For the jobs, dill would be fifty times too slow."""
+        """Queue jobs for a function that is `pickled` already."""
         if vectors is not None:
             vectors = np.asarray(vectors, np.float32)
         arguments = zip(jobs) if vectors is None else zip(jobs, vectors, strict=True)

@@ -7,8 +7,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -62,6 +62,14 @@ def settle_in(parent: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     os.dup2(2, 1)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+
+
+def pickled(function: Callable[..., Any]) -> bytes:
+    """dill takes a millisecond, so it is kept for what a worker cannot import, such as a lambda."""
+    with suppress(pickle.PicklingError, AttributeError, TypeError):
+        if b"__main__" not in (by_name := pickle.dumps(function)):
+            return by_name
+    return bytes(dill.dumps(function, recurse=True))  # with the globals that it uses
 
 
 def run_job(rank: int, function: bytes, arguments: bytes) -> bytes:

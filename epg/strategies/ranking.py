@@ -1,6 +1,5 @@
 """Fitness as weights that depend on its order alone. What is not finite ranks last."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -41,20 +40,21 @@ def ranks_within_kinds(
     share a task, so what counts is how far each is from their mean.
     """
     gains, ranks = scores.astype(np.float64), np.full(len(scores), np.nan)
-    groups = _groups(seeds)
-    for size in set(map(len, groups)) - {1}:
-        sharing = np.array([group for group in groups if len(group) == size]).T
-        # Differences, so that the two sides of a pair are opposite to the last bit.
-        with np.errstate(invalid="ignore", over="ignore"):
-            gains[sharing] = finite_mean(scores[sharing] - scores[sharing][:, None])
-    for alike in map(np.array, _groups(kinds)):
+    for sharing in _groups(seeds):
+        if len(sharing) > 1:
+            # Differences, so that the two sides of a pair are opposite to the last bit.
+            with np.errstate(invalid="ignore", over="ignore"):
+                gains[sharing] = finite_mean(scores[sharing] - scores[sharing][:, None])
+    for alike in (group for groups in _groups(kinds) for group in groups.T):
         if len(finite := alike[np.isfinite(scores[alike])]):
             ranks[finite] = (average_ranks(gains[finite]) - 0.5) / len(finite) - 0.5
     return ranks
 
 
-def _groups(labels: Sequence[Hashable]) -> list[list[int]]:
-    members: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for index, label in enumerate(labels):
-        members[label].append(index)
-    return list(members.values())
+def _groups(labels: Sequence[Hashable]) -> list[np.ndarray]:
+    """For each size of group, the indices [size, groups] of the labels that are equal."""
+    numbers: dict[Hashable, int] = {}
+    group = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+    order = group.argsort(kind="stable")
+    sizes = np.bincount(group)[group[order]]
+    return [order[sizes == size].reshape(-1, size).T for size in np.unique(sizes)]

@@ -11,6 +11,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from epg.core.seeds import Purpose, job_seed
+
 
 class Side(gymnasium.Env):
     """Push towards a side that only the reward reveals. The best return is 10, and chance is 0."""
@@ -124,6 +126,29 @@ class Faulty(Side):
         if os.environ.get("TOY_FAULT") == "die":
             os._exit(7)
         raise RuntimeError("the toy broke")
+
+
+def await_file(name):
+    deadline = time.monotonic() + 60
+    while not Path(name).exists():
+        if time.monotonic() > deadline:
+            raise TimeoutError(name)
+        time.sleep(0.01)
+    return name
+
+
+class Overtaken(Side):
+    """The test of epoch 2 waits until a lifetime of epoch 3 has failed."""
+
+    def sample_task(self, rng):
+        # A job's seed tells what it is for.
+        seed = rng.bit_generator.seed_seq.entropy
+        if seed == job_seed(0, Purpose.TRAINING, epoch=2):
+            Path("overtaken").touch()
+            raise RuntimeError("the toy broke")
+        if seed == job_seed(0, Purpose.PERIODIC_TEST) and Path("run/thetas/best.npz").exists():
+            await_file("overtaken")
+        return super().sample_task(rng)
 
 
 class Reporter(Side):

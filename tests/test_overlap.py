@@ -1,0 +1,81 @@
+"""Nothing that rank 0 does between epochs makes a worker wait."""
+
+import sys
+from itertools import chain
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import EPG, TINY, fingerprint, mpirun, quick_property, rows, run
+
+from epg.parallel.dealing import hands_of
+
+LAUNCHERS = pytest.mark.parametrize("launcher", [[], mpirun(2)], ids=["alone", "mpirun"])
+
+
+@quick_property
+@given(st.integers(0, 99), st.lists(st.integers(1, 5), min_size=1, max_size=6), st.integers(0, 99))
+def test_every_job_is_dealt_once_and_in_proportion_to_the_workers(jobs, workers, before):
+    hands = hands_of(jobs, workers, before)
+    assert sorted(chain(*hands)) == list(range(jobs))
+    rounds = jobs // sum(workers)
+    for hand, count in zip(hands, workers, strict=True):
+        assert rounds * count <= len(hand) <= (rounds + 1) * count
+
+
+def test_a_batch_goes_to_the_workers_that_the_one_before_left_idle():
+    assert hands_of(3, [2, 1, 2]) == [[0], [1], [2]]
+    assert hands_of(2, [2, 1, 2], already_dealt=3) == [[0], [], [1]]
+
+
+def run_work(launcher, body):
+    """Run `body` on rank 0, with two workers in all, and return what it prints."""
+    Path("script.py").write_text(
+        "import numpy as np\n"
+        "from pathlib import Path\n"
+        "from epg import EpgError\n"
+        "from epg.parallel.lead import lead\n"
+        "from toy_envs import await_file\n"
+        "def work(executor):\n"
+        + "".join(f"    {line}\n" for line in body)
+        + f"lead(work, workers={1 if launcher else 2})\n"
+    )
+    finished = run(*launcher, sys.executable, "script.py")
+    assert finished.stderr == ""
+    return finished.stdout.splitlines()
+
+
+@LAUNCHERS
+def test_batches_and_chores_run_side_by_side(launcher):
+    body = [
+        "early = executor.start(await_file, ['from a job'])",
+        "executor.defer(Path('from a chore').touch)",
+        "late = lambda name, row: (await_file(name), Path('from a job').touch(), int(row[0]))",
+        "print(executor.map(late, ['from a chore'], np.array([[7.0]])), early())",
+        "print(executor.map(abs, []))",
+    ]
+    assert run_work(launcher, body) == ["[('from a chore', None, 7)] ['from a job']", "[]"]
+
+
+@LAUNCHERS
+def test_a_later_batchs_error_spoils_no_earlier_one_and_uncollected_ones_are_dropped(launcher):
+    body = [
+        "early = executor.start(await_file, ['failed'])",
+        "executor.start(bytes, [10**7] * 2)",
+        "late = executor.start(lambda _: Path('failed').touch() or 1 / 0, [None] * 2)",
+        "print(early())",
+        "try: late()",
+        "except EpgError as error: print(str(error).splitlines()[-1])",
+    ]
+    assert run_work(launcher, body) == ["['failed']", "ZeroDivisionError: division by zero"]
+
+
+@LAUNCHERS
+def test_a_periodic_test_runs_beside_the_next_epoch_which_cannot_lose_it(launcher):
+    command = [*EPG, *TINY, "--epochs=4", "--set=run.test_every=2", "--set=run.test_tasks=1"]
+    command += ["--population=2", f"--workers={1 if launcher else 2}"]
+    run(*launcher, *command, "--env=toy_envs:Overtaken", "--out=run", status=1)
+    assert [row["test_return"] != "" for row in rows("run")] == [True, True]
+    run(*command, "--env=toy_envs:Side", "--out=plain", "--stop-after=2", status=75)
+    assert fingerprint("run") == fingerprint("plain")
