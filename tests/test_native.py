@@ -159,6 +159,7 @@ def test_a_row_out_of_range_reads_no_other_memory():
         lambda x: lax.slice(x, (0, 0), x.shape, (2, 1)),
         lambda x: jnp.einsum("ij,ik->ijk", x, x),
         lambda x: (x > 0).sum(),
+        lambda x: jnp.dot(x, x.T, precision="highest"),
         lambda x: jnp.tile(x, (200, 200)),
     ],
 )
@@ -171,6 +172,25 @@ def test_what_it_cannot_translate_goes_to_xla(function):
     )
     program.bound_to(state, np.zeros(1, np.float32), RANDOM.ravel())()
     assert state[0] == pytest.approx(float(function(jnp.asarray(RANDOM)).ravel()[0]), rel=1e-5)
+
+
+def test_a_trace_of_an_unknown_form_goes_to_xla_with_a_warning(monkeypatch):
+    monkeypatch.setitem(translation.RULES, "add", lambda kernel, one_operand: None)
+    state = np.ones(1, np.float32)
+    with pytest.warns(UserWarning, match="slower"):
+        program = tracing.compile_flat(lambda old, _, x: old + x, (state, state, (state,)))
+    program.bound_to(state, np.zeros(1, np.float32), np.full(1, 2, np.float32))()
+    assert state[0] == 3
+
+
+def test_jaxs_64_bit_mode_changes_no_code():
+    def compiled():
+        examples = (RANDOM, RANDOM, (RANDOM,))
+        return tracing.compile_flat(lambda old, _, x: old + x * np.float64(0.1), examples)
+
+    with jax.enable_x64(True):
+        wide = compiled()
+    assert wide == compiled()
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,19 @@ def test_a_later_batchs_error_spoils_no_earlier_one_and_uncollected_ones_are_dro
 
 
 @LAUNCHERS
+def test_a_workers_death_in_a_later_batch_spoils_no_earlier_one(launcher):
+    body = [
+        "import os, time",
+        "early = executor.start(lambda name: (await_file(name), time.sleep(0.5))[0], ['dying'])",
+        "late = executor.start(lambda _: Path('dying').touch() or os._exit(3), [None])",
+        "print(early())",
+        "try: late()",
+        "except EpgError as error: print(str(error).partition(' exited ')[2])",
+    ]
+    assert run_work(launcher, body) == ["['dying']", "with 3."]
+
+
+@LAUNCHERS
 def test_a_periodic_test_runs_beside_the_next_epoch_which_cannot_lose_it(launcher):
     command = [*EPG, *TINY, "--epochs=4", "--set=run.test_every=2", "--set=run.test_tasks=1"]
     command += ["--population=2", f"--workers={1 if launcher else 2}"]

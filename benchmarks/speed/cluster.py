@@ -1,8 +1,10 @@
 """A MODEL of the default run on many cores, at four lifetimes a core, from times measured here."""
 
 import heapq
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,19 +26,18 @@ LIFETIMES_A_CORE = 4
 WORKERS_A_RANK = 16
 # Assumed, not measured: rank 0 has 10 Gbit/s, and saving an epoch takes it this long.
 BYTES_PER_S, MESSAGE_S, SAVING_S = 1.25e9, 10e-6, 0.02
-SAMPLED_CANDIDATES, PASSES, SIMULATIONS = 48, 16, 9
+SAMPLED_CANDIDATES, PASSES, SIMULATIONS = 64, 12, 9
 
 
 class Workload(NamedTuple):
     seconds: dict[str, np.ndarray]  # of each sampled job, by kind: the least of all passes
     noisy_seconds: dict[str, np.ndarray]  # the same of one pass
+    dispatch_s: dict[str, float]  # what a pool takes to hand out a job and fetch its result
     results: dict[str, list[Any]]
     theta: np.ndarray
 
 
 def measure() -> Iterator[Figure]:
-    dispatch_s = _dispatch_seconds()
-    yield Figure("A pool's cost a job", [1e3 * dispatch_s], " ms")
     stages = {
         "guided, early": ("guided", None),
         "guided, evolved": ("guided", epg.load("DirHopper").theta),
@@ -49,8 +50,9 @@ def measure() -> Iterator[Figure]:
             quiet, noisy = (x.std() / x.mean() for x in (seconds, workload.noisy_seconds[kind]))
             spread = f"spread {quiet:.0%}, or {noisy:.0%} with noise"
             yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
+            yield Figure("  and the pool's cost of one", [1e3 * workload.dispatch_s[kind]], " ms")
         for cores in CLUSTERS:
-            yield from _on_cluster(loss, workload, cores, dispatch_s)
+            yield from _on_cluster(loss, workload, cores)
 
 
 def _driver(loss: str, executor: Executor, population: int, start: np.ndarray | None) -> Any:
@@ -72,15 +74,18 @@ def _workload(loss: str, start: np.ndarray | None) -> Workload:
     ]
     least = {kind: np.min([each[kind] for each in passes], 0) for kind in sampling.jobs}
     noisy = {kind: np.array(seconds) for kind, seconds in passes[-1].items()}
-    return Workload(least, noisy, sampling.results, driver.export(state)[0])
+    dispatch_s = {kind: _dispatch_seconds(jobs) for kind, jobs in sampling.jobs.items()}
+    return Workload(least, noisy, dispatch_s, sampling.results, driver.export(state)[0])
 
 
-def _dispatch_seconds(jobs: int = 2000) -> float:
+def _dispatch_seconds(jobs: Sequence[tuple[Callable[..., Any], Any]]) -> float:
+    """The real function and arguments travel, but they are only compared."""
+    idle, arguments = partial(operator.is_, jobs[0][0]), [given for _, given in jobs]
     with closing(Pool(1)) as pool:
-        return min(seconds_of(pool.map, abs, range(jobs)) for _ in range(3)) / jobs
+        return min(seconds_of(pool.map, idle, arguments) for _ in range(PASSES)) / len(jobs)
 
 
-def _on_cluster(loss: str, workload: Workload, cores: int, dispatch_s: float) -> Iterator[Figure]:
+def _on_cluster(loss: str, workload: Workload, cores: int) -> Iterator[Figure]:
     population, workers = LIFETIMES_A_CORE * cores, [WORKERS_A_RANK] * (cores // WORKERS_A_RANK)
     executor = Replaying(workers, workload.results)
     driver = _driver(loss, executor, population, workload.theta)
@@ -90,10 +95,14 @@ def _on_cluster(loss: str, workload: Workload, cores: int, dispatch_s: float) ->
     title = f"  population {population}, {sent / 1e6:.3g} MB an epoch: rank 0's serial time"
     yield Figure(title, [1e3 * each.serial_s for each in costs], " ms")
     for title, seconds, least in (
-        (f"modelled efficiency on {cores} cores", workload.seconds, TARGETS.get(cores, -np.inf)),
+        (
+            f"modelled efficiency on {cores} quiet cores",
+            workload.seconds,
+            TARGETS.get(cores, -np.inf),
+        ),
         ("the same on cores as noisy as these", workload.noisy_seconds, -np.inf),
     ):
-        model = _Model(seconds, workers, dispatch_s, np.random.default_rng(0))
+        model = _Model(seconds, workers, workload.dispatch_s, np.random.default_rng(0))
         percent = [100 * model.efficiency(typical) for _ in range(SIMULATIONS)]
         yield Figure(f"    {title}", percent, "%", least=least)
 
@@ -101,7 +110,7 @@ def _on_cluster(loss: str, workload: Workload, cores: int, dispatch_s: float) ->
 class _Model(NamedTuple):
     seconds: dict[str, np.ndarray]
     workers: list[int]
-    dispatch_s: float
+    dispatch_s: dict[str, float]
     rng: np.random.Generator
 
     def efficiency(self, costs: Costs) -> float:
@@ -121,14 +130,14 @@ class _Model(NamedTuple):
     def _exchange_seconds(
         self, exchange: Exchange, durations: np.ndarray, chores_s: float
     ) -> float:
-        ranks = len(self.workers)
+        ranks, dispatch_s = len(self.workers), self.dispatch_s[exchange.kind]
         ends = []
         for rank, hand in enumerate(hands_of(len(durations), self.workers)):
             free_at = [0.0] * self.workers[rank]
             free_at[-1] = chores_s if rank == 0 else 0.0  # they take a worker's core
             for place, duration in enumerate(durations[hand]):
-                start = max(free_at[0], place * self.dispatch_s)
-                heapq.heapreplace(free_at, start + self.dispatch_s + duration)
+                start = max(free_at[0], place * dispatch_s)
+                heapq.heapreplace(free_at, start + dispatch_s + duration)
             ends.append(max(free_at))
         read_at, an_answer_s = 0.0, (exchange.reading_s + exchange.bytes_in / BYTES_PER_S) / ranks
         for end in sorted(ends):

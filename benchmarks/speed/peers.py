@@ -4,6 +4,7 @@ The peers step our own quick DirHopper env, and are not charged for being built 
 """
 
 from collections.abc import Iterator
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,15 @@ class _Peer:
             seed=0,
         )
 
-    def live(self) -> None:
-        """One that goes on from the last, since SBX compiles anew for a new model."""
+    def live(self, final_steps: int) -> None:
+        """One that goes on from the last, since SBX compiles anew for a new model.
+
+        Its episodes grow longer that way, so it is scored for as many steps as ours was.
+        """
         self._model.learn(self._lifetime.updates * self._lifetime.steps)
-        observation, episodes = self._env.reset(), 0
-        while episodes < self._lifetime.final_episodes:
-            observation, _, (ended,), _ = self._env.step(self._model.predict(observation)[0])
-            episodes += ended
+        observation = self._env.reset()
+        for _ in range(final_steps):
+            observation = self._env.step(self._model.predict(observation)[0])[0]
 
 
 def measure() -> Iterator[Figure]:
@@ -66,8 +69,11 @@ def measure() -> Iterator[Figure]:
         rows = []
         for turn in range(1 + ROUNDS):
             lives = [Life(plan, turn * OURS_A_ROUND + i) for i in range(OURS_A_ROUND)]
-            ours = np.mean([seconds_of(live, life, NO_THETA) for life in lives])
-            rows.append([ours, *(seconds_of(peer.live) for peer, _ in peers.values())])
+            started = perf_counter()
+            lengths = [live(life, NO_THETA).episode_length for life in lives]
+            ours = (perf_counter() - started) / OURS_A_ROUND
+            final_steps = int(np.mean(lengths) * plan.lifetime.final_episodes)
+            rows.append([ours, *(seconds_of(peer.live, final_steps) for peer, _ in peers.values())])
     ours, *theirs = np.transpose(rows[1:])  # the first round compiles
     yield Figure(f"Our PPO lifetime on DirHopper, {plan.lifetime.passes} pass(es)", ours, " s")
     for (name, (_, least)), seconds in zip(peers.items(), theirs, strict=True):

@@ -56,7 +56,7 @@ def training_seed(run_seed: int, generation: int, luck: int) -> int:
 
 
 @lru_cache(maxsize=2)
-def _seeds(strategy: Strategy, repeats: int, run_seed: int, generation: int) -> tuple[int, ...]:
+def _seeds_of(strategy: Strategy, repeats: int, run_seed: int, generation: int) -> tuple[int, ...]:
     """`repeats` seeds for each candidate."""
     seed_of = cache(partial(training_seed, run_seed, generation))
     lucks = map(strategy.luck, range(strategy.population))
@@ -111,4 +111,4 @@ class Evolution:
         return self.strategy.estimate(state), self.objective.shapes()
 
     def _seeds(self, epoch: int) -> tuple[int, ...]:
-        return _seeds(self.strategy, self.settings.repeats, self.seed, epoch)
+        return _seeds_of(self.strategy, self.settings.repeats, self.seed, epoch)

@@ -102,6 +102,7 @@ class Guidance:
         rehearsal = Rehearsal(self.objective.plan, theta, self._teacher, strategy, own)
         candidates = range(strategy.population)
         played: list[Any] = self.objective.executor.map(rehearsal, candidates)
+        # Not `zip(*played)`, whose iterator for each candidate sets off the garbage collector.
         tasks, returns, steps, felt = ([each[column] for each in played] for column in range(4))
 
         bonus = linear(self.settings.alive_bonus, 0.0, ALIVE_BONUS_SPAN, progress)

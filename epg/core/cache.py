@@ -7,9 +7,19 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 _FOLDERS_WITH_COMPILED_CODE = ("core", "learning", "losses", "native", "nets", "sampling", "tasks")
+
+
+def source_digest() -> str:
+    """Of the files as they are now, which may not be as they were imported."""
+    digest = hashlib.sha256(f"{__file__} {version('numba')}".encode())
+    for name in _FOLDERS_WITH_COMPILED_CODE:
+        for source in sorted((Path(__file__).parents[1] / name).glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 @cache
@@ -18,12 +28,8 @@ def folder_for_source() -> Path | None:
 
     So has each host: hosts differ in their CPUs, and locks between them are unreliable.
     """
-    digest = hashlib.sha256(__file__.encode())
-    for name in _FOLDERS_WITH_COMPILED_CODE:
-        for source in sorted((Path(__file__).parents[1] / name).glob("*.py")):
-            digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(home, "epg", platform.node(), digest.hexdigest()[:16]).absolute()
+    folder = Path(home, "epg", platform.node(), source_digest()).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

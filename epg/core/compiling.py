@@ -22,8 +22,7 @@ def compiled(signature: Any = None, keeps_arrays: bool = False) -> Callable[[Any
         )
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
         try:
-            key = f"{function.__module__}.{function.__name__}-{numba.__version__}"
-            with first_goes_alone(folder, key):
+            with first_goes_alone(folder, f"{function.__module__}.{function.__name__}"):
                 return jit(function)
         finally:
             numba.config.CACHE_DIR = users_folder

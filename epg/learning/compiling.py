@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from epg.core import flat
-from epg.core.cache import first_goes_alone, folder_for_source
+from epg.core.cache import first_goes_alone, folder_for_source, source_digest
 from epg.native import machine
 
 
@@ -83,7 +83,7 @@ def _from_cache_or_source(description: str, recipe: Recipe, examples: tuple[Any,
             trim(0)
         if not isinstance(made, machine.Code):
             return made
-        if folder:
+        if folder and folder.name == source_digest():  # or it was edited before it was imported
             with suppress(OSError):  # a full disk only makes the next start slower
                 (folder / name).write_bytes(made.to_bytes())
         return machine.Program(made)

@@ -1,7 +1,7 @@
 """Has JAX trace a function of flat vectors, and compiles that: by `epg.native`, or else by XLA."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import jax
@@ -41,9 +41,15 @@ def compile_flat(function: Callable[..., Any], examples: Sequence[Any]) -> Code 
         return [leaf.ravel().astype(jnp.float32) for leaf in leaves]
 
     vectors = [flat.join(jax.tree.leaves(example)) for example in examples]
-    with suppress(UntranslatableError):
-        return translate(jax.make_jaxpr(on_vectors)(*vectors))
-    return XlaProgram(on_vectors, vectors)
+    with jax.enable_x64(False):  # a user's JAX_ENABLE_X64 must not reach the cache
+        traced = jax.make_jaxpr(on_vectors)(*vectors)
+        try:
+            return translate(traced)
+        except UntranslatableError:
+            pass
+        except Exception as error:  # JAX does not promise to keep the form of its traces
+            warnings.warn(f"updates will be slower with this JAX: {error!r}", stacklevel=1)
+        return XlaProgram(on_vectors, vectors)
 
 
 def _shaped_like(example: Any, vector: jax.Array) -> Any:

@@ -16,6 +16,14 @@ from epg.native.arrays import FLOAT, INDEX, INT, Array, Computed, Shape, Stored,
 from epg.native.kernel import Kernel, kind_of
 
 FLUSH_TO_ZERO = 0x8040  # x86's control bits, for results and for operands
+# Parameters that only advise XLA, or that the shapes and types tell too. Any other that a rule does
+# not take must be None, so that a new one of JAX's cannot change a meaning unnoticed.
+IGNORED_PARAMETERS = {
+    *("name", "inline", "keep_unused", "donated_invars", "compiler_options_kvs", "ctx_mesh"),
+    *("in_shardings", "out_shardings", "in_layouts", "out_layouts"),
+    *("shape", "new_sizes", "dimensions", "limit_indices", "slice_sizes"),
+    *("weak_type", "preferred_element_type", "unique_indices", "indices_are_sorted", "unroll"),
+}
 
 
 def translate(traced: Any) -> machine.Code:
@@ -28,6 +36,7 @@ def translate(traced: Any) -> machine.Code:
     with _tiny_numbers_flushed(kernel):
         results = _call(kernel, *arguments, jaxpr=traced)
         sizes = [prod(result.shape) for result in results]
+        assert sum(sizes) <= prod(arguments[0].shape)
         kernel.overwrite(moving.RULES["split"](kernel, arguments[0], sizes=sizes, axis=0), results)
     kernel.builder.ret_void()
     return machine.Code(machine.assemble(str(kernel.module)), kernel.scratch_bytes)
@@ -77,7 +86,8 @@ def _results(kernel: Kernel, equation: Any, operands: list[Array]) -> list[Array
         raise UntranslatableError(f"it uses {name}")
     rule, shape = RULES[name], tuple(map(int, first.shape))
     offered = {**equation.params, "result": shape}
-    if _keywords(rule) - offered.keys():
+    given = {key for key, value in equation.params.items() if value is not None}
+    if _keywords(rule) - offered.keys() or given - _keywords(rule) - IGNORED_PARAMETERS:
         raise UntranslatableError(f"this version of JAX has changed {name}")
     keywords = {key: offered[key] for key in _keywords(rule)}
     if name not in elementwise.RULES:

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Pool(Executor):
     ) -> None:
         """`environment` is added to the workers'."""
         super().__init__([platform.node()], [workers])
-        self._rank = rank
+        self._rank, self._batches = rank, count()
         self._context = WorkerContext(environment or {})
         self._pool = ProcessPool(
             workers,
@@ -82,9 +83,10 @@ class Pool(Executor):
         if vectors is not None:
             vectors = np.asarray(vectors, np.float32)
         arguments = zip(jobs) if vectors is None else zip(jobs, vectors, strict=True)
-        queue = partial(self._pool.apipe, run_job, self._rank, function)
+        batch = next(self._batches)
+        queue = partial(self._pool.apipe, run_job, self._rank, batch, function)
         promises = [queue(pickle.dumps(each)) for each in arguments]
-        return Batch(promises, self.workers[0], self._refuse_dead_workers)
+        return Batch(promises, self.workers[0], partial(self._refuse_dead_workers, batch))
 
     def close(self) -> None:
         # A worker that died holding one of the pool's locks would block this for ever.
@@ -99,9 +101,12 @@ class Pool(Executor):
         self._pool.terminate()
         self._pool.clear()
 
-    def _refuse_dead_workers(self) -> None:
-        """pathos would wait for ever for the job that a dead worker took with it."""
+    def _refuse_dead_workers(self, batch: int) -> None:
+        """pathos would wait for ever for the job that a dead worker took with it.
+
+        A death in a later batch's job is that batch's error: this one can still be finished.
+        """
         for number, worker in enumerate(self._context.workers):
-            if (status := worker.exitcode) is not None:
+            if (status := worker.exitcode) is not None and worker.batch.value <= batch:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
                 raise EpgError(f"worker {number} of rank {self._rank} {how}.")

@@ -135,7 +135,7 @@ class Ranks(Executor):
             if self._sending and MPI.Request.Testall(self._sending):
                 self._sending.clear()
             if not self._running:
-                time.sleep(nap_after(time.monotonic() - since))
+                time.sleep(nap_after(0 if self._sending else time.monotonic() - since))
             elif answer := self._own_answer():
                 return answer
         return message.recv()

@@ -1,5 +1,6 @@
 """A pool's worker process: how it starts, and how it runs a job."""
 
+import ctypes
 import os
 import pickle
 import signal
@@ -14,18 +15,21 @@ from types import ModuleType
 from typing import Any
 
 import dill
+from multiprocess import current_process
 from multiprocess.context import SpawnContext, SpawnProcess
 
 from epg.core.errors import EpgError
 from epg.parallel.cores import thread_limits
 
 PARENT_CHECK_S = 0.5
+NO_BATCH = -1
 
 
 class Worker(SpawnProcess):  # type: ignore[misc]
     """Spawned, never forked: a copy of a process that runs MPI or JAX is not safe."""
 
     environment: Mapping[str, str]
+    batch: ctypes.c_int64  # of the job that it is in; shared, so that it outlasts the worker
 
     def start(self) -> None:
         with _variables(self.environment), _main_module_hidden():
@@ -52,6 +56,7 @@ class WorkerContext(SpawnContext):  # type: ignore[misc]
     def Process(self, **keywords: Any) -> Worker:  # noqa: N802 (the name that a pool calls)
         worker = Worker(**keywords)
         worker.environment = self._environment
+        worker.batch = self.RawValue(ctypes.c_int64, NO_BATCH)
         self.workers.append(worker)
         return worker
 
@@ -72,11 +77,12 @@ def pickled(function: Callable[..., Any]) -> bytes:
     return bytes(dill.dumps(function, recurse=True))  # with the globals that it uses
 
 
-def run_job(rank: int, function: bytes, arguments: bytes) -> bytes:
+def run_job(rank: int, batch: int, function: bytes, arguments: bytes) -> bytes:
     """Return the job's result or its error.
 
     All is pickled by us, since a pool hangs if it fails to unpickle something itself.
     """
+    current_process().batch.value = batch
     try:
         return pickle.dumps(_unpickled(function)(*pickle.loads(arguments)))
     except EpgError as error:
@@ -84,6 +90,8 @@ def run_job(rank: int, function: bytes, arguments: bytes) -> bytes:
     except BaseException:  # a user's `sys.exit` too
         report = f"a job failed on rank {rank}:\n{traceback.format_exc().rstrip()}"
         return pickle.dumps(EpgError(report))
+    finally:
+        current_process().batch.value = NO_BATCH
 
 
 _unpickled = lru_cache(maxsize=1)(dill.loads)  # the jobs of a batch share their function

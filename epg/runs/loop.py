@@ -47,7 +47,8 @@ class TrainingLoop:
             state, done, steps = epoch.state, done + 1, steps + epoch.steps
             progress, done_here = self.settings.progress(done, steps), done - start.position.epoch
             self.executor.defer(partial(self.recorder.record, epoch))
-            # To stop in time, we must know what a whole epoch takes, and have none half done.
+            # The first epoch is recorded at once, to learn what that takes. So is one within two
+            # epochs of a limit, since a stop can only be decided with nothing left to do.
             longest_s = max(longest_s, epoch.seconds)
             if progress == 1 or done_here == 1 or limits.reached(done_here, 2 * longest_s):
                 self.executor.catch_up()

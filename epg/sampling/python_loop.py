@@ -24,6 +24,7 @@ class PythonLoop:
         self._observation: np.ndarray | None = None  # None between episodes
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+        assert len(actor.shift) == self.shapes.observations  # compiled code checks no bounds
         flatten, decode = self._spaces.flatten, self._spaces.decode
         step, room = self._env.step, room_for(actor)
         rows = zip(
