@@ -7,6 +7,7 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -76,6 +77,13 @@ def test_the_metrics(unbroken):
         assert min(column(unbroken, name)[1:]) > 0
     last = epg.load(unbroken / "thetas/last.npz")
     assert column(unbroken, "weight_norm")[-1] == pytest.approx(np.linalg.norm(last))
+
+
+def test_a_run_loads_no_torch_and_leaves_it_importable():
+    Path("torch.py").write_text("print('torch was loaded')\nTensor = None\n")
+    train = "epg.train(env='PointGoal', epochs=1, population=2, updates=1, workers=1, out='run')"
+    script = f"import epg; {train}; print('trained'); import torch"
+    assert run(sys.executable, "-c", script).stdout.endswith("trained\ntorch was loaded\n")
 
 
 def test_the_best_theta_is_the_one_that_tested_best(unbroken):

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from pathos.pools import ProcessPool
+from pathos.helpers import ProcessPool
 
 from epg.core.errors import EpgError
 from epg.parallel.executor import Executor, Pending, Result
@@ -19,6 +19,12 @@ from epg.parallel.worker import WorkerContext, pickled, run_job, settle_in
 
 POLL_S = 0.05
 SHUTDOWN_S = 2.0
+
+
+class _QuietPool(ProcessPool):  # type: ignore[misc]
+    def _get_sentinels(self) -> list[Any]:
+        """What wakes the thread that minds the workers. It would spin while a result is unread."""
+        return [self._change_notifier._reader]
 
 
 class Batch:
@@ -62,13 +68,7 @@ class Pool(Executor):
         super().__init__([platform.node()], [workers])
         self._rank, self._batches = rank, count()
         self._context = WorkerContext(environment or {})
-        self._pool = ProcessPool(
-            workers,
-            id=id(self),  # pathos shares pools that have the same id
-            context=self._context,
-            initializer=settle_in,
-            initargs=(os.getpid(),),
-        )
+        self._pool = _QuietPool(workers, settle_in, (os.getpid(),), context=self._context)
 
     def start(
         self,
@@ -84,22 +84,18 @@ class Pool(Executor):
             vectors = np.asarray(vectors, np.float32)
         arguments = zip(jobs) if vectors is None else zip(jobs, vectors, strict=True)
         batch = next(self._batches)
-        queue = partial(self._pool.apipe, run_job, self._rank, batch, function)
-        promises = [queue(pickle.dumps(each)) for each in arguments]
+        calls = ((self._rank, batch, function, pickle.dumps(each)) for each in arguments)
+        promises = [self._pool.apply_async(run_job, call) for call in calls]
         return Batch(promises, self.workers[0], partial(self._refuse_dead_workers, batch))
 
     def close(self) -> None:
         # A worker that died holding one of the pool's locks would block this for ever.
-        shutdown = threading.Thread(target=self._shut_down, daemon=True)
+        shutdown = threading.Thread(target=self._pool.terminate, daemon=True)
         shutdown.start()
         shutdown.join(SHUTDOWN_S)
         for worker in self._context.workers:
             if worker.is_alive():
                 worker.kill()
-
-    def _shut_down(self) -> None:
-        self._pool.terminate()
-        self._pool.clear()
 
     def _refuse_dead_workers(self, batch: int) -> None:
         """pathos would wait for ever for the job that a dead worker took with it.

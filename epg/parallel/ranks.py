@@ -20,7 +20,7 @@ from epg.core.errors import INTERRUPTED, EpgError
 from epg.parallel.cores import container_quota, fair_share, usable_cores
 from epg.parallel.dealing import Share, deal, hands_of, in_job_order
 from epg.parallel.executor import Executor, Pending, Result
-from epg.parallel.naps import BUSY_NAP_S, nap_after
+from epg.parallel.naps import busy_nap_after, nap_after
 from epg.parallel.pool import Batch, Pool
 
 
@@ -134,17 +134,18 @@ class Ranks(Executor):
         while not (message := self._comm.improbe()):
             if self._sending and MPI.Request.Testall(self._sending):
                 self._sending.clear()
+            waited_s = 0 if self._sending else time.monotonic() - since
             if not self._running:
-                time.sleep(nap_after(0 if self._sending else time.monotonic() - since))
-            elif answer := self._own_answer():
+                time.sleep(nap_after(waited_s))
+            elif answer := self._own_answer(busy_nap_after(waited_s)):
                 return answer
         return message.recv()
 
-    def _own_answer(self) -> _Answer | None:
+    def _own_answer(self, patience_s: float) -> _Answer | None:
         number, batch = next(iter(self._running.items()))
         results: list[Any] | EpgError | None
         try:
-            if (results := batch.poll(BUSY_NAP_S)) is None:
+            if (results := batch.poll(patience_s)) is None:
                 return None
         except EpgError as error:
             results = error

@@ -3,8 +3,10 @@
 import csv
 import io
 import math
+import sys
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 from epg.algorithms.driver import Metrics
 from epg.core.errors import UsageError
@@ -32,15 +34,13 @@ class MetricsLog:
     """Starts both outputs again from `rows`, so that a resume neither loses nor doubles one."""
 
     def __init__(self, folder: RunFolder, rows: list[Metrics]) -> None:
-        from tensorboardX import SummaryWriter  # only rank 0 pays for the import
-
         self.rows = list(rows)
         self._path = folder.progress
         with replacing(self._path) as file:
             file.write(_as_csv([rows[0].keys(), *map(_cells, rows)] if rows else []))
         for events in folder.tensorboard.glob("events.out.tfevents.*"):
             events.unlink()
-        self._events = SummaryWriter(str(folder.tensorboard.absolute()), flush_secs=10)
+        self._events = _event_writer(folder)
         for row in rows:
             self._add_events(row)
 
@@ -58,6 +58,18 @@ class MetricsLog:
         for name, value in row.items():
             if name != "epoch" and math.isfinite(value):
                 self._events.add_scalar(name, value, int(row["epoch"]))
+
+
+def _event_writer(folder: RunFolder) -> Any:
+    """Only rank 0 pays for the import, and not the two seconds more for an installed torch."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torch", None)  # tensorboardX wants it for type annotations alone
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]
+    return SummaryWriter(str(folder.tensorboard.absolute()), flush_secs=10)
 
 
 def _number(text: str) -> float:
