@@ -59,6 +59,18 @@ def test_batches_and_chores_run_side_by_side(launcher):
 
 
 @LAUNCHERS
+def test_jobs_started_behind_a_map_go_to_the_worker_that_it_leaves_idle(launcher):
+    body = [
+        "leave = lambda name: (Path('in the map').exists(), Path(name).touch())[0]",
+        "behind = executor.start_behind(leave, ['left by one', 'left by the other'])",
+        "stay = lambda name: (Path('in the map').touch(), name and await_file(name))[1]",
+        "print(executor.map(stay, [None, 'left by one']), behind())",
+        "print(executor.start_behind(abs, [-1])())",
+    ]
+    assert run_work(launcher, body) == ["[None, 'left by one'] [True, True]", "[1]"]
+
+
+@LAUNCHERS
 def test_a_later_batchs_error_spoils_no_earlier_one_and_uncollected_ones_are_dropped(launcher):
     body = [
         "early = executor.start(await_file, ['failed'])",

@@ -11,12 +11,13 @@ import numpy as np
 
 import epg
 from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
-from benchmarks.speed.rank_0 import Costs, Exchange, Replaying, Sampling, costs_of
+from benchmarks.speed.rank_0 import Costs, Exchange, Replaying, Sampling, costs_of, saving_seconds
 from epg.algorithms.epg import build
+from epg.core.settings import Settings
 from epg.parallel.dealing import hands_of
-from epg.parallel.executor import Executor
 from epg.parallel.naps import nap_after
 from epg.parallel.pool import Pool
+from epg.runs.recorder import Epoch
 from epg.runs.settings import RunSettings
 from epg.tasks.hopper import DIR_HOPPER
 
@@ -24,15 +25,15 @@ CLUSTERS = (64, 256, 1024)  # cores
 TARGETS = {256: 85}  # percent
 LIFETIMES_A_CORE = 4
 WORKERS_A_RANK = 16
-# Assumed, not measured: rank 0 has 10 Gbit/s, and saving an epoch takes it this long.
-BYTES_PER_S, MESSAGE_S, SAVING_S = 1.25e9, 10e-6, 0.02
+BYTES_PER_S, MESSAGE_S = 1.25e9, 10e-6  # assumed, not measured: rank 0's network
 SAMPLED_CANDIDATES, PASSES, SIMULATIONS = 64, 12, 9
 
 
 class Workload(NamedTuple):
     seconds: dict[str, np.ndarray]  # of each sampled job, by kind: the least of all passes
-    noisy_seconds: dict[str, np.ndarray]  # the same of one pass
+    noisy_seconds: dict[str, np.ndarray]  # of one pass, scaled to the same mean
     dispatch_s: dict[str, float]  # what a pool takes to hand out a job and fetch its result
+    saving_s: float
     results: dict[str, list[Any]]
     theta: np.ndarray
 
@@ -51,31 +52,32 @@ def measure() -> Iterator[Figure]:
             spread = f"spread {quiet:.0%}, or {noisy:.0%} with noise"
             yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
             yield Figure("  and the pool's cost of one", [1e3 * workload.dispatch_s[kind]], " ms")
+        yield Figure(f"{stage}: saving an epoch", [1e3 * workload.saving_s], " CPU ms")
         for cores in CLUSTERS:
             yield from _on_cluster(loss, workload, cores)
 
 
-def _driver(loss: str, executor: Executor, population: int, start: np.ndarray | None) -> Any:
-    settings = default_settings(
-        "DirHopper", {"ppo_share.start": 0}, loss=loss, population=population
-    )
-    return build(settings, 0, executor, DIR_HOPPER.shapes, start)
+def _settings(loss: str, population: int) -> Settings:
+    return default_settings("DirHopper", {"ppo_share.start": 0}, loss=loss, population=population)
 
 
 def _workload(loss: str, start: np.ndarray | None) -> Workload:
     """The jobs of a real second epoch. Most of the spread in one pass is the machine's noise."""
-    driver = _driver(loss, sampling := Sampling(), SAMPLED_CANDIDATES, start)
+    settings, sampling = _settings(loss, SAMPLED_CANDIDATES), Sampling()
+    driver = build(settings, 0, sampling, DIR_HOPPER.shapes, start)
     state, _, _ = driver.step(driver.init(), 0, 0.0)
     sampling.jobs.clear()
-    state, _, _ = driver.step(state, 1, 0.0)
+    state, steps, metrics = driver.step(state, 1, 0.0)
+    saving_s = saving_seconds(driver, settings, Epoch(state, steps, 1.0, metrics, None, False))
     passes = [
         {kind: [seconds_of(f, *given) for f, given in jobs] for kind, jobs in sampling.jobs.items()}
         for _ in range(PASSES)
     ]
     least = {kind: np.min([each[kind] for each in passes], 0) for kind in sampling.jobs}
     noisy = {kind: np.array(seconds) for kind, seconds in passes[-1].items()}
+    noisy = {kind: each * least[kind].mean() / each.mean() for kind, each in noisy.items()}
     dispatch_s = {kind: _dispatch_seconds(jobs) for kind, jobs in sampling.jobs.items()}
-    return Workload(least, noisy, dispatch_s, sampling.results, driver.export(state)[0])
+    return Workload(least, noisy, dispatch_s, saving_s, sampling.results, driver.export(state)[0])
 
 
 def _dispatch_seconds(jobs: Sequence[tuple[Callable[..., Any], Any]]) -> float:
@@ -88,9 +90,10 @@ def _dispatch_seconds(jobs: Sequence[tuple[Callable[..., Any], Any]]) -> float:
 def _on_cluster(loss: str, workload: Workload, cores: int) -> Iterator[Figure]:
     population, workers = LIFETIMES_A_CORE * cores, [WORKERS_A_RANK] * (cores // WORKERS_A_RANK)
     executor = Replaying(workers, workload.results)
-    driver = _driver(loss, executor, population, workload.theta)
+    driver = build(_settings(loss, population), 0, executor, DIR_HOPPER.shapes, workload.theta)
     costs = sorted(costs_of(driver, executor, driver.init(), 5), key=lambda each: each.serial_s)
     typical = costs[len(costs) // 2]
+    typical = typical._replace(chores_s=typical.chores_s + workload.saving_s)
     sent = sum(each.bytes_out + each.bytes_in for each in typical.exchanges)
     title = f"  population {population}, {sent / 1e6:.3g} MB an epoch: rank 0's serial time"
     yield Figure(title, [1e3 * each.serial_s for each in costs], " ms")
@@ -107,6 +110,11 @@ def _on_cluster(loss: str, workload: Workload, cores: int) -> Iterator[Figure]:
         yield Figure(f"    {title}", percent, "%", least=least)
 
 
+class _Job(NamedTuple):
+    seconds: float
+    dispatch_s: float
+
+
 class _Model(NamedTuple):
     seconds: dict[str, np.ndarray]
     workers: list[int]
@@ -115,33 +123,41 @@ class _Model(NamedTuple):
 
     def efficiency(self, costs: Costs) -> float:
         """Work over cores times time, for the epochs from one periodic test to the next."""
+        rounds: list[list[Exchange]] = []  # each ends with every worker waiting for rank 0
+        for exchange in costs.exchanges:
+            rounds.append([*rounds.pop(), exchange] if exchange.is_behind else [exchange])
         work = time = 0.0
         for epoch in range(RunSettings.test_every):
             time += costs.serial_s
-            for number, exchange in enumerate(costs.exchanges):
-                jobs = LIFETIMES_A_CORE * sum(self.workers)
-                jobs += RunSettings.test_tasks if epoch == number == 0 else 0
-                durations = self.rng.choice(self.seconds[exchange.kind], jobs)
-                chores_s = costs.chores_s + SAVING_S if number == 0 else 0.0
-                work += durations.sum()
-                time += self._exchange_seconds(exchange, durations, chores_s)
+            for number, exchanges in enumerate(rounds):
+                kinds = ["lifetime"] * RunSettings.test_tasks if epoch == number == 0 else []
+                for exchange in exchanges:
+                    kinds += [exchange.kind] * LIFETIMES_A_CORE * sum(self.workers)
+                jobs = [_Job(self._draw(kind), self.dispatch_s[kind]) for kind in kinds]
+                chores_s = costs.chores_s if number == 0 else 0.0
+                work += sum(job.seconds for job in jobs)
+                time += self._round_seconds(exchanges, self._ends_of_ranks(jobs, chores_s))
         return work / (time * sum(self.workers))
 
-    def _exchange_seconds(
-        self, exchange: Exchange, durations: np.ndarray, chores_s: float
-    ) -> float:
-        ranks, dispatch_s = len(self.workers), self.dispatch_s[exchange.kind]
+    def _draw(self, kind: str) -> float:
+        return float(self.seconds[kind][self.rng.integers(len(self.seconds[kind]))])
+
+    def _ends_of_ranks(self, jobs: Sequence[_Job], chores_s: float) -> list[float]:
         ends = []
-        for rank, hand in enumerate(hands_of(len(durations), self.workers)):
-            free_at = [0.0] * self.workers[rank]
+        for rank, hand in enumerate(hands_of(len(jobs), self.workers)):
+            free_at, queued_at = [0.0] * self.workers[rank], 0.0
             free_at[-1] = chores_s if rank == 0 else 0.0  # they take a worker's core
-            for place, duration in enumerate(durations[hand]):
-                start = max(free_at[0], place * dispatch_s)
-                heapq.heapreplace(free_at, start + dispatch_s + duration)
+            for seconds, dispatch_s in (jobs[number] for number in hand):
+                heapq.heapreplace(free_at, max(free_at[0], queued_at) + dispatch_s + seconds)
+                queued_at += dispatch_s
             ends.append(max(free_at))
-        read_at, an_answer_s = 0.0, (exchange.reading_s + exchange.bytes_in / BYTES_PER_S) / ranks
+        return ends
+
+    def _round_seconds(self, exchanges: Sequence[Exchange], ends: Sequence[float]) -> float:
+        answers_s = sum(each.reading_s + each.bytes_in / BYTES_PER_S for each in exchanges)
+        read_at = 0.0
         for end in sorted(ends):
-            read_at = max(read_at, end) + an_answer_s
-        sending_s = exchange.bytes_out / BYTES_PER_S + ranks * MESSAGE_S
+            read_at = max(read_at, end) + answers_s / len(ends)
+        sending_s = sum(each.bytes_out / BYTES_PER_S + len(ends) * MESSAGE_S for each in exchanges)
         oversleeping_s = 2 * nap_after(read_at - min(ends))  # rank 0's, and then the others'
         return sending_s + read_at + oversleeping_s

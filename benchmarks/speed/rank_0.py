@@ -1,16 +1,26 @@
 """Rank 0's side of an epoch on any number of ranks, with answers that were computed before."""
 
 import pickle
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from itertools import cycle, islice
-from time import perf_counter
+from pathlib import Path
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from epg.algorithms.teachers import Rehearsal
+from epg.core.settings import Settings
 from epg.parallel.dealing import deal, hands_of, in_job_order
 from epg.parallel.executor import Executor, Pending
+from epg.runs.checkpoint import Checkpoint, Position
+from epg.runs.folder import RunFolder
+from epg.runs.metrics import MetricsLog
+from epg.runs.recorder import Epoch, Recorder
+
+SAVES = 30
 
 
 class Sampling(Executor):
@@ -38,6 +48,7 @@ class Exchange(NamedTuple):
     bytes_out: int
     bytes_in: int
     reading_s: float  # unpickling all the answers, each of which is read when it arrives
+    is_behind: bool  # its jobs were queued behind those of the exchange before
 
 
 class Replaying(Executor):
@@ -48,6 +59,7 @@ class Replaying(Executor):
         self._results = results
         self.exchanges: list[Exchange] = []
         self.uncounted_s = self.chores_s = 0.0
+        self._in_a_chore = False
 
     def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
         dealt = deal(0, function, jobs, vectors, hands_of(len(jobs), self.workers))
@@ -62,14 +74,16 @@ class Replaying(Executor):
         arrived = perf_counter()
         answers = dict(enumerate(map(pickle.loads, messages)))
         read = perf_counter()
-        self.exchanges.append(Exchange(kind, bytes_out, sum(map(len, messages)), read - arrived))
+        bytes_in = sum(map(len, messages))
+        self.exchanges.append(Exchange(kind, bytes_out, bytes_in, read - arrived, self._in_a_chore))
         self.uncounted_s += read - paused
         return lambda: in_job_order(dealt.hands, answers)
 
     def catch_up(self) -> None:
-        started = perf_counter()
+        started, self._in_a_chore = perf_counter() - self.uncounted_s, True
         super().catch_up()
-        self.chores_s += perf_counter() - started
+        self._in_a_chore = False
+        self.chores_s += perf_counter() - self.uncounted_s - started
 
 
 class Costs(NamedTuple):
@@ -90,3 +104,16 @@ def costs_of(driver: Any, executor: Replaying, state: Any, epochs: int) -> list[
         costs.append(Costs(serial_s, executor.chores_s, executor.exchanges))
     assert np.isfinite(state["theta"]).all()
     return costs[1:]  # nothing looked ahead to the first
+
+
+def saving_seconds(driver: Any, settings: Settings, epoch: Epoch) -> float:
+    """CPU time, with TensorBoard's thread. Waiting for the disk takes no core from a worker."""
+    with tempfile.TemporaryDirectory() as path:
+        folder = RunFolder(Path(path))
+        folder.make()
+        start = Checkpoint(settings.table(), Position(), epoch.state, {})
+        with closing(MetricsLog(folder, [])) as log:
+            recorder, started = Recorder(driver, settings, folder, log, start), process_time()
+            for _ in range(SAVES):
+                recorder.record(epoch)
+        return (process_time() - started) / SAVES

@@ -1,4 +1,4 @@
-"""Evolution of a `guided` loss: a survey first, and after each epoch's lifetimes, rehearsals."""
+"""Evolution of a `guided` loss: a survey first, and then lifetimes and rehearsals in turn."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -53,11 +53,16 @@ class Guidance:
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         state, survey_steps = (state, 0) if state["surveyed"] else self._survey(state)
+        executor, candidates = self.objective.executor, range(self.strategy.population)
+        if self.settings.generations:
+            # The first generation shares the lifetimes' theta, so it can fill their ragged end.
+            first = executor.start_behind(self._rehearsal(state), candidates)
         stepped, steps, metrics = self._evolution(state).step(state, epoch, progress)
         state = state | stepped
-        for _ in range(self.settings.generations):
-            state, rehearsed_steps, metrics["rehearsal_return"] = self._rehearse(state, progress)
-            steps += rehearsed_steps
+        for number in range(self.settings.generations):
+            played = executor.map(self._rehearsal(state), candidates) if number else first()
+            state, played_steps, metrics["rehearsal_return"] = self._tell(state, played, progress)
+            steps += played_steps
         return state, survey_steps + steps, metrics
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
@@ -92,25 +97,25 @@ class Guidance:
         )
         return state | {"survey": theta[: self._survey_size], "surveyed": np.array(True)}, steps
 
-    def _rehearse(self, state: State, progress: float) -> tuple[State, int, float]:
-        """One generation of a search over the controllers alone, at an episode a candidate.
-
-        Return the state, the steps taken, and the mean return.
-        """
-        theta, strategy = self.export(state)[0], self._rehearsing
+    def _rehearsal(self, state: State) -> Rehearsal:
+        """One generation of a search over the controllers alone, at an episode a candidate."""
+        theta, _ = self.export(state)
         own = {key: state[f"rehearsal.{key}"] for key in OWN_KEYS} | {"theta": theta[self._teacher]}
-        rehearsal = Rehearsal(self.objective.plan, theta, self._teacher, strategy, own)
-        candidates = range(strategy.population)
-        played: list[Any] = self.objective.executor.map(rehearsal, candidates)
+        return Rehearsal(self.objective.plan, theta, self._teacher, self._rehearsing, own)
+
+    def _tell(self, state: State, played: list[Any], progress: float) -> tuple[State, int, float]:
+        """Return the state after a generation of rehearsals, their steps, and their mean return."""
+        rehearsal = self._rehearsal(state)
+        theta, strategy = rehearsal.theta, rehearsal.strategy
         # Not `zip(*played)`, whose iterator for each candidate sets off the garbage collector.
         tasks, returns, steps, felt = ([each[column] for each in played] for column in range(4))
 
         bonus = linear(self.settings.alive_bonus, 0.0, ALIVE_BONUS_SPAN, progress)
         scored = Scored.of(np.array(returns) + bonus * np.array(steps), sum(steps), tasks)
-        lucks = [strategy.luck(index) for index in candidates]
+        lucks = [strategy.luck(index) for index in range(strategy.population)]
         weights = strategy.weights(fitness_of(scored, lucks, self.evolution.settings.by_kind))
         directions = np.frombuffer(b"".join(felt)).reshape(len(felt), -1)
-        own, _ = strategy.ascend(own, weights, directions, progress)
+        own, _ = strategy.ascend(rehearsal.state, weights, directions, progress)
         theta[self._teacher] = own["theta"]
         moved = {f"rehearsal.{key}": own[key] for key in OWN_KEYS}
         state = state | moved | {"theta": theta[self._survey_size :]}

@@ -41,6 +41,19 @@ class Executor(ABC):
         self.catch_up()
         return results()
 
+    def start_behind(
+        self, function: Callable[..., Result], jobs: Sequence[Any]
+    ) -> Pending[list[Result]]:
+        """Queue jobs behind those of the next `map`, for the workers that are done first."""
+        started: list[Pending[list[Result]]] = []
+        self.defer(lambda: started.append(self.start(function, jobs)))
+
+        def results() -> list[Result]:
+            self.catch_up()
+            return started[0]()
+
+        return results
+
     def defer(self, chore: Callable[[], Any]) -> None:
         """Leave work of this process's for the next `map`, so that no worker waits for it."""
         self._chores.append(chore)
