@@ -239,3 +239,12 @@ def test_cached_code_runs_without_jax_and_damaged_code_is_made_again():
     file.write_bytes(file.read_bytes()[:-1])
     assert Code.from_bytes(file.read_bytes()) is None
     assert [printed(), printed()] == ["[8.] True\n", "[8.] False\n"]
+
+
+def test_compiled_loops_load_no_blas_and_a_users_own_numba_code_still_gets_it():
+    Path("script.py").write_text(
+        "import sys, numba, numpy as np, epg.sampling.sampler\n"
+        "print('scipy.linalg' in sys.modules)\n"
+        "print(numba.njit(lambda x: np.dot(x, x))(np.arange(3.0)))\n"
+    )
+    assert run(sys.executable, "script.py").stdout == "False\n5.0\n"

@@ -1,11 +1,18 @@
 """numba compilation with a disk cache that cannot go stale."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numba
 
 from epg.core.cache import first_goes_alone, folder_for_source
+from epg.core.importing import seemingly_missing
+
+# It would spend a third of a worker's start on SciPy's BLAS, which only speeds up `np.convolve`.
+with seemingly_missing("scipy.linalg"), suppress(ImportError):
+    import_module("numba.np.arraymath")
 
 
 def compiled(signature: Any = None, keeps_arrays: bool = False) -> Callable[[Any], Any]:

@@ -3,13 +3,13 @@
 import csv
 import io
 import math
-import sys
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 from epg.algorithms.driver import Metrics
 from epg.core.errors import UsageError
+from epg.core.importing import seemingly_missing
 from epg.runs.archive import replacing
 from epg.runs.folder import RunFolder
 
@@ -62,13 +62,8 @@ class MetricsLog:
 
 def _event_writer(folder: RunFolder) -> Any:
     """Only rank 0 pays for the import, and not the two seconds more for an installed torch."""
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("torch", None)  # tensorboardX wants it for type annotations alone
-    try:
+    with seemingly_missing("torch"):  # tensorboardX wants it for type annotations alone
         from tensorboardX import SummaryWriter
-    finally:
-        if modules["torch"] is None:
-            del modules["torch"]
     return SummaryWriter(str(folder.tensorboard.absolute()), flush_secs=10)
 
 
