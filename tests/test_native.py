@@ -241,6 +241,32 @@ def test_cached_code_runs_without_jax_and_damaged_code_is_made_again():
     assert [printed(), printed()] == ["[8.] True\n", "[8.] False\n"]
 
 
+def test_a_worker_that_fills_the_cache_loads_jax_only_if_it_needs_xla():
+    Path("script.py").write_text(
+        "import sys, numpy as np\n"
+        "from epg.learning.compiling import Iterated\n"
+        "from recipes import Waving\n"
+        "waving = Iterated(Waving(sys.argv[1]), (np.ones(2, 'f'),), (np.ones(1),))\n"
+        "waving.advance(np.ones(1))\n"
+        "print(*waving.state.round(3), 'jax' in sys.modules)\n"
+    )
+    Path("recipes.py").write_text(
+        "from typing import NamedTuple\n"
+        "class Waving(NamedTuple):\n"
+        "    name: str\n"
+        "    def build(self):\n"
+        "        import jax.numpy as jnp\n"
+        "        print('noise')\n"
+        "        return lambda state, _, x: (getattr(jnp, self.name)(x + state[0]),)\n"
+    )
+
+    def printed(name):
+        return run(sys.executable, "script.py", name, env={"XDG_CACHE_HOME": "cache"}).stdout
+
+    assert printed("tanh") == "0.964 0.964 False\n"
+    assert printed("arctan") == "noise\n1.107 1.107 True\n"  # which only XLA knows
+
+
 def test_compiled_loops_load_no_blas_and_a_users_own_numba_code_still_gets_it():
     Path("script.py").write_text(
         "import sys, numba, numpy as np, epg.sampling.sampler\n"

@@ -3,16 +3,19 @@
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from benchmarks.speed.jobs import EPG, mpirun, running
+from benchmarks.speed.jobs import EPG, Job, mpirun, running
 from benchmarks.speed.measuring import Figure
 
 MB = 1e6
 LONG_RUN, SETTLED = 2000, 200  # epochs
 LEVEL = 1.02
+SAMPLE_S = 0.02
 # Short epochs, in which every job builds a new model.
 SMALL = ["--env=RandomHopper", "--population=4", "--updates=2", "--set=rehearsal.generations=1"]
 
@@ -22,9 +25,7 @@ def measure() -> Iterator[Figure]:
         with tempfile.TemporaryDirectory() as cache:
             for state in ("empty", "warm"):
                 with running([*mpirun(8), f"--loss={loss}"], {"XDG_CACHE_HOME": cache}) as job:
-                    job.await_epoch()
-                    job.await_epoch()
-                    peak = max(map(_peak, job.workers()))
+                    peak = _peak_over_two_epochs(job)
                     total = sum(each.memory_full_info().pss for each in job.family())
                 yield Figure(
                     f"Largest of 8 workers; {loss}, {state} cache", [peak / MB], " MB", most=350
@@ -41,6 +42,19 @@ def measure() -> Iterator[Figure]:
     span = f"from epoch {SETTLED} to {LONG_RUN}"
     yield Figure(f"A worker's growth factor {span}", [worker_now / worker_then], most=LEVEL)
     yield Figure(f"Rank 0's growth {span}", [(rank_now - rank_then) / MB], " MB")
+
+
+def _peak_over_two_epochs(job: Job) -> int:
+    """The short-lived process that translates the update counts as a worker."""
+    peak = 0
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(lambda: [job.await_epoch() for _ in range(2)])
+        while wait([waiting], SAMPLE_S).not_done:
+            with suppress(psutil.Error, OSError, TypeError):  # one has just ended
+                for worker in job.workers():
+                    peak = max(peak, *map(_peak, [worker, *worker.children()]))
+        waiting.result()
+    return max(peak, *map(_peak, job.workers()))
 
 
 def _peak(process: psutil.Process) -> int:

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
@@ -12,6 +13,7 @@ import numpy as np
 
 from epg.core import flat
 from epg.core.cache import first_goes_alone, folder_for_source, source_digest
+from epg.learning.translator import translated_apart
 from epg.native import machine
 
 
@@ -75,18 +77,24 @@ def _from_cache_or_source(description: str, recipe: Recipe, examples: tuple[Any,
         with suppress(OSError):
             if folder and (code := machine.Code.from_bytes((folder / name).read_bytes())):
                 return machine.Program(code)
-        from epg.learning.tracing import compile_flat  # only a cache miss loads JAX
-
-        made = compile_flat(recipe.build(), examples)
-        # glibc would hold on to what the compiler has just freed.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        apart = None if "jax" in sys.modules else translated_apart(recipe, examples)
+        made = apart or _compiled_here(recipe, examples)
         if not isinstance(made, machine.Code):
             return made
         if folder and folder.name == source_digest():  # or it was edited before it was imported
             with suppress(OSError):  # a full disk only makes the next start slower
                 (folder / name).write_bytes(made.to_bytes())
         return machine.Program(made)
+
+
+def _compiled_here(recipe: Recipe, examples: tuple[Any, ...]) -> machine.Code | Runnable:
+    from epg.learning.tracing import compile_flat
+
+    made = compile_flat(recipe.build(), examples)
+    # glibc would hold on to what the compiler has just freed.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    return made
 
 
 @cache

@@ -34,22 +34,33 @@ class XlaProgram:
 
 def compile_flat(function: Callable[..., Any], examples: Sequence[Any]) -> Code | XlaProgram:
     """`examples` are a state, constants and inputs, as `Iterated` takes them."""
+    with jax.enable_x64(False):
+        return machine_code(function, examples) or XlaProgram(*_on_vectors(function, examples))
 
-    def on_vectors(*vectors: jax.Array) -> list[jax.Array]:
-        state, constants, inputs = map(_shaped_like, examples, vectors)
-        leaves = jax.tree.leaves(function(state, constants, *inputs))
-        return [leaf.ravel().astype(jnp.float32) for leaf in leaves]
 
-    vectors = [flat.join(jax.tree.leaves(example)) for example in examples]
+def machine_code(function: Callable[..., Any], examples: Sequence[Any]) -> Code | None:
+    """None if only XLA can run it."""
+    flattened, vectors = _on_vectors(function, examples)
     with jax.enable_x64(False):  # a user's JAX_ENABLE_X64 must not reach the cache
-        traced = jax.make_jaxpr(on_vectors)(*vectors)
+        traced = jax.make_jaxpr(flattened)(*vectors)
         try:
             return translate(traced)
         except UntranslatableError:
             pass
         except Exception as error:  # JAX does not promise to keep the form of its traces
             warnings.warn(f"updates will be slower with this JAX: {error!r}", stacklevel=1)
-        return XlaProgram(on_vectors, vectors)
+    return None
+
+
+def _on_vectors(
+    function: Callable[..., Any], examples: Sequence[Any]
+) -> tuple[Callable[..., list[jax.Array]], list[np.ndarray]]:
+    def flattened(*vectors: jax.Array) -> list[jax.Array]:
+        state, constants, inputs = map(_shaped_like, examples, vectors)
+        leaves = jax.tree.leaves(function(state, constants, *inputs))
+        return [leaf.ravel().astype(jnp.float32) for leaf in leaves]
+
+    return flattened, [flat.join(jax.tree.leaves(example)) for example in examples]
 
 
 def _shaped_like(example: Any, vector: jax.Array) -> Any:

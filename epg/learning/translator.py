@@ -1,0 +1,41 @@
+"""Traces and translates in a short-lived process, so that JAX's 130 MB do not stay in a worker."""
+
+import os
+import pickle
+import subprocess
+import sys
+from typing import Any
+
+from epg.native.machine import Code
+
+
+def translated_apart(recipe: Any, examples: tuple[Any, ...]) -> Code | None:
+    """None after trouble of any kind, which the caller will meet itself when it tries in turn."""
+    try:
+        finished = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+            input=pickle.dumps((recipe, examples)),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            capture_output=True,
+            check=False,
+        )
+    except (OSError, pickle.PicklingError, AttributeError, TypeError):
+        return None
+    return Code.from_bytes(finished.stdout)
+
+
+def _serve(parent: int) -> None:
+    from epg.parallel.worker import settle_in
+
+    with os.fdopen(os.dup(1), "wb") as answer:
+        settle_in(parent)
+        recipe, examples = pickle.load(sys.stdin.buffer)
+        from epg.learning.tracing import machine_code
+
+        if code := machine_code(recipe.build(), examples):
+            answer.write(code.to_bytes())
+    os._exit(0)  # taking JAX down in good order would only keep the worker waiting
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))
