@@ -256,7 +256,7 @@ def test_a_worker_that_fills_the_cache_loads_jax_only_if_it_needs_xla():
         "    name: str\n"
         "    def build(self):\n"
         "        import jax.numpy as jnp\n"
-        "        print('noise')\n"
+        "        print('noise'), print(self.name, file=open('built', 'a'))\n"
         "        return lambda state, _, x: (getattr(jnp, self.name)(x + state[0]),)\n"
     )
 
@@ -264,13 +264,16 @@ def test_a_worker_that_fills_the_cache_loads_jax_only_if_it_needs_xla():
         return run(sys.executable, "script.py", name, env={"XDG_CACHE_HOME": "cache"}).stdout
 
     assert printed("tanh") == "0.964 0.964 False\n"
-    assert printed("arctan") == "noise\n1.107 1.107 True\n"  # which only XLA knows
+    for _ in range(2):
+        assert printed("arctan") == "noise\n1.107 1.107 True\n"  # which only XLA knows
+    assert Path("built").read_text().split() == ["tanh", *["arctan"] * 3]  # one attempt apart
 
 
 def test_compiled_loops_load_no_blas_and_a_users_own_numba_code_still_gets_it():
     Path("script.py").write_text(
         "import sys, numba, numpy as np, epg.sampling.sampler\n"
         "print('scipy.linalg' in sys.modules)\n"
-        "print(numba.njit(lambda x: np.dot(x, x))(np.arange(3.0)))\n"
+        "print(numba.njit(lambda x: np.convolve(x, x))(np.arange(2.0)))\n"
+        "print('scipy.linalg' in sys.modules)\n"
     )
-    assert run(sys.executable, "script.py").stdout == "False\n5.0\n"
+    assert run(sys.executable, "script.py").stdout == "False\n[0. 0. 1.]\nTrue\n"

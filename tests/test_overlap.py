@@ -62,6 +62,7 @@ def test_batches_and_chores_run_side_by_side(launcher):
 def test_jobs_started_behind_a_map_go_to_the_worker_that_it_leaves_idle(launcher):
     body = [
         "leave = lambda name: (Path('in the map').exists(), Path(name).touch())[0]",
+        "executor.defer(lambda: await_file('left by the other'))",  # a slow chore holds none back
         "behind = executor.start_behind(leave, ['left by one', 'left by the other'])",
         "stay = lambda name: (Path('in the map').touch(), name and await_file(name))[1]",
         "print(executor.map(stay, [None, 'left by one']), behind())",

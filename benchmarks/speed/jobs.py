@@ -39,7 +39,9 @@ class Job(psutil.Popen):
         return [self, *self.children(recursive=True)]
 
     def workers(self) -> list[psutil.Process]:
-        return [each for each in self.family() if "--multiprocessing-fork" in each.cmdline()]
+        commands = {each: each.as_dict(["cmdline"])["cmdline"] for each in self.family()}
+        # A zombie has no command line.
+        return [each for each in commands if "--multiprocessing-fork" in (commands[each] or ())]
 
     def await_epoch(self) -> None:
         """An epoch's line is printed as the next one's jobs start."""

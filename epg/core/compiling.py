@@ -10,9 +10,9 @@ import numba
 from epg.core.cache import first_goes_alone, folder_for_source
 from epg.core.importing import seemingly_missing
 
-# It would spend a third of a worker's start on SciPy's BLAS, which only speeds up `np.convolve`.
+# It would spend a third of a worker's start on loading SciPy's BLAS, just to see that it is there.
 with seemingly_missing("scipy.linalg"), suppress(ImportError):
-    import_module("numba.np.arraymath")
+    vars(import_module("numba.np.arraymath"))["_HAVE_BLAS"] = True
 
 
 def compiled(signature: Any = None, keeps_arrays: bool = False) -> Callable[[Any], Any]:

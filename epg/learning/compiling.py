@@ -77,9 +77,14 @@ def _from_cache_or_source(description: str, recipe: Recipe, examples: tuple[Any,
         with suppress(OSError):
             if folder and (code := machine.Code.from_bytes((folder / name).read_bytes())):
                 return machine.Program(code)
-        apart = None if "jax" in sys.modules else translated_apart(recipe, examples)
+        mark = folder and folder / f"{name}.needs-xla"
+        loads_jax_anyway = "jax" in sys.modules or (mark and mark.exists())
+        apart = None if loads_jax_anyway else translated_apart(recipe, examples)
         made = apart or _compiled_here(recipe, examples)
         if not isinstance(made, machine.Code):
+            if mark:
+                with suppress(OSError):
+                    mark.touch()
             return made
         if folder and folder.name == source_digest():  # or it was edited before it was imported
             with suppress(OSError):  # a full disk only makes the next start slower

@@ -46,7 +46,7 @@ class Executor(ABC):
     ) -> Pending[list[Result]]:
         """Queue jobs behind those of the next `map`, for the workers that are done first."""
         started: list[Pending[list[Result]]] = []
-        self.defer(lambda: started.append(self.start(function, jobs)))
+        self._chores.appendleft(lambda: started.append(self.start(function, jobs)))
 
         def results() -> list[Result]:
             self.catch_up()
