@@ -16,16 +16,10 @@ from epg.reports.progress import showing_progress
 from epg.reports.results import Report, report_of
 from epg.reports.tables import print_tables
 from epg.runs import subjects, testing, theta_file, training
-from epg.runs.config import (
-    Assignments,
-    PathLike,
-    file_layer,
-    options_layer,
-    preset_layer,
-    user_path,
-)
+from epg.runs.choosing import Layers
+from epg.runs.config import Assignments, PathLike, options_layer, user_path
 from epg.runs.limits import Limits
-from epg.runs.opening import Layers, open_run
+from epg.runs.opening import open_run
 from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta
 from epg.runs.training import Run
@@ -59,6 +53,7 @@ def train(
     """Run an algorithm. The keywords are the options of `epg train`.
 
     `set` is a dict such as {"es.sigma": 0.1}, or a list such as ["es.sigma=0.1"].
+    SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave the run ready to resume.
     """
     limits = Limits.read(stop_after, max_time)
     options = options_layer(
@@ -77,19 +72,14 @@ def train(
     )
 
     def work(executor: Executor) -> Run:
-        layers = Layers(
-            {} if preset is None else preset_layer(preset),
-            {} if config is None else file_layer(config),
-            options,
-        )
-        run = open_run(executor, layers, out, resume)
-        own, position = run.settings[RunSettings], run.start.position
-        title = f"{own.algo} on {run.settings[TaskSettings].env}"
-        print(f"{title} in {run.folder.path}; {training.layout(executor)}", flush=True)
-        with showing_progress(own.progress(position.epoch, position.train_steps)) as show:
-            return training.train(run, executor, limits, [show, Plots(run.folder.plots, title)])
+        with open_run(executor, Layers.read(preset, config, options), out, resume) as run:
+            own, position = run.settings[RunSettings], run.start.position
+            title = f"{own.algo} on {run.settings[TaskSettings].env}"
+            print(f"{title} in {run.folder.path}; {training.layout(executor)}", flush=True)
+            with showing_progress(own.progress(position.epoch, position.train_steps)) as show:
+                return training.train(run, executor, limits, [show, Plots(run.folder.plots, title)])
 
-    return lead(work, workers)
+    return lead(work, workers, resumable=True)
 
 
 def test(

@@ -22,6 +22,22 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def untrapped(tmp_path_factory):
+    """Returns a check that a folder holds exactly the run that `TRAPPED` gives with no trap set."""
+    from support import TRAPPED, events, fingerprint, run
+
+    unbroken = tmp_path_factory.mktemp("unbroken")
+    run(*TRAPPED, cwd=unbroken)
+
+    def check(folder="run"):
+        assert fingerprint(folder) == fingerprint(unbroken / "run")
+        assert events(folder, "return_mean") == events(unbroken / "run", "return_mean")
+        assert [epoch for epoch, _ in events(folder, "return_mean")] == [1, 2, 3, 4]
+
+    return check
+
+
 @pytest.fixture
 def refusal(capfd):
     """Runs the command line, holds it to status 2 and one line, and returns that line."""

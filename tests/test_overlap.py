@@ -4,12 +4,14 @@ import sys
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import EPG, TINY, fingerprint, mpirun, quick_property, rows, run
 
-from epg.parallel.dealing import hands_of
+from epg.parallel.batch import Batch
+from epg.parallel.dealing import JobQueue, hands_of
 
 LAUNCHERS = pytest.mark.parametrize("launcher", [[], mpirun(2)], ids=["alone", "mpirun"])
 
@@ -27,6 +29,23 @@ def test_every_job_is_dealt_once_and_in_proportion_to_the_workers(jobs, workers,
 def test_a_batch_goes_to_the_workers_that_the_one_before_left_idle():
     assert hands_of(3, [2, 1, 2]) == [[0], [1], [2]]
     assert hands_of(2, [2, 1, 2], already_dealt=3) == [[0], [], [1]]
+
+
+def test_a_queue_hands_out_jobs_in_order_as_workers_come_free():
+    queue, first, second = JobQueue([2, 1]), Batch(4), Batch(1)
+    queue.add(first, None, "abcd", np.arange(4.0)[:, None])
+    queue.add(second, None, "e", None)
+
+    def matches():
+        return [(rank, *share.jobs) for rank, _, _, share in queue.matches()]
+
+    assert matches() == [(0, "a"), (1, "b"), (0, "c")]
+    assert matches() == []
+    queue.free(1)
+    ((rank, batch, number, share),) = queue.matches()
+    assert (rank, batch, number, share.vectors.tolist()) == (1, first, 3, [[3.0]])
+    queue.free(1)
+    assert matches() == [(1, "e")]
 
 
 def run_work(launcher, body):
@@ -71,6 +90,19 @@ def test_jobs_started_behind_a_map_go_to_the_worker_that_it_leaves_idle(launcher
     assert run_work(launcher, body) == ["[None, 'left by one'] [True, True]", "[1]"]
 
 
+def test_with_a_queue_a_rank_that_is_stuck_keeps_only_the_job_that_it_is_in():
+    body = [
+        "import os",
+        "executor.settings = type(executor.settings)(mode='queue')",
+        "def job(name, row):",
+        "    Path(name).touch(), name == 'b' and await_file('f')",
+        "    return os.environ['PMI_RANK'], int(row[0])",
+        "print(*executor.map(job, 'abcdef', np.arange(6.0)[:, None]))",
+    ]
+    expected = [("1" if index == 1 else "0", index) for index in range(6)]
+    assert run_work(mpirun(2), body) == [" ".join(map(str, expected))]
+
+
 @LAUNCHERS
 def test_a_later_batchs_error_spoils_no_earlier_one_and_uncollected_ones_are_dropped(launcher):
     body = [
@@ -88,6 +120,7 @@ def test_a_later_batchs_error_spoils_no_earlier_one_and_uncollected_ones_are_dro
 def test_a_workers_death_in_a_later_batch_spoils_no_earlier_one(launcher):
     body = [
         "import os, time",
+        "executor.settings = type(executor.settings)(retries=0)",
         "early = executor.start(lambda name: (await_file(name), time.sleep(0.5))[0], ['dying'])",
         "late = executor.start(lambda _: Path('dying').touch() or os._exit(3), [None])",
         "print(early())",

@@ -1,36 +1,28 @@
-"""Real mpirun, real pools and real signals."""
+"""Real mpirun and real pools."""
 
-import ctypes.util
 import json
 import os
-import signal
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from support import (
     BIN,
     EPG,
     ROOT,
     TINY,
+    all_gone,
     fingerprint,
-    finish,
     mpirun,
-    need,
-    need_program,
+    open_mpi,
     rows,
     run,
-    start,
-    wait_until,
+    stalled_workers,
 )
 
-from epg.core.errors import EpgError
 from epg.parallel.cores import BLAS_THREAD_VARIABLES, fair_share
-from epg.parallel.pool import Pool
 
 SIDE = [*EPG, *TINY, "--env=toy_envs:Side", "--epochs=2"]
 FAULTY = [*EPG, *TINY, "--env=toy_envs:Faulty", "--epochs=3", "--out=run"]
@@ -58,7 +50,7 @@ def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
     parallel = run(*mpirun(3), *hopper, "--workers=2", "--out=parallel", env=cold_cache)
     run(*hopper, "--stop-after=2", "--out=resumed", status=75)
     assert len(rows("resumed")) == 2
-    run(*mpirun(2), *EPG, "--resume", "--out=resumed")
+    run(*mpirun(2), *EPG, "--resume", "--out=resumed", "--set=parallel.mode=queue")
 
     assert fingerprint("serial") == fingerprint("parallel") == fingerprint("resumed")
     assert all(float(row["update_ratio"]) > 0 for row in rows("serial"))
@@ -139,20 +131,6 @@ def test_workers_are_spawned_with_one_thread_and_no_mpi(start_method, variables,
     assert workers == [facts | {"rank_has": []}] * 4
 
 
-def stalled_workers():
-    return [int(file.name.removeprefix("stalled-")) for file in Path().glob("stalled-*")]
-
-
-def all_gone(process_ids):
-    def gone(process_id):
-        try:
-            return psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return all(map(gone, process_ids))
-
-
 @pytest.mark.parametrize("ranks", ["0", "1", "0 1 2"])
 def test_an_error_on_any_rank_ends_the_job_with_one_traceback(ranks):
     failed = run(*mpirun(3), *FAULTY, env={"TOY_RANKS": ranks}, status=1)
@@ -163,38 +141,6 @@ def test_an_error_on_any_rank_ends_the_job_with_one_traceback(ranks):
     assert failed.stderr.endswith("RuntimeError: the toy broke\n")
     assert len(rows("run")) == 1
     assert all_gone(stalled_workers())
-
-
-def test_a_worker_that_dies_ends_the_job_and_is_named():
-    failed = run(
-        *mpirun(2), *FAULTY, "--workers=1", env={"TOY_RANKS": "1", "TOY_FAULT": "die"}, status=1
-    )
-    assert failed.stderr == "error: worker 0 of rank 1 exited with 7.\n"
-
-
-@pytest.mark.timeout(60)
-def test_a_pool_whose_idle_worker_was_killed_neither_hangs_nor_leaves_a_process():
-    with closing(Pool(1)) as pool:
-        (worker,) = pool.map(lambda _: __import__("os").getpid(), [None])
-        time.sleep(0.2)  # by now it waits for a job, holding the queue's lock
-        os.kill(worker, signal.SIGKILL)
-        with pytest.raises(EpgError, match="worker 0 of rank 0 was killed by signal 9"):
-            pool.map(abs, [1])
-    wait_until(lambda: all_gone(process.pid for process in pool._context.workers))
-
-
-@pytest.mark.parametrize("launcher", [[], mpirun(2)], ids=["alone", "mpirun"])
-def test_one_interrupt_ends_everything(launcher):
-    job = start(*launcher, *FAULTY, "--workers=1", "--population=2")
-    try:
-        wait_until(lambda: len(stalled_workers()) == (2 if launcher else 1))
-        family = psutil.Process(job.pid).children(recursive=True)
-        job.send_signal(signal.SIGINT)
-    finally:
-        interrupted = finish(job, status=130)
-    assert interrupted.stderr.count("interrupted") == 1
-    assert "Traceback" not in interrupted.stderr
-    wait_until(lambda: all_gone(process.pid for process in family))
 
 
 def test_an_idle_rank_sleeps():
@@ -210,16 +156,6 @@ def test_an_idle_rank_sleeps():
     spent = [float(file.read_text()) for file in Path().glob("cpu-*")]
     assert len(spent) == 2
     assert max(spent) < 1, "a spinning rank would use several seconds of CPU"
-
-
-def test_workers_do_not_outlive_a_killed_rank():
-    job = start(*FAULTY, "--workers=1")
-    try:
-        wait_until(stalled_workers)
-    finally:
-        job.kill()
-    finish(job, status=-signal.SIGKILL)
-    wait_until(lambda: all_gone(stalled_workers()))
 
 
 @pytest.mark.parametrize(
@@ -248,8 +184,9 @@ def test_with_no_mpi_library_a_plain_run_uses_the_pool_and_a_launched_one_explai
     assert "pip install mpich" in run(*SIDE, env=no_library | {"PMI_SIZE": "2"}, status=2).stderr
 
 
-def test_a_launcher_of_another_mpi_is_refused():
-    refused = run(*SIDE, env={"OMPI_COMM_WORLD_SIZE": "4"}, status=2)
+@pytest.mark.parametrize("claim", ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_a_launcher_that_claims_ranks_which_mpi_does_not_see_is_refused(claim):
+    refused = run(*SIDE, env={claim: "4"}, status=2)
     assert "started 4 ranks, but MPICH sees only one" in refused.stderr
     assert not list(Path().iterdir())
 
@@ -258,13 +195,7 @@ def test_a_launcher_of_another_mpi_is_refused():
 def test_our_launcher_fits_the_ranks_to_the_cores(mpi, serial_side):
     variables = {"EPG_PYTHON": sys.executable, "MPIRUN": str(BIN / "mpirun")}
     if mpi == "Open MPI":
-        need(ctypes.util.find_library("open-pal"), "openmpi-bin")
-        variables |= {
-            "MPIRUN": need_program("mpirun.openmpi", "openmpi-bin"),
-            "MPI4PY_LIBMPI": "libmpi.so.40",
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        }
+        variables |= open_mpi()
     cores = sorted(os.sched_getaffinity(0))[:2]
     command = [ROOT / "launch/local.sh", "-n", "64", *SIDE[len(EPG) :], "--out=run"]
     launched = run("taskset", "-c", ",".join(map(str, cores)), *command, env=variables)

@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import shutil
-import struct
 import subprocess
 import sys
 import tomllib
@@ -15,8 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import DATA, EPG, SAMPLE_RUN, TINY, fingerprint, rows, run
-from tensorboardX.proto.event_pb2 import Event
+from support import DATA, EPG, SAMPLE_RUN, TINY, events, fingerprint, rows, run
 
 import epg
 
@@ -40,17 +38,6 @@ def half_done(tmp_path_factory):
 
 def column(folder, name):
     return [float(row[name] or "nan") for row in rows(folder)]
-
-
-def events(folder, tag):
-    found = []
-    for file in Path(folder, "tensorboard").iterdir():
-        data = file.read_bytes()
-        while data:  # a length, its checksum, the event, its checksum
-            (length,) = struct.unpack("<Q", data[:8])
-            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-            found += [(event.step, v.simple_value) for v in event.summary.value if v.tag == tag]
-    return found
 
 
 def test_the_folder_has_its_thetas_plots_and_log(unbroken):

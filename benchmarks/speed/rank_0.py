@@ -13,10 +13,13 @@ import numpy as np
 
 from epg.algorithms.teachers import Rehearsal
 from epg.core.settings import Settings
-from epg.parallel.dealing import deal, hands_of, in_job_order
+from epg.parallel.batch import Batch, Order
+from epg.parallel.dealing import deal, hands_of
 from epg.parallel.executor import Executor, Pending
+from epg.parallel.places import Place
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.folder import RunFolder
+from epg.runs.lock import Lock
 from epg.runs.metrics import MetricsLog
 from epg.runs.recorder import Epoch, Recorder
 
@@ -27,7 +30,7 @@ class Sampling(Executor):
     """Runs jobs in this process, and keeps the results of lifetimes and of rehearsals."""
 
     def __init__(self) -> None:
-        super().__init__(["here"], [1])
+        super().__init__([Place.here()], [1])
         self.jobs: dict[str, list[tuple[Callable[..., Any], tuple[Any, ...]]]] = {}
         self.results: dict[str, list[Any]] = {}
 
@@ -55,29 +58,32 @@ class Replaying(Executor):
     """Deals and pickles as `Ranks` does. `uncounted_s` is the time spent on other ranks' parts."""
 
     def __init__(self, workers: Sequence[int], results: dict[str, list[Any]]) -> None:
-        super().__init__(["model"] * len(workers), workers)
+        super().__init__([Place.here()] * len(workers), workers)
         self._results = results
         self.exchanges: list[Exchange] = []
         self.uncounted_s = self.chores_s = 0.0
         self._in_a_chore = False
 
     def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
-        dealt = deal(0, function, jobs, vectors, hands_of(len(jobs), self.workers))
+        hands = hands_of(len(jobs), self.workers)
+        dealt = deal(Order.of(function, self.settings), jobs, vectors, hands)
         bytes_out = sum(len(pickle.dumps(share, pickle.HIGHEST_PROTOCOL)) for share in dealt.shares)
         bytes_out += 0 if vectors is None else dealt.vectors.nbytes
 
         paused, kind = perf_counter(), kind_of(function)
         samples = [pickle.dumps(result) for result in self._results[kind]]
         results = list(map(pickle.loads, islice(cycle(samples), len(jobs))))
-        messages = [pickle.dumps([results[job] for job in hand]) for hand in dealt.hands]
+        messages = [pickle.dumps([results[job] for job in hand]) for hand in hands]
         del results
         arrived = perf_counter()
-        answers = dict(enumerate(map(pickle.loads, messages)))
+        batch = Batch(len(jobs))
+        for hand, message in zip(hands, messages, strict=True):
+            batch.take(hand, pickle.loads(message))
         read = perf_counter()
         bytes_in = sum(map(len, messages))
         self.exchanges.append(Exchange(kind, bytes_out, bytes_in, read - arrived, self._in_a_chore))
         self.uncounted_s += read - paused
-        return lambda: in_job_order(dealt.hands, answers)
+        return batch.results
 
     def catch_up(self) -> None:
         started, self._in_a_chore = perf_counter() - self.uncounted_s, True
@@ -112,8 +118,9 @@ def saving_seconds(driver: Any, settings: Settings, epoch: Epoch) -> float:
         folder = RunFolder(Path(path))
         folder.make()
         start = Checkpoint(settings.table(), Position(), epoch.state, {})
-        with closing(MetricsLog(folder, [])) as log:
-            recorder, started = Recorder(driver, settings, folder, log, start), process_time()
+        with closing(MetricsLog(folder, [])) as log, closing(Lock(folder.lock)) as lock:
+            recorder = Recorder(driver, settings, folder, log, start, lock.confirm)
+            started = process_time()
             for _ in range(SAVES):
                 recorder.record(epoch)
         return (process_time() - started) / SAVES

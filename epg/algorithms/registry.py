@@ -14,7 +14,7 @@ from epg.parallel.executor import Executor
 
 class Algorithm(NamedTuple):
     summary: str
-    sections: tuple[type[Section], ...]  # that it reads, beside [run], [task] and its loss's
+    sections: tuple[type[Section], ...]  # that it reads, beside the shared ones and its loss's
     build: Callable[[Settings, int, Executor, Shapes, np.ndarray | None], Driver]
 
 

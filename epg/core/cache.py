@@ -5,7 +5,7 @@ import hashlib
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -44,11 +44,12 @@ def first_goes_alone(folder: Path | None, key: str) -> Iterator[None]:
     Compiling takes seconds, and over 100 MB.
     """
     if folder is not None and not (done := folder / f"{key}.done").exists():
-        with (folder / f"{key}.lock").open("w") as lock:
-            with suppress(OSError):  # some file systems have no locks
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        with ExitStack() as lock:
+            with suppress(OSError):  # some file systems have no locks, and some are full
+                fcntl.flock(lock.enter_context(done.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
             if not done.exists():
                 yield
-                done.touch()
+                with suppress(OSError):
+                    done.touch()
                 return
     yield

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -24,14 +25,33 @@ def compiled(signature: Any = None, keeps_arrays: bool = False) -> Callable[[Any
     def decorate(function: Callable[..., Any]) -> Any:
         # numba notices a change to a function's own file, but not to the files of what it calls.
         folder = folder_for_source()
-        jit = numba.njit(
-            signature, cache=folder is not None, error_model="numpy", _nrt=keeps_arrays
-        )
-        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
-        try:
+        dispatcher = numba.njit(error_model="numpy", _nrt=keeps_arrays)(function)
+        if numba.config.DISABLE_JIT:
+            return dispatcher
+        if folder:
+            _keep_in(folder, dispatcher)
+        if signature is not None:
             with first_goes_alone(folder, f"{function.__module__}.{function.__name__}"):
-                return jit(function)
-        finally:
-            numba.config.CACHE_DIR = users_folder
+                for each in signature if isinstance(signature, list) else [signature]:
+                    dispatcher.compile(each)
+            dispatcher.disable_compile()
+        return dispatcher
 
     return decorate
+
+
+def _keep_in(folder: Path, dispatcher: Any) -> None:
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:  # it found no place to write
+        return
+    finally:
+        numba.config.CACHE_DIR = users_folder
+    save = dispatcher._cache.save_overload
+
+    def save_if_there_is_room(*arguments: Any) -> None:
+        with suppress(OSError):
+            save(*arguments)
+
+    dispatcher._cache.save_overload = save_if_there_is_room

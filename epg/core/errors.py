@@ -19,6 +19,21 @@ class UsageError(EpgError, ValueError):
     exit_status = 2
 
 
+class WriteError(EpgError, OSError):
+    """A file could not be written, most often because the disk is full."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}. What was saved is unharmed."
+
+
+class Stopped(SystemExit):
+    """A signal ended a run that can be resumed. Uncaught, it ends Python with status 75."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = STOPPED_EARLY
+
+
 class NonFiniteError(ArithmeticError):
     """A rollout met NaN or infinity. That fails one lifetime, not the run."""
 

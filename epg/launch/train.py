@@ -33,10 +33,12 @@ from epg.launch.options import COUNT
 @click.option("--max-time", metavar="2h", help="Stop, with status 75, before this time is up.")
 def train(**keywords: Any) -> int:
     """Run an algorithm. With no options: EPG on DirHopper."""
+    from epg.runs.training import how_to_go_on  # keeps `--help` quick
+
     run = epg.train(**keywords)
     folder = shlex.quote(str(run.path))
     if not run.finished:
-        click.echo(f"Stopped after epoch {run.epochs}. To go on: epg train --resume --out {folder}")
+        click.echo(f"Stopped after epoch {run.epochs}. {how_to_go_on(run.path)}")
         return STOPPED_EARLY
     click.echo(f"Finished after epoch {run.epochs}. To test it: epg test {folder} --against ppo")
     click.echo(

@@ -13,7 +13,7 @@ def translated_apart(recipe: Any, examples: tuple[Any, ...]) -> Code | None:
     """None after trouble of any kind, which the caller will meet itself when it tries in turn."""
     try:
         finished = subprocess.run(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+            [sys.executable, "-P", "-m", __name__],
             input=pickle.dumps((recipe, examples)),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             capture_output=True,
@@ -24,11 +24,9 @@ def translated_apart(recipe: Any, examples: tuple[Any, ...]) -> Code | None:
     return Code.from_bytes(finished.stdout)
 
 
-def _serve(parent: int) -> None:
-    from epg.parallel.worker import settle_in
-
+def _serve() -> None:
     with os.fdopen(os.dup(1), "wb") as answer:
-        settle_in(parent)
+        os.dup2(2, 1)  # a recipe may print
         recipe, examples = pickle.load(sys.stdin.buffer)
         from epg.learning.tracing import machine_code
 
@@ -38,4 +36,4 @@ def _serve(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve()

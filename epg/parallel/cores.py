@@ -3,8 +3,11 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
+
+from epg.parallel.world import was_launched
 
 BLAS_THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -25,6 +28,16 @@ def usable_cores() -> frozenset[int]:
     if hasattr(os, "sched_getaffinity"):
         return frozenset(os.sched_getaffinity(0))
     return frozenset(range(os.cpu_count() or 1))
+
+
+def launchers_cores() -> int:
+    """How many cores this host's ranks would have, if their launcher had not bound them."""
+    if was_launched():
+        if (allocated := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdigit():
+            return int(allocated)
+        with suppress(AttributeError, OSError):
+            return len(os.sched_getaffinity(os.getppid()))
+    return len(usable_cores())
 
 
 def container_quota() -> float:

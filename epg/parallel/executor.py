@@ -1,21 +1,36 @@
 """The one way to run jobs in parallel."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any, TypeVar
 
 import numpy as np
+
+from epg.core.notices import notice
+from epg.parallel import stops
+from epg.parallel.places import Place
+from epg.parallel.settings import ParallelSettings
 
 Result = TypeVar("Result")
 Pending = Callable[[], Result]  # waits for what was started, and returns it; call it once
 
 
-class Executor(ABC):
-    """After a job's error has been raised, an executor can only be closed."""
+class OutOfTimeError(Exception):
+    """A wait for results went past the executor's deadline."""
 
-    def __init__(self, hosts: Sequence[str], workers: Sequence[int]) -> None:
-        self.hosts, self.workers = hosts, workers  # of each rank
+
+class Executor(ABC):
+    """After a wait for results has raised anything, an executor can only be closed."""
+
+    def __init__(self, places: Sequence[Place], workers: Sequence[int]) -> None:
+        self.places, self.workers = places, workers  # of each rank
+        self.settings = ParallelSettings()
+        self.warn: Callable[[str], None] = notice  # of faults that were mended
+        self.deadline = math.inf  # by `time.monotonic`
+        self.grace_s = 0.0  # how long a wait may go on after a signal
         self._chores: deque[Callable[[], Any]] = deque()
 
     @abstractmethod
@@ -61,3 +76,8 @@ class Executor(ABC):
     def catch_up(self) -> None:
         while self._chores:
             self._chores.popleft()()
+
+    def heed_stops(self) -> None:
+        stops.heed(self.grace_s)
+        if monotonic() > self.deadline:
+            raise OutOfTimeError

@@ -1,13 +1,12 @@
 """Runs a piece of work on rank 0, with every rank's pool at its service."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from typing import cast
 
-from epg.core.errors import EpgError
+from epg.core.errors import EpgError, Stopped
 from epg.core.settings import Bounds, checked_value
+from epg.parallel import stops
 from epg.parallel.cores import own_share
 from epg.parallel.executor import Executor, Result
 from epg.parallel.pool import Pool
@@ -16,41 +15,39 @@ from epg.parallel.world import join_world
 WORKERS = Bounds(least=1, most=1024)
 
 
-def lead(work: Callable[[Executor], Result], workers: int | None = None) -> Result:
-    """Every rank calls this, and every rank gets the work's result or an error."""
+def lead(
+    work: Callable[[Executor], Result], workers: int | None = None, *, resumable: bool = False
+) -> Result:
+    """Every rank calls this, and every rank gets the work's result or an error.
+
+    Ctrl-C on any rank ends the work in good order. If it is `resumable`, so do SIGTERM and SIGUSR1.
+    """
     if workers is not None:
         workers = checked_value("workers", workers, int, WORKERS)
-    world = join_world()
-    if world is None:
-        with closing(Pool(workers or own_share())) as pool:
-            return work(pool)
+    world = join_world()  # first, since MPI may set signal handlers of its own
+    with stops.catching(stops.ALL if resumable else stops.INTERRUPT):
+        if world is None:
+            with closing(Pool(workers or own_share())) as pool:
+                return _unless_stopped(work(pool))
 
-    from epg.parallel.ranks import Ranks  # importing it starts MPI
+        from epg.parallel.ranks import Ranks  # importing it starts MPI
 
-    with closing(Ranks(world, workers)) as ranks:
-        if ranks.rank > 0:
-            with _interrupts_left_to_rank_0():
-                outcome = ranks.serve()
-            if isinstance(outcome, BaseException):
-                raise outcome
-            return cast(Result, outcome)
-        try:
-            result = work(ranks)
-        except BaseException as error:
-            expected = isinstance(error, EpgError | KeyboardInterrupt)
-            ranks.dismiss(error if expected else EpgError(f"rank 0 failed: {error!r}"))
-            raise
-        ranks.dismiss(result)
-        return result
+        with closing(Ranks(world, workers)) as ranks:
+            if ranks.rank > 0:
+                if isinstance(outcome := ranks.serve(), BaseException):
+                    raise outcome
+                return cast(Result, outcome)
+            try:
+                result = _unless_stopped(work(ranks))
+            except BaseException as error:
+                expected = isinstance(error, EpgError | KeyboardInterrupt | Stopped)
+                ranks.dismiss(error if expected else EpgError(f"rank 0 failed: {error!r}"))
+                raise
+            ranks.dismiss(result)
+            return result
 
 
-@contextmanager
-def _interrupts_left_to_rank_0() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
+def _unless_stopped(result: Result) -> Result:
+    """A late signal must not be swallowed, or a script would go on to its next run."""
+    stops.heed()
+    return result

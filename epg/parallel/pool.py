@@ -1,63 +1,39 @@
-"""One rank's pathos pool. Alone, it is the executor of a run without MPI."""
+"""One rank's pool, which reruns lost jobs. Alone, it is the executor of a run without MPI."""
 
-import os
+import math
 import pickle
-import platform
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from queue import Empty, Queue
+from time import monotonic
 from typing import Any
 
 import numpy as np
-from pathos.helpers import ProcessPool
 
 from epg.core.errors import EpgError
+from epg.parallel.batch import Batch, Order
+from epg.parallel.crew import Crew, Worker
 from epg.parallel.executor import Executor, Pending, Result
-from epg.parallel.worker import WorkerContext, pickled, run_job, settle_in
+from epg.parallel.places import Place
+from epg.parallel.timeouts import Timeouts
+from epg.parallel.worker import NO_JOB, run_job
 
 POLL_S = 0.05
-SHUTDOWN_S = 2.0
+LONGEST_TICK_S = 1.0  # a longer gap between two looks is no job's fault: all may have been paused
 
 
-class _QuietPool(ProcessPool):  # type: ignore[misc]
-    def _get_sentinels(self) -> list[Any]:
-        """What wakes the thread that minds the workers. It would spin while a result is unread."""
-        return [self._change_notifier._reader]
-
-
-class Batch:
-    """Jobs that are queued in a pool, which starts them in order."""
-
-    def __init__(self, promises: Iterable[Any], workers: int, check: Callable[[], None]) -> None:
-        self._waiting = deque(enumerate(promises))
-        self._results: list[Any] = [None] * len(self._waiting)
-        self._workers, self._check = workers, check
-
-    def poll(self, patience_s: float) -> list[Any] | None:
-        """Return the results if they are all in within about this time. Raise a job's error."""
-        if self._waiting:
-            self._waiting[0][1].wait(patience_s)
-        running: list[tuple[int, Any]] = []
-        while self._waiting and len(running) < self._workers:  # no later job can have started
-            number, promise = self._waiting.popleft()
-            if not promise.ready():
-                running.append((number, promise))
-            elif isinstance(result := pickle.loads(promise.get()), EpgError):
-                raise result
-            else:
-                self._results[number] = result
-        self._waiting.extendleft(reversed(running))
-        if not running:
-            return self._results
-        self._check()
-        return None
-
-    def wait(self) -> list[Any]:
-        while (results := self.poll(POLL_S)) is None:
-            pass
-        return results
+@dataclass
+class _Job:
+    order: Order
+    arguments: bytes
+    batch: Batch
+    number: int
+    running_s: float = 0.0
+    timed_out: bool = False
+    failures: int = 0
 
 
 class Pool(Executor):
@@ -65,10 +41,15 @@ class Pool(Executor):
         self, workers: int, *, rank: int = 0, environment: Mapping[str, str] | None = None
     ) -> None:
         """`environment` is added to the workers'."""
-        super().__init__([platform.node()], [workers])
-        self._rank, self._batches = rank, count()
-        self._context = WorkerContext(environment or {})
-        self._pool = _QuietPool(workers, settle_in, (os.getpid(),), context=self._context)
+        super().__init__([Place.here()], [workers])
+        self._rank, self._new_crew = rank, partial(Crew, workers, environment or {})
+        self._tickets, self._timeouts = count(), Timeouts()
+        self._jobs: dict[int, _Job] = {}  # the unfinished, by ticket
+        # Not a SimpleQueue, whose `get` waits for ever if a signal comes as its timeout ends.
+        self._finished: Queue[tuple[int, bytes]] = Queue()
+        self._looked_at = monotonic()
+        self._fruitless_crews = 0  # lost since a job was last finished
+        self._crew = self._new_crew()
 
     def start(
         self,
@@ -76,33 +57,113 @@ class Pool(Executor):
         jobs: Sequence[Any],
         vectors: np.ndarray | None = None,
     ) -> Pending[list[Result]]:
-        return self.submit(pickled(function), jobs, vectors).wait
+        return partial(self._collect, self.submit(Order.of(function, self.settings), jobs, vectors))
 
-    def submit(self, function: bytes, jobs: Sequence[Any], vectors: np.ndarray | None) -> Batch:
-        """Queue jobs for a function that is `pickled` already."""
+    def submit(self, order: Order, jobs: Sequence[Any], vectors: np.ndarray | None) -> Batch:
+        """Queue jobs, which start in order. The batch fills up as `attend` is called."""
         if vectors is not None:
             vectors = np.asarray(vectors, np.float32)
         arguments = zip(jobs) if vectors is None else zip(jobs, vectors, strict=True)
-        batch = next(self._batches)
-        calls = ((self._rank, batch, function, pickle.dumps(each)) for each in arguments)
-        promises = [self._pool.apply_async(run_job, call) for call in calls]
-        return Batch(promises, self.workers[0], partial(self._refuse_dead_workers, batch))
+        batch = Batch(len(jobs))
+        for number, each in enumerate(arguments):
+            self._queue(_Job(order, pickle.dumps(each), batch, number))
+        return batch
+
+    def attend(self, patience_s: float) -> None:
+        """Wait up to this long for a job to end. Then see to hung and dead workers."""
+        with suppress(Empty):
+            self._take(*self._finished.get(timeout=patience_s))
+            while True:
+                self._take(*self._finished.get_nowait())
+        if (since_s := monotonic() - self._looked_at) >= POLL_S:
+            self._looked_at += since_s
+            self._kill_hung(min(since_s, LONGEST_TICK_S))
+            self._replace_dead()
 
     def close(self) -> None:
-        # A worker that died holding one of the pool's locks would block this for ever.
-        shutdown = threading.Thread(target=self._pool.terminate, daemon=True)
-        shutdown.start()
-        shutdown.join(SHUTDOWN_S)
-        for worker in self._context.workers:
-            if worker.is_alive():
-                worker.kill()
+        self._crew.disband()
 
-    def _refuse_dead_workers(self, batch: int) -> None:
-        """pathos would wait for ever for the job that a dead worker took with it.
+    def _collect(self, batch: Batch) -> list[Any]:
+        while not batch.is_over:
+            self.attend(POLL_S)
+            self.heed_stops()  # before any error, which the same signal may have caused
+        return batch.results()
 
-        A death in a later batch's job is that batch's error: this one can still be finished.
-        """
-        for number, worker in enumerate(self._context.workers):
-            if (status := worker.exitcode) is not None and worker.batch.value <= batch:
-                how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-                raise EpgError(f"worker {number} of rank {self._rank} {how}.")
+    def _queue(self, job: _Job) -> None:
+        """Each try has a new ticket, so a late result of an earlier one is not counted twice."""
+        self._jobs[ticket := next(self._tickets)] = job
+        job.running_s, job.timed_out = 0.0, False
+        call = (self._rank, ticket, job.order.function, job.arguments)
+        self._crew.apply_async(run_job, call, callback=self._finished.put)
+
+    def _take(self, ticket: int, answer: bytes) -> None:
+        if job := self._jobs.pop(ticket, None):
+            self._fruitless_crews = 0
+            self._timeouts.finished(job.order.kind, job.running_s)
+            result = pickle.loads(answer)
+            job.batch.take([job.number], result if isinstance(result, EpgError) else [result])
+
+    def _kill_hung(self, tick_s: float) -> None:
+        for worker in self._crew.workers:
+            if job := self._jobs.get(worker.ticket.value):
+                job.running_s += tick_s
+                if job.running_s > self._limit_s(job):
+                    job.timed_out = True
+                    worker.terminate()
+
+    def _limit_s(self, job: _Job) -> float:
+        return job.order.settings.timeout_s or self._timeouts.limit_s(job.order.kind, job.failures)
+
+    def _replace_dead(self) -> None:
+        dead = [worker for worker in self._crew.workers if worker.exitcode is not None]
+        if not (dead and self._jobs):
+            return
+        lost = [job for worker in dead if (job := self._second_chance(worker))]
+        if idle := [worker for worker in dead if worker.ticket.value == NO_JOB]:
+            # It may have held a lock of the pool's, or a job that it had not yet begun.
+            self._crew.disband()
+            self._crew = self._new_crew()
+            lost += self._jobs_of_the_lost_crew(idle[0])
+        else:
+            self._crew.replace(dead)
+        for job in lost:
+            self._queue(job)
+
+    def _second_chance(self, worker: Worker) -> _Job | None:
+        """Return the job that a worker died in, if it is to run again."""
+        job = self._jobs.pop(worker.ticket.value, None)
+        if job is None or job.batch.is_over:
+            return None
+        fate = self._fate(worker)
+        if job.timed_out:
+            seconds = math.ceil(self._limit_s(job))
+            fate = f"{self._name(worker)} hung for {seconds} s (parallel.timeout_s)"
+        job.failures += 1
+        if job.failures <= job.order.settings.retries:
+            self.warn(f"{fate}. It is replaced, and its job runs again.")
+            return job
+        job.batch.take([], _gave_up(fate, job.failures))
+        return None
+
+    def _jobs_of_the_lost_crew(self, worker: Worker) -> list[_Job]:
+        jobs, self._jobs = list(self._jobs.values()), {}
+        self._fruitless_crews += 1
+        for job in jobs:
+            if self._fruitless_crews > job.order.settings.retries:
+                job.batch.take([], _gave_up(self._fate(worker), self._fruitless_crews))
+        if jobs := [job for job in jobs if not job.batch.is_over]:
+            self.warn(f"{self._fate(worker)} between jobs. Its pool is replaced.")
+        return jobs
+
+    def _name(self, worker: Worker) -> str:
+        return f"worker {worker.number} of rank {self._rank} on {self.places[0].host}"
+
+    def _fate(self, worker: Worker) -> str:
+        status = worker.exitcode
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+        return f"{self._name(worker)} {how}"
+
+
+def _gave_up(fate: str, tries: int) -> EpgError:
+    again = f" That was the last of {tries} tries (parallel.retries)." if tries > 1 else ""
+    return EpgError(f"{fate}.{again}")

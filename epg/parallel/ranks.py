@@ -1,10 +1,10 @@
-"""The executor over MPI: rank 0 scatters jobs, every rank runs its share in its pool.
+"""The executor over MPI: rank 0 hands out jobs, and every rank runs its shares in its pool.
 
 Orders and answers go from rank to rank, and are waited for in naps. A blocking call would spin,
 and take a core from a worker; a barrier would need every sleeper to wake, several times over.
 """
 
-import platform
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,44 +17,64 @@ from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
 from epg.core.errors import INTERRUPTED, EpgError
-from epg.parallel.cores import container_quota, fair_share, usable_cores
-from epg.parallel.dealing import Share, deal, hands_of, in_job_order
+from epg.parallel import stops
+from epg.parallel.batch import Batch, Order
+from epg.parallel.cores import container_quota, fair_share
+from epg.parallel.dealing import JobQueue, Share, deal, hands_of
 from epg.parallel.executor import Executor, Pending, Result
 from epg.parallel.naps import busy_nap_after, nap_after
-from epg.parallel.pool import Batch, Pool
+from epg.parallel.places import Place
+from epg.parallel.pool import Pool
+
+
+class _Task(NamedTuple):
+    number: int
+    share: Share
 
 
 class _Answer(NamedTuple):
-    batch: int
-    rank: int
-    results: list[Any] | EpgError
+    task: int
+    outcome: list[Any] | EpgError
 
 
 class _Farewell(NamedTuple):
-    """Rank 0's last order. A rank replies with None, so that no message is left under way."""
+    """Rank 0's last order, and each rank's reply, after which no message is under way."""
 
-    outcome: Any
+    outcome: Any = None
+
+
+class _Awaited(NamedTuple):
+    """What rank 0 remembers of a task."""
+
+    batch: Batch
+    jobs: Sequence[int]
+    frees: int | None  # the rank that has a worker for the queue again
 
 
 class Ranks(Executor):
-    """Rank 0 starts jobs and at last calls `dismiss`; the others call `serve`."""
+    """Rank 0 starts jobs and at last calls `dismiss`; the others call `serve`.
+
+    Beside answers, the others send rank 0 their warnings and the signals that they get.
+    """
 
     def __init__(self, world: MPI.Intracomm, workers: int | None) -> None:
         self._comm = world.Dup()  # keeps our messages apart from a user's own
         self.rank = self._comm.rank
         self.out_of_step = False  # an exchange was broken off, so no other can follow
-        host, cores = platform.node(), usable_cores()
-        everyone = self._comm.allgather((host, cores))
-        neighbours = [their_cores for their_host, their_cores in everyone if their_host == host]
-        workers = workers or fair_share(cores, neighbours, container_quota())
-        super().__init__([their_host for their_host, _ in everyone], self._comm.allgather(workers))
-        self._numbers = count()
-        self._running: dict[int, Batch] = {}  # in this rank's pool, oldest first
+        self._launcher = os.getppid()
+        places = self._comm.allgather(here := Place.here())
+        neighbours = [place.cores for place in places if place.host == here.host]
+        workers = workers or fair_share(here.cores, neighbours, container_quota())
+        super().__init__(places, self._comm.allgather(workers))
+        self._numbers, self._queue = count(), JobQueue(self.workers)
+        self._running: dict[int, Batch] = {}  # in this rank's pool, by task
+        self._awaited: dict[int, _Awaited] = {}  # on rank 0, by task
         self._sending: list[MPI.Request] = []
-        self._hands: dict[int, list[list[int]]] = {}  # on rank 0, of batches not yet collected
-        self._answers: dict[int, dict[int, Any]] = {}  # the same, by rank
+        self._heard_at = time.monotonic()
+        self._is_queued = False  # whether the latest share came from the queue
         with self._abort_if_broken_off():
             self._pool = Pool(workers, rank=self.rank)
+        self._pool.warn = self._pass_on_warning
 
     def start(
         self,
@@ -62,29 +82,31 @@ class Ranks(Executor):
         jobs: Sequence[Any],
         vectors: np.ndarray | None = None,
     ) -> Pending[list[Result]]:
-        under_way = sum(len(hand) for hands in self._hands.values() for hand in hands)
-        batch, hands = next(self._numbers), hands_of(len(jobs), self.workers, under_way)
-        dealt = deal(batch, function, jobs, vectors, hands)
-        self._hands[batch], self._answers[batch] = hands, {}
+        order, batch = Order.of(function, self.settings), Batch(len(jobs))
         with self._abort_if_broken_off():
-            for rank, share in enumerate(dealt.shares[1:], 1):
-                if share.jobs or share.vector_shape:
-                    self._sending.append(self._comm.isend(share, rank))
-            self._take_on(dealt.shares[0], dealt.vectors)
+            if self.settings.mode == "queue":
+                self._queue.add(batch, order, jobs, vectors)
+                self._serve_queue()
+            else:
+                self._scatter(batch, order, jobs, vectors)
             self._finish_sending()  # a long message moves only while its sender calls MPI
         return partial(self._collect, batch)
 
     def serve(self) -> Any:
         """Work for rank 0 until dismissed, and return what it says then."""
+        told_to_stop = False
         with self._abort_if_broken_off():
-            while not isinstance(order := self._next_message(), _Farewell):
-                if isinstance(order, Share):
-                    self._take_on(order, None)
-                else:  # from its own pool
-                    self._sending.append(self._comm.isend(order, 0))
-            self._sending.append(self._comm.isend(None, 0))
+            while not isinstance(message := self._listen(), _Farewell):
+                if isinstance(message, _Task):
+                    self._take_on(message, None)
+                elif message:  # from its own pool
+                    self._send(message, 0)
+                if not told_to_stop and (request := stops.requested()):
+                    self._send(request, 0)
+                    told_to_stop = True
+            self._send(_Farewell(), 0)
             self._finish_sending()
-        return order.outcome
+        return message.outcome
 
     def dismiss(self, outcome: Any) -> None:
         """Jobs that are still running are dropped."""
@@ -92,10 +114,10 @@ class Ranks(Executor):
             return
         self._running.clear()
         with self._abort_if_broken_off():
-            others = range(1, self._comm.size)
-            self._sending += [self._comm.isend(_Farewell(outcome), rank) for rank in others]
+            for rank in (others := range(1, self._comm.size)):
+                self._send(_Farewell(outcome), rank)
             for _ in others:
-                while self._next_message() is not None:
+                while not isinstance(self._listen(), _Farewell):
                     pass
             self._finish_sending()
 
@@ -104,53 +126,96 @@ class Ranks(Executor):
         if not self.out_of_step:
             self._comm.Free()
 
-    def _take_on(self, share: Share, dealt: np.ndarray | None) -> None:
-        vectors = None
-        if share.vector_shape is not None:
-            padded = np.empty(share.vector_shape, np.float32)
-            self._comm.Scatter(dealt, padded)
-            vectors = padded[: len(share.jobs)]
+    def _scatter(
+        self, batch: Batch, order: Order, jobs: Sequence[Any], vectors: np.ndarray | None
+    ) -> None:
+        under_way = sum(len(awaited.jobs) for awaited in self._awaited.values())
+        hands = hands_of(len(jobs), self.workers, under_way)
+        shares, dealt = deal(order, jobs, vectors, hands)
+        for rank in (*range(1, len(hands)), 0):  # its own turn joins the Scatter, so it is last
+            if hands[rank] or dealt is not None:
+                self._assign(rank, shares[rank], _Awaited(batch, hands[rank], None), dealt)
+
+    def _serve_queue(self) -> None:
+        for rank, batch, job, share in self._queue.matches():
+            self._assign(rank, share, _Awaited(batch, [job], rank), None)
+
+    def _assign(self, rank: int, share: Share, awaited: _Awaited, dealt: np.ndarray | None) -> None:
+        task = _Task(next(self._numbers), share)
         if share.jobs:
-            self._running[share.batch] = self._pool.submit(share.function, share.jobs, vectors)
+            self._awaited[task.number] = awaited
+        if rank:
+            self._send(task, rank)
+        else:
+            self._take_on(task, dealt)
 
-    def _collect(self, batch: int) -> list[Any]:
+    def _take_on(self, task: _Task, dealt: np.ndarray | None) -> None:
+        order, jobs, vectors = task.share
+        self._heard_at, self._is_queued = time.monotonic(), order.settings.mode == "queue"
+        if isinstance(vectors, tuple):
+            padded = np.empty(vectors, np.float32)
+            self._comm.Scatter(dealt, padded)
+            vectors = padded[: len(jobs)]
+        if jobs:
+            self._running[task.number] = self._pool.submit(order, jobs, vectors)
+
+    def _collect(self, batch: Batch) -> list[Any]:
         """Gather a batch's results. Its first error is raised at once; another batch's waits."""
-        hands, answers = self._hands.pop(batch), self._answers[batch]
-        expected = sum(map(bool, hands))
-        errors = [each for each in answers.values() if isinstance(each, EpgError)]
-        with self._abort_if_broken_off():
-            while len(answers) < expected and not errors:
-                answer = self._next_message()
-                self._answers[answer.batch][answer.rank] = answer.results
-                if answer.batch == batch and isinstance(answer.results, EpgError):
-                    errors.append(answer.results)
-        if errors:
-            raise errors[0]
-        return in_job_order(hands, self._answers.pop(batch))
+        while not batch.is_over:
+            with self._abort_if_broken_off():
+                message = self._listen()
+                if isinstance(message, _Answer):
+                    self._file(message)
+            if isinstance(message, stops.Request):
+                stops.request(message.number)
+            elif isinstance(message, str):
+                self.warn(message)
+            self.heed_stops()
+        return batch.results()
 
-    def _next_message(self) -> Any:
-        """Wait for another rank's message, or for this rank's pool to have an `_Answer`."""
-        since = time.monotonic()
-        while not (message := self._comm.improbe()):
-            if self._sending and MPI.Request.Testall(self._sending):
-                self._sending.clear()
-            waited_s = 0 if self._sending else time.monotonic() - since
-            if not self._running:
-                time.sleep(nap_after(waited_s))
-            elif answer := self._own_answer(busy_nap_after(waited_s)):
-                return answer
-        return message.recv()
+    def _file(self, answer: _Answer) -> None:
+        batch, jobs, frees = self._awaited.pop(answer.task)
+        batch.take(jobs, answer.outcome)
+        if frees is not None:
+            self._queue.free(frees)
+            self._serve_queue()
 
-    def _own_answer(self, patience_s: float) -> _Answer | None:
-        number, batch = next(iter(self._running.items()))
-        results: list[Any] | EpgError | None
-        try:
-            if (results := batch.poll(patience_s)) is None:
-                return None
-        except EpgError as error:
-            results = error
-        del self._running[number]
-        return _Answer(number, self.rank, results)
+    def _listen(self) -> Any:
+        """Return another rank's message or this rank's own `_Answer`; or nap, and return None."""
+        if message := self._comm.improbe() or self._own_answer():
+            self._heard_at = time.monotonic()
+            return message if isinstance(message, _Answer) else message.recv()
+        if os.getppid() != self._launcher:
+            raise EpgError(f"the launcher of rank {self.rank} is gone.")
+        if self._sending and MPI.Request.Testall(self._sending):
+            self._sending.clear()
+        waited_s = 0 if self._sending else time.monotonic() - self._heard_at
+        if not self._running:
+            time.sleep(nap_after(waited_s))
+        else:
+            # With a queue, a free worker somewhere may be waiting for this rank to look.
+            is_needed = self._is_queued and (not self.rank or len(self._running) < self._seats)
+            self._pool.attend((nap_after if is_needed else busy_nap_after)(waited_s))
+        return None
+
+    @property
+    def _seats(self) -> int:
+        return self.workers[self.rank]
+
+    def _own_answer(self) -> _Answer | None:
+        for task, batch in self._running.items():
+            if batch.is_over:
+                return _Answer(task, self._running.pop(task).outcome)
+        return None
+
+    def _pass_on_warning(self, warning: str) -> None:
+        if self.rank:
+            self._send(warning, 0)
+        else:
+            self.warn(warning)
+
+    def _send(self, message: Any, rank: int) -> None:
+        self._sending.append(self._comm.isend(message, rank))
 
     def _finish_sending(self) -> None:
         while not MPI.Request.Testall(self._sending):

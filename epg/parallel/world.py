@@ -2,6 +2,8 @@
 
 import os
 import sys
+import warnings
+from importlib import import_module
 from typing import Any
 
 from epg.core.errors import UsageError
@@ -9,6 +11,7 @@ from epg.core.errors import UsageError
 # A launcher inside a SLURM step overrides the step, so the order matters.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
+HOW_TO_GET_MPI = "Load your cluster's MPI module, or install one with `pip install mpich`."
 
 
 def join_world() -> Any:
@@ -17,21 +20,33 @@ def join_world() -> Any:
     size_unknown = launched is None and _first_number(RANK_VARIABLES[:-1]) is not None
     if not ((launched or 1) > 1 or size_unknown or "mpi4py.MPI" in sys.modules):
         return None
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
+    if not (mpi := _loaded()):
         raise UsageError(
-            "a launcher started this process, but no MPI library can be loaded. Load your "
-            "cluster's MPI module, or install one with `pip install mpich`."
-        ) from error
-    if MPI.COMM_WORLD.size > 1:
-        return MPI.COMM_WORLD
-    if (launched or 1) > 1:
-        raise UsageError(
-            f"the launcher started {launched} ranks, but {MPI.get_vendor()[0]} sees only one. "
-            "Use the mpirun that belongs to this MPI library."
+            f"a launcher started this process, but no MPI library can be loaded. {HOW_TO_GET_MPI}"
         )
+    if not mpi.Is_initialized():
+        if _would_abort(mpi):
+            raise _mismatch("the launcher speaks PMIx, as Open MPI's does, but this MPICH does not")
+        with warnings.catch_warnings(action="ignore"):  # of a mismatch, which is reported below
+            mpi.Init_thread()
+    if mpi.COMM_WORLD.size > 1:
+        return mpi.COMM_WORLD
+    if (launched or 1) > 1:
+        vendor = mpi.get_vendor()[0]
+        raise _mismatch(f"the launcher started {launched} ranks, but {vendor} sees only one")
     return None
+
+
+def library() -> str | None:
+    """The name and version of the MPI that mpi4py loads."""
+    if not (mpi := _loaded()):
+        return None
+    first_line = mpi.Get_library_version().strip("\0").splitlines()[0]
+    return " ".join(first_line.split(",")[0].replace(" Version:", "").split())
+
+
+def was_launched() -> bool:
+    return _first_number((*SIZE_VARIABLES, *RANK_VARIABLES[:-1])) is not None
 
 
 def own_rank() -> int:
@@ -40,6 +55,32 @@ def own_rank() -> int:
     if mpi and mpi.Is_initialized() and mpi.COMM_WORLD.size > 1:
         return int(mpi.COMM_WORLD.rank)
     return _first_number(RANK_VARIABLES) or 0
+
+
+def _loaded() -> Any:
+    """mpi4py's MPI, which loading does not start; or None."""
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc(initialize=False, finalize=True)
+    try:
+        return import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError):
+        return None
+
+
+def _would_abort(mpi: Any) -> bool:
+    """MPICH lists how it was configured, and speaks PMIx only if that says so."""
+    built = mpi.Get_library_version().lower()
+    lacks_pmix = "mpich configure:" in built and "pmix" not in built
+    return lacks_pmix and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+
+
+def _mismatch(symptom: str) -> UsageError:
+    return UsageError(
+        f"{symptom}, so the launcher and the MPI library do not match. Use the mpirun that belongs "
+        "to this library, give srun the right --mpi, or name another library in MPI4PY_LIBMPI."
+    )
 
 
 def _first_number(names: tuple[str, ...]) -> int | None:

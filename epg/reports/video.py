@@ -1,6 +1,7 @@
 """Arranges a test's video. Graphics run in workers, since a bad driver can kill its process."""
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,12 +16,18 @@ from epg.core.notices import notice
 from epg.nets.actor import Actor
 from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
+from epg.parallel.settings import ParallelSettings
 from epg.reports.outputs import make_room_for, refuse_other_suffix
 from epg.runs.testing import FILMED_TASKS, Trial
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
 
 SUFFIXES = (".gif", ".mp4")
+WITHOUT_OPENGL = (
+    "MuJoCo found no OpenGL here, so the video is a plain drawing of the bodies. For MuJoCo's own "
+    "rendering install Mesa's EGL (Debian, Ubuntu: apt install libegl1 libgl1-mesa-dri) or OSMesa "
+    "(libosmesa6), and leave MUJOCO_GL unset."
+)
 
 
 @dataclass(frozen=True)
@@ -53,14 +60,15 @@ def prepare(task: TaskSettings, file: Path | None, window: bool) -> Script:
         make_room_for("video", file)
     if not shows_mujoco:
         return script
-    backend = next(filter(_backend_works, _backends()), NO_OPENGL)
+    backend = working_backend()
     if backend == NO_OPENGL:
-        notice(
-            "MuJoCo found no OpenGL here, so the video is a plain drawing of the bodies. For "
-            "MuJoCo's own rendering install Mesa's EGL (Debian, Ubuntu: apt install libegl1 "
-            "libgl1-mesa-dri) or OSMesa (libosmesa6), and leave MUJOCO_GL unset."
-        )
+        notice(WITHOUT_OPENGL)
     return replace(script, backend=backend)
+
+
+def working_backend() -> str:
+    """A value for MUJOCO_GL that has just rendered a picture here, or `NO_OPENGL`."""
+    return next(filter(_backend_works, _backends()), NO_OPENGL)
 
 
 def film(script: Script, trials: Sequence[Trial]) -> None:
@@ -103,6 +111,8 @@ def _backend_works(backend: str) -> bool:
 
 def _in_worker(function: Callable[[Any], Result], argument: Any, backend: str | None) -> Result:
     with closing(Pool(1, environment={"MUJOCO_GL": backend} if backend else {})) as pool:
+        # A driver that crashes will crash again, and a window may stay open.
+        pool.settings = ParallelSettings(retries=0, timeout_s=math.inf)
         return pool.map(function, [argument])[0]
 
 

@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from epg.core.errors import UsageError
+from epg.core.errors import UsageError, WriteError
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,19 +28,45 @@ class DamagedFileError(UsageError):
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Python's error for a full disk does not name the file."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+def append(path: Path, data: bytes) -> None:
+    """Add all of `data` or none, and have it on the disk before whatever is written next."""
+    with writing(path), path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while data:
+                data = data[file.write(data) :]
+            os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
+
+
+@contextmanager
 def replacing(path: Path, keep_as: Path | None = None) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all. The one it replaces may be kept."""
     partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if keep_as and path.exists():
-            path.replace(keep_as)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_as and path.exists():
+                path.replace(keep_as)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write(file: BinaryIO, meta: Mapping[str, Any], arrays: Arrays) -> None:

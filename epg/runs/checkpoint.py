@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from epg.core.notices import notice
 from epg.core.settings import Table
 from epg.runs import archive
 from epg.runs.archive import DamagedFileError
@@ -51,20 +50,22 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         archive.write(file, meta, arrays)
 
 
-def load(folder: Path) -> Checkpoint:
-    """Read the newest checkpoint that is whole."""
+def load(folder: Path) -> tuple[Checkpoint, DamagedFileError | None]:
+    """Read the newest checkpoint that is whole. If that is not the latest, also return why."""
     if not (folder / LATEST).exists():  # a kill came between the two renames of a save
-        return _read(folder / PREVIOUS)
+        return _read(folder / PREVIOUS), None
     try:
-        return _read(folder / LATEST)
+        return _read(folder / LATEST), None
     except DamagedFileError as error:
         if not (folder / PREVIOUS).exists():
             raise
-        previous = _read(folder / PREVIOUS)
-        # Left in place, the next save would keep it instead of the good one.
-        (folder / LATEST).replace(folder / DAMAGED)
-        notice(f"{error} It is now {DAMAGED}. Going back to {PREVIOUS}.")
-        return previous
+        return _read(folder / PREVIOUS), error
+
+
+def set_aside(folder: Path) -> str:
+    """Left in place, a damaged latest would be kept by the next save instead of the good one."""
+    (folder / LATEST).replace(folder / DAMAGED)
+    return f"It is now {DAMAGED}. Going back to {PREVIOUS}."
 
 
 def _read(path: Path) -> Checkpoint:

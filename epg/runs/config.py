@@ -13,6 +13,7 @@ from epg.core.errors import UsageError, nearest, unknown
 from epg.core.settings import Section, Settings, Table
 from epg.learning.plan import LifetimeSettings
 from epg.losses.registry import LOSSES
+from epg.parallel.settings import ParallelSettings
 from epg.runs.settings import RunSettings
 from epg.tasks.settings import TaskSettings
 
@@ -105,7 +106,8 @@ def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
     """Check every key and value. The loss's defaults lie over `tuned`, and the layers over both."""
     table = merged(layers := list(layers))
     algo, loss = RunSettings.read(table.get("run", {})).algo, _loss_of(table)
-    shared: list[type[Section]] = [RunSettings, TaskSettings, *ALGORITHMS[algo].sections]
+    shared: list[type[Section]] = [RunSettings, TaskSettings, ParallelSettings]
+    shared += ALGORITHMS[algo].sections
     _refuse_unknown_keys(table, shared + [each for name in LOSSES for each in sections_of(name)])
     _refuse_other_losses(table, loss)
     table = merged([tuned or {}, loss_layer(loss), *layers, {"lifetime": {"loss": loss}}])

@@ -10,9 +10,12 @@ from pathlib import Path
 import tomli_w
 
 from epg.core.errors import UsageError
+from epg.core.notices import notice
 from epg.core.settings import Settings
 from epg.runs import checkpoint
-from epg.runs.archive import replacing
+from epg.runs.archive import append, replacing
+from epg.runs.settings import RunSettings
+from epg.tasks.settings import TaskSettings
 
 DEFAULT_PARENT = Path("runs")
 
@@ -22,17 +25,16 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def new(cls, label: str) -> "RunFolder":
+    def new(cls, settings: Settings) -> "RunFolder":
         """Claim a name under runs/ that no other run has, even one started in the same second."""
-        name = re.sub(r"[^\w.-]+", "-", label) + time.strftime("-%Y%m%d-%H%M%S")
-        path = DEFAULT_PARENT / name
+        path = first_choice = usual_path(settings)
         try:
             DEFAULT_PARENT.mkdir(exist_ok=True)
             for attempt in itertools.count(2):
                 with suppress(FileExistsError):
                     path.mkdir()
                     break
-                path = DEFAULT_PARENT / f"{name}-{attempt}"
+                path = Path(f"{first_choice}-{attempt}")
         except OSError as error:
             raise _cannot_make(path, error) from error
         return cls(path)
@@ -61,14 +63,19 @@ class RunFolder:
     def plots(self) -> Path:
         return self.path / "plots"
 
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
     def holds_a_run(self) -> bool:
         """Whether a new run here would overwrite something."""
         files = [*self.thetas.glob("*"), *self.tensorboard.glob("*"), self.config, self.progress]
         return checkpoint.exists(self.checkpoint) or any(file.exists() for file in files)
 
-    def make(self) -> None:
+    def make(self, with_its_parts: bool = True) -> None:
+        parts = (self.thetas, self.checkpoint, self.tensorboard, self.plots)
         try:
-            for folder in (self.thetas, self.checkpoint, self.tensorboard, self.plots):
+            for folder in parts if with_its_parts else [self.path]:
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise _cannot_make(self.path, error) from error
@@ -78,8 +85,17 @@ class RunFolder:
             tomli_w.dump(settings.table(), file)
 
     def log(self, message: str) -> None:
-        with (self.path / "log.txt").open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n"
+        append(self.path / "log.txt", line.encode(errors="replace"))
+
+    def warn(self, message: str) -> None:
+        notice(message)
+        self.log(message)
+
+
+def usual_path(settings: Settings) -> Path:
+    label = f"{settings[RunSettings].algo}-{settings[TaskSettings].env}"
+    return DEFAULT_PARENT / (re.sub(r"[^\w.-]+", "-", label) + time.strftime("-%Y%m%d-%H%M%S"))
 
 
 def _cannot_make(path: Path, error: OSError) -> UsageError:

@@ -25,19 +25,24 @@ class Limits:
         epochs = math.inf
         if stop_after is not None:
             epochs = checked_value("stop-after", stop_after, int, Bounds(least=1))
-        return cls(epochs, math.inf if max_time is None else _seconds(str(max_time)))
+        seconds = math.inf if max_time is None else seconds_in(str(max_time))
+        if not seconds:
+            raise UsageError(
+                f"max-time must be a duration such as 90s, 45m or 1h30m, not {str(max_time)!r}."
+            )
+        return cls(epochs, seconds)
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self.seconds - SHUTDOWN_S
 
     def reached(self, epochs_run: int, longest_epoch_s: float) -> bool:
-        next_would_end = monotonic() - self.started + EPOCH_MARGIN * longest_epoch_s + SHUTDOWN_S
-        return epochs_run >= self.epochs or next_would_end > self.seconds
+        next_would_end = monotonic() + EPOCH_MARGIN * longest_epoch_s
+        return epochs_run >= self.epochs or next_would_end > self.deadline
 
 
-def _seconds(duration: str) -> float:
+def seconds_in(duration: str) -> float:
+    """0 if it is no duration."""
     text = duration.strip().lower()
     parts = re.findall(_AMOUNT, text) if re.fullmatch(f"({_AMOUNT})+", text) else []
-    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in parts)
-    if not seconds:
-        raise UsageError(
-            f"max-time must be a duration such as 90s, 45m or 1h30m, not {duration!r}."
-        )
-    return seconds
+    return sum(float(amount) * SECONDS[unit] for amount, unit in parts)

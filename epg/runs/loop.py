@@ -27,6 +27,8 @@ class Status:
 
 Callback = Callable[[Status], None]
 
+GRACE_S = 5.0  # after a signal, for the periodic test that a finished epoch is waiting for
+
 
 @dataclass(frozen=True)
 class TrainingLoop:
@@ -46,7 +48,7 @@ class TrainingLoop:
             epoch = self._epoch(state, done, steps)
             state, done, steps = epoch.state, done + 1, steps + epoch.steps
             progress, done_here = self.settings.progress(done, steps), done - start.position.epoch
-            self.executor.defer(partial(self.recorder.record, epoch))
+            self.executor.defer(partial(self._record, epoch))
             # The first epoch is recorded at once, to learn what that takes. So is one within two
             # epochs of a limit, since a stop can only be decided with nothing left to do.
             longest_s = max(longest_s, epoch.seconds)
@@ -54,6 +56,8 @@ class TrainingLoop:
                 self.executor.catch_up()
                 longest_s = max(longest_s, perf_counter() - started)
                 stopping = progress == 1 or limits.reached(done_here, longest_s)
+                # Only now, so that every start gains an epoch.
+                self.executor.deadline = limits.deadline
             self.executor.defer(partial(self._show, progress, stopping))
         self.executor.catch_up()
 
@@ -68,6 +72,11 @@ class TrainingLoop:
         is_tested = last or number == 1 or number % run.test_every == 0
         test = self.driver.evaluate(state, run.test_tasks) if is_tested else None
         return Epoch(state, steps, seconds, metrics, test, last or number % run.snapshot_every == 0)
+
+    def _record(self, epoch: Epoch) -> None:
+        self.executor.grace_s = GRACE_S
+        self.recorder.record(epoch)
+        self.executor.grace_s = 0.0
 
     def _show(self, progress: float, stopping: bool) -> None:
         status = Status(self.recorder.metrics.rows, self.recorder.saved.curves, progress, stopping)

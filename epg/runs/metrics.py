@@ -5,12 +5,11 @@ import io
 import math
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 from epg.algorithms.driver import Metrics
 from epg.core.errors import UsageError
-from epg.core.importing import seemingly_missing
-from epg.runs.archive import replacing
+from epg.runs.archive import append, replacing
+from epg.runs.events import Events
 from epg.runs.folder import RunFolder
 
 
@@ -38,33 +37,16 @@ class MetricsLog:
         self._path = folder.progress
         with replacing(self._path) as file:
             file.write(_as_csv([rows[0].keys(), *map(_cells, rows)] if rows else []))
-        for events in folder.tensorboard.glob("events.out.tfevents.*"):
-            events.unlink()
-        self._events = _event_writer(folder)
-        for row in rows:
-            self._add_events(row)
+        self._events = Events(folder.tensorboard, rows)
 
     def add(self, row: Metrics) -> None:
         header = [] if self.rows else [row.keys()]
         self.rows.append(row)
-        with self._path.open("ab") as file:
-            file.write(_as_csv([*header, (_cell(row[name]) for name in self.rows[0])]))
-        self._add_events(row)
+        append(self._path, _as_csv([*header, (_cell(row[name]) for name in self.rows[0])]))
+        self._events.add([row])
 
     def close(self) -> None:
         self._events.close()
-
-    def _add_events(self, row: Metrics) -> None:
-        for name, value in row.items():
-            if name != "epoch" and math.isfinite(value):
-                self._events.add_scalar(name, value, int(row["epoch"]))
-
-
-def _event_writer(folder: RunFolder) -> Any:
-    """Only rank 0 pays for the import, and not the two seconds more for an installed torch."""
-    with seemingly_missing("torch"):  # tensorboardX wants it for type annotations alone
-        from tensorboardX import SummaryWriter
-    return SummaryWriter(str(folder.tensorboard.absolute()), flush_secs=10)
 
 
 def _number(text: str) -> float:

@@ -1,6 +1,7 @@
 """Puts a finished epoch into the run folder: its test, its thetas, its row and its checkpoint."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
@@ -36,6 +37,7 @@ class Recorder:
     folder: RunFolder
     metrics: MetricsLog
     saved: Checkpoint
+    confirm_lock: Callable[[], None]
     _saved_at: float = field(default_factory=perf_counter)
 
     def record(self, epoch: Epoch) -> None:
@@ -48,8 +50,10 @@ class Recorder:
             env_steps=old.env_steps + epoch.steps,
         )
         after, test_return = replace(self.saved, position=position, state=epoch.state), math.nan
-        if epoch.test:
-            after, test_return = self._with_test(after, epoch.test())
+        test = epoch.test() if epoch.test else None
+        self.confirm_lock()
+        if test:
+            after, test_return = self._with_test(after, test)
         self._save_theta("last", after)
         if epoch.keeps_a_snapshot:
             self._save_theta(f"epoch_{position.epoch:06d}", after)

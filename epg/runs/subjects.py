@@ -9,6 +9,7 @@ from epg.core.errors import UsageError
 from epg.core.settings import Table
 from epg.learning.plan import Plan
 from epg.parallel.executor import Executor
+from epg.parallel.settings import ParallelSettings
 from epg.runs import shipped, theta_file
 from epg.runs.config import resolve, tuned_layer
 from epg.runs.theta_file import Theta
@@ -29,7 +30,10 @@ class Subject:
 
 def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list[Subject]:
     """Lay `options` over each theta's saved settings. There is a subject for each family."""
+    parallel = resolve([options])[ParallelSettings]  # a misspelt key is not to pass for unused
+    options = {name: values for name, values in options.items() if name != parallel.NAME}
     subjects = [_subjects(executor, theta, options) for theta in thetas]
+    executor.settings = parallel
     if len({tuple(subject.plan.task for subject in each) for each in subjects}) > 1:
         raise UsageError(
             "these thetas were evolved on different tasks. Choose the same for all with --env, "
@@ -39,7 +43,6 @@ def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list
 
 
 def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]:
-    resolve([options])  # a misspelt key is to be reported as such, not as unused
     asked_env = options.get("task", {}).get("env")
     if not (env := asked_env or theta.meta["env"]):
         raise UsageError(f"{theta.path} does not record its environment. Give it with --env.")
@@ -59,6 +62,6 @@ def _refuse_unused(options: Table, inherited: Table) -> None:
             if section not in inherited or (section == "ppo_share" and key != "end"):
                 read = ", ".join(f"[{name}]" for name in inherited if name != "ppo_share")
                 raise UsageError(
-                    f"{section}.{key} has no effect in test mode, which reads {read} and "
-                    "ppo_share.end."
+                    f"{section}.{key} has no effect in test mode, which reads {read}, "
+                    "[parallel] and ppo_share.end."
                 )

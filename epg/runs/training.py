@@ -1,9 +1,10 @@
 """Trains an open run, keeps its log, and says how it ended."""
 
 import platform
+import shlex
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -11,7 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from epg.algorithms.driver import Metrics
-from epg.parallel.executor import Executor
+from epg.core.errors import Stopped, WriteError
+from epg.parallel.executor import Executor, OutOfTimeError
+from epg.parallel.places import complaints
+from epg.parallel.settings import ParallelSettings
 from epg.runs.limits import Limits
 from epg.runs.loop import Callback, TrainingLoop
 from epg.runs.metrics import MetricsLog
@@ -42,13 +46,23 @@ class Run:
 def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[Callback]) -> Run:
     folder, own = run.folder, run.settings[RunSettings]
     folder.log(f"starting after epoch {run.start.position.epoch}: {layout(executor)}")
-    folder.log(f"Python {platform.python_version()}, {', '.join(map(_version, LOGGED_PACKAGES))}")
+    folder.log(versions())
+    executor.settings, executor.warn = run.settings[ParallelSettings], folder.warn
+    for complaint in complaints(executor.places, executor.workers):
+        folder.warn(complaint)
     with closing(MetricsLog(folder, run.rows)) as metrics:
-        recorder = Recorder(run.driver, run.settings, folder, metrics, run.start)
+        recorder = Recorder(run.driver, run.settings, folder, metrics, run.start, run.lock.confirm)
         try:
             TrainingLoop(run.driver, own, executor, recorder, callbacks).run(limits)
+        except OutOfTimeError:
+            folder.log("the time ran out within an epoch")
+        except Stopped as stop:
+            stopped = f"{stop} after epoch {recorder.saved.position.epoch}"
+            folder.log(stopped)
+            raise Stopped(f"{stopped}. {how_to_go_on(folder.path)}") from None
         except (Exception, KeyboardInterrupt) as error:
-            folder.log(f"ended by {type(error).__name__}: {error}")
+            with suppress(WriteError):  # the first error says more
+                folder.log(f"ended by {type(error).__name__}: {error}")
             raise
     end = recorder.saved
     finished = own.progress(end.position.epoch, end.position.train_steps) == 1
@@ -57,10 +71,19 @@ def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[
     return Run(folder.path, finished, end.position.epoch, theta, metrics.rows)
 
 
+def how_to_go_on(folder: Path) -> str:
+    return f"To go on: epg train --resume --out {shlex.quote(str(folder))}"
+
+
 def layout(executor: Executor) -> str:
     """For example: ranks 3, workers 6, hosts node1 (2), node2 (1)."""
-    hosts = ", ".join(f"{host} ({ranks})" for host, ranks in Counter(executor.hosts).items())
+    ranks_by_host = Counter(place.host for place in executor.places)
+    hosts = ", ".join(f"{host} ({ranks})" for host, ranks in ranks_by_host.items())
     return f"ranks {len(executor.workers)}, workers {sum(executor.workers)}, hosts {hosts}"
+
+
+def versions() -> str:
+    return f"Python {platform.python_version()}, {', '.join(map(_version, LOGGED_PACKAGES))}"
 
 
 def _version(package: str) -> str:

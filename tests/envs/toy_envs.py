@@ -1,7 +1,9 @@
 """Environments as a user would write them. Workers import this module by name."""
 
+import ctypes
 import json
 import os
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -123,8 +125,6 @@ class Faulty(Side):
         if os.environ.get("PMI_RANK", "0") not in os.environ.get("TOY_RANKS", "").split():
             Path(f"stalled-{os.getpid()}").touch()
             time.sleep(1000)
-        if os.environ.get("TOY_FAULT") == "die":
-            os._exit(7)
         raise RuntimeError("the toy broke")
 
 
@@ -149,6 +149,29 @@ class Overtaken(Side):
         if seed == job_seed(0, Purpose.PERIODIC_TEST) and Path("run/thetas/best.npz").exists():
             await_file("overtaken")
         return super().sample_task(rng)
+
+
+class Trapped(Side):
+    """The first two lifetimes of epoch 3 fall into the trap that is set, by a file of its name."""
+
+    def sample_task(self, rng):
+        if rng.bit_generator.seed_seq.entropy == job_seed(0, Purpose.TRAINING, epoch=2):
+            if Path("die").exists() or _is_first_to_remove("die once"):
+                os._exit(7)
+            if Path("stall").exists() or _is_first_to_remove("stall once"):
+                simulator = subprocess.Popen(["sleep", "1000"])
+                Path(f"simulator-{simulator.pid}").touch()
+                Path(f"stalled-{os.getpid()}").touch()
+                ctypes.PyDLL(None).system(b"sleep 1000")  # in C, and holding Python's lock
+        return super().sample_task(rng)
+
+
+def _is_first_to_remove(name):
+    try:
+        os.remove(name)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 class Reporter(Side):

@@ -1,0 +1,153 @@
+"""The processes of a pathos pool: how they start, are replaced, and never outlive their rank."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from types import ModuleType
+from typing import Any
+
+from multiprocess.context import SpawnContext, SpawnProcess
+from pathos.helpers import ProcessPool
+
+from epg.parallel import stops
+from epg.parallel.cores import thread_limits
+from epg.parallel.worker import NO_JOB, settle_in
+
+SHUTDOWN_S = 2.0
+# Waits for the rank's end of a pipe to close, as it does however the rank ends.
+WARDEN = 'trap "" HUP INT TERM USR1; read -r _; kill -s KILL -- -$$'
+
+
+class Worker(SpawnProcess):  # type: ignore[misc]
+    """Spawned, never forked: a copy of a process that runs MPI or JAX is not safe.
+
+    It joins the process group of a warden, a shell that kills the group when the rank is gone. That
+    reaches a worker that is stuck in C code, and any simulator that its environment has started.
+    """
+
+    number: int
+    environment: Mapping[str, str]
+    ticket: ctypes.c_int64  # of the job that it is in; shared, so that it outlasts the worker
+
+    def start(self) -> None:
+        with stops.held_back():
+            warden = subprocess.Popen(
+                ["/bin/sh", "-c", WARDEN],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                process_group=0,
+            )
+            self._group, self._rank_pid = warden.pid, os.getpid()
+            with _variables(self.environment), _main_module_hidden():
+                super().start()
+        self._warden = warden  # not before, since the worker gets a copy of this object
+
+    def run(self) -> None:
+        with suppress(OSError):
+            os.setpgid(0, self._group)
+        if os.getppid() == self._rank_pid:  # or the warden has struck already
+            with suppress(BrokenPipeError):  # the rank died, and the warden is about to strike
+                super().run()
+
+    def terminate(self) -> None:
+        """End it, with all that it started."""
+        if self._warden.returncode is None:  # or the group's number may be someone else's
+            with suppress(OSError):
+                os.killpg(self._group, signal.SIGKILL)
+        self.kill()
+
+    def dismiss(self) -> None:
+        """Call this once."""
+        self.terminate()
+        self._warden.communicate()
+
+
+class _Context(SpawnContext):  # type: ignore[misc]
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.workers: list[Worker] = []
+        self._numbers = count()
+        self._environment = {
+            **thread_limits(os.environ),
+            "JAX_PLATFORMS": "cpu",
+            "MPI4PY_RC_INITIALIZE": "0",  # even if a user's module imports mpi4py
+            "PYTHONHASHSEED": "0",  # the order of a set can reach an observation
+            "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+            **environment,
+        }
+
+    def Process(self, **keywords: Any) -> Worker:  # noqa: N802 (the name that a pool calls)
+        worker = Worker(**keywords)
+        worker.number, worker.environment = next(self._numbers), self._environment
+        worker.ticket = self.RawValue(ctypes.c_int64, NO_JOB)
+        self.workers.append(worker)
+        return worker
+
+
+class Crew(ProcessPool):  # type: ignore[misc]
+    """A pathos pool that leaves its dead workers for its owner to find."""
+
+    def __init__(self, size: int, environment: Mapping[str, str]) -> None:
+        context = _Context(environment)
+        self.workers, self._size = context.workers, size
+        with stops.held_back():  # the process that tracks the pool's locks would die of SIGUSR1
+            super().__init__(size, context=context)
+
+    def replace(self, dead: list[Worker]) -> None:
+        for worker in dead:
+            worker.dismiss()
+            self.workers.remove(worker)
+        self._repopulate_pool()
+
+    def disband(self) -> None:
+        # A worker that died holding one of the pool's locks would block this for ever.
+        shutdown = threading.Thread(target=self.terminate, daemon=True)
+        shutdown.start()
+        shutdown.join(SHUTDOWN_S)
+        while self.workers:
+            self.workers.pop().dismiss()
+
+    def _repopulate_pool(self) -> None:
+        """A thread of the pool's would replace workers, and their jobs would be lost unseen.
+
+        So that thread is told that the pool needs none.
+        """
+        self._processes, missing = 0, self._size - len(self.workers)
+        started: list[Worker] = []
+        wiring = (self._inqueue, self._outqueue, settle_in, (), None, self._wrap_exception)
+        self._repopulate_pool_static(self._ctx, self.Process, missing, started, *wiring)
+        self._pool.extend(started)
+
+    def _get_sentinels(self) -> list[Any]:
+        """What wakes that thread. It would spin while a result is unread."""
+        return [self._change_notifier._reader]
+
+
+@contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """A spawned child would run the user's script again, and most scripts have no guard."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

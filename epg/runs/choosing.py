@@ -1,0 +1,116 @@
+"""Works out the settings of a new or a resumed run, and writes nothing."""
+
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+from epg.core.errors import UsageError
+from epg.core.settings import Settings, Table
+from epg.parallel.settings import ParallelSettings
+from epg.runs import shipped, theta_file
+from epg.runs.config import (
+    LENGTH_KEYS,
+    PathLike,
+    file_layer,
+    merged,
+    preset_layer,
+    resolve,
+    tuned_layer,
+    user_path,
+    without_other_losses,
+)
+from epg.runs.folder import RunFolder
+from epg.runs.settings import RunSettings
+from epg.runs.theta_file import Theta
+from epg.tasks.settings import TaskSettings
+
+
+class Layers(NamedTuple):
+    """What the user gave."""
+
+    preset: Table
+    file: Table
+    options: Table
+
+    @classmethod
+    def read(cls, preset: str | None, config: PathLike | None, options: Table) -> "Layers":
+        return cls(
+            {} if preset is None else preset_layer(preset),
+            {} if config is None else file_layer(config),
+            options,
+        )
+
+
+def for_new_run(layers: Layers) -> tuple[Settings, Theta | None]:
+    """Return the settings, and the theta that `--init` names."""
+    source = RunSettings.read(merged(layers).get("run", {})).init
+    init, inherited = theta_file.load(source) if source else None, {}
+    if init:  # a preset must not turn a theta into another loss, so the theta's settings win
+        inherited = theta_file.inherited_layer(init, merged([layers.file, layers.options]))
+        preset = without_other_losses(layers.preset, inherited["lifetime"]["loss"])
+        layers = layers._replace(preset=preset)
+    chosen = [layers.preset, inherited, layers.file, layers.options]
+    untuned = resolve(chosen)
+    tuned = tuned_layer(untuned[RunSettings].algo, untuned[TaskSettings].env)
+    return _with_absolute_init(resolve(chosen, tuned)), init
+
+
+def for_resumed_run(layers: Layers, saved: Table, folder: RunFolder) -> Settings:
+    if saved["run"]["init"]:
+        preset = without_other_losses(layers.preset, saved["lifetime"]["loss"])
+        layers = layers._replace(preset=_without(preset, theta_file.inheritable(saved)))
+    # config.toml is a layer too, so that an edit to it is not silently ignored.
+    on_disk = [file_layer(folder.config)] if folder.config.exists() else []
+    losses = [merged([saved, *more])["lifetime"]["loss"] for more in ([], [*on_disk, *layers])]
+    if losses[0] != losses[1]:  # its sections would be refused first, and less clearly
+        raise _cannot_change(["lifetime.loss from {!r} to {!r}".format(*losses)])
+    asked = _with_absolute_init(resolve([saved, *on_disk, *layers]))
+    return _continued(resolve([saved]).replacing(asked[ParallelSettings]), asked)
+
+
+def _continued(saved: Settings, asked: Settings) -> Settings:
+    """A resumed run may only be longer. It then keeps the schedules that it began with."""
+    old, new = saved[RunSettings], asked[RunSettings]
+    epochs, steps = old.schedule_length
+    if all(_no_shorter(getattr(old, key), getattr(new, key)) for key in LENGTH_KEYS):
+        if (new.epochs, new.total_steps) != (old.epochs, old.total_steps):
+            old = replace(old, schedule_epochs=epochs, schedule_steps=steps)
+        old = replace(old, epochs=new.epochs, total_steps=new.total_steps)
+    if (new.schedule_epochs, new.schedule_steps) in ((0, 0), (epochs, steps)):
+        new = replace(new, schedule_epochs=old.schedule_epochs, schedule_steps=old.schedule_steps)
+    kept, wanted = saved.replacing(old), asked.replacing(new).table()
+    changes = [
+        f"{section}.{key} from {value!r} to {wanted[section][key]!r}"
+        for section, values in kept.table().items()
+        for key, value in values.items()
+        if wanted[section][key] != value
+    ]
+    if changes:
+        raise _cannot_change(changes)
+    return kept
+
+
+def _cannot_change(changes: list[str]) -> UsageError:
+    return UsageError(
+        f"cannot change {', or '.join(changes)} on resume: a run can only be made longer. "
+        "To go on with other settings, start a new run with --init."
+    )
+
+
+def _without(layer: Table, other: Table) -> Table:
+    return {
+        section: {key: value for key, value in values.items() if key not in other.get(section, {})}
+        for section, values in layer.items()
+    }
+
+
+def _no_shorter(old: int, new: int) -> bool:
+    return new >= old > 0 or new == old == 0
+
+
+def _with_absolute_init(settings: Settings) -> Settings:
+    """So that config.toml repeats the run from any working directory."""
+    run = settings[RunSettings]
+    if not run.init or shipped.theta_named(user_path(run.init)):
+        return settings
+    return settings.replacing(replace(run, init=os.path.abspath(user_path(run.init))))
