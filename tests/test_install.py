@@ -43,6 +43,7 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(package):
     shipped = run(python, "-c", "import epg; print(epg.load('DirHopper').path)").stdout
     assert shipped.startswith(str(site))
     assert (site / "epg/runs/presets/baselines/ppo.toml").exists()
+    assert "--requeue" in run(venv / "bin/epg", "submit", "--dry-run", "--env=CartPole-v1").stdout
     own_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
     run(venv / "bin/epg", "--preset=paper", *TINY, "--epochs=1", "--out=run", env=own_cache)
     assert epg.load("run").meta["env"] == "DirHopper"

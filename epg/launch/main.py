@@ -2,25 +2,31 @@
 
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import click
 
 from epg import __version__
-from epg.core.errors import INTERRUPTED, EpgError, UsageError, unknown
+from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped, UsageError, unknown
+from epg.launch.doctor import doctor
 from epg.launch.export import export
 from epg.launch.list import list_command
+from epg.launch.submit import submit
 from epg.launch.test import test
 from epg.launch.train import train
+from epg.parallel import stops
 from epg.parallel.cores import thread_limits
 from epg.parallel.world import join_world, own_rank
 
 HELP_OPTIONS = ["-h", "--help"]
+OWN_OPTIONS = (*HELP_OPTIONS, "--version")
+RANK_0S_HEAD_START_S = 3.0
 
 
 @click.group(
-    commands=[train, test, export, list_command],
+    commands=[train, test, export, list_command, doctor, submit],
     context_settings={"help_option_names": HELP_OPTIONS, "max_content_width": 100},
 )
 @click.version_option(__version__)
@@ -34,11 +40,9 @@ def commands() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.update(thread_limits(os.environ))  # before NumPy starts its threads
     try:
-        # Joining first makes every rank wait at exit, so that rank 0's message is not cut off.
-        join_world()
-        with open(os.devnull, "w") as void, redirect_stdout(void if own_rank() else sys.stdout):
-            arguments = _with_command(sys.argv[1:] if arguments is None else arguments)
-            return commands.main(arguments, "epg", standalone_mode=False) or 0
+        return _run(_with_command(sys.argv[1:] if arguments is None else arguments))
+    except Stopped as stop:
+        return _leave(str(stop), STOPPED_EARLY)
     except click.ClickException as error:
         return _leave(f"error: {error.format_message()}", UsageError.exit_status)
     except EpgError as error:
@@ -49,13 +53,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _leave("interrupted. A run goes on from its last epoch with --resume.", INTERRUPTED)
 
 
+def _run(arguments: list[str]) -> int:
+    # A signal may come while a run is still importing.
+    with stops.catching(stops.ALL if arguments[0] == "train" else ()):
+        # Joining first makes every rank wait at exit, so that rank 0's message is not cut off.
+        if arguments[0] != "doctor":  # which reports a failure to join, among other things
+            _join()
+        if arguments[0] not in (*commands.commands, *OWN_OPTIONS):
+            raise unknown("command", arguments[0], commands.commands)
+        with open(os.devnull, "w") as void, redirect_stdout(void if own_rank() else sys.stdout):
+            return commands.main(arguments, "epg", standalone_mode=False) or 0
+
+
+def _join() -> None:
+    try:
+        join_world()
+    except UsageError:
+        if own_rank():  # the launcher would end rank 0 at once, perhaps before it has said why
+            time.sleep(RANK_0S_HEAD_START_S)
+        raise
+
+
 def _with_command(arguments: Sequence[str]) -> list[str]:
     first = arguments[0] if arguments else "-"
-    if first in (*commands.commands, *HELP_OPTIONS, "--version"):
-        return list(arguments)
-    if not first.startswith("-"):
-        raise unknown("command", first, commands.commands)
-    return ["train", *arguments]
+    is_named = first in OWN_OPTIONS or not first.startswith("-")
+    return list(arguments) if is_named else ["train", *arguments]
 
 
 def _leave(message: str, status: int) -> int:

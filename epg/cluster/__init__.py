@@ -1,0 +1,1 @@
+"""Batch jobs, and a check of the machines that they run on."""

@@ -1,0 +1,138 @@
+"""What `doctor` finds out about MPI, the ranks' cores and threads, and rendering."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from epg.core.errors import UsageError
+from epg.parallel.cores import own_share, thread_limits
+from epg.parallel.executor import Executor
+from epg.parallel.lead import lead
+from epg.parallel.places import as_ranges, complaints
+from epg.parallel.pool import Pool
+from epg.parallel.world import HOW_TO_GET_MPI, join_world, library, own_rank, was_launched
+from epg.reports.video import WITHOUT_OPENGL, working_backend
+from epg.runs.training import layout, versions
+from epg.tasks.mujoco_import import NO_OPENGL
+
+LAUNCHER_S = 20
+
+
+class Checkup(NamedTuple):
+    facts: list[tuple[str, str]]
+    warnings: list[str]
+    error: str | None = None  # why `train` would be refused
+
+
+class _Inside(NamedTuple):
+    """What a rank's workers see."""
+
+    versions: str
+    library: str | None
+    threads: dict[str, str]
+
+
+def examine(workers: int | None) -> Checkup:
+    """Every rank calls this."""
+    try:
+        join_world()
+    except UsageError as error:
+        if own_rank():  # had it failed, the launcher might end rank 0 before that has spoken
+            return Checkup([], [])
+        with closing(Pool(own_share())) as pool:
+            return _examine(pool)._replace(error=str(error))
+    return lead(_examine, workers)
+
+
+def _examine(executor: Executor) -> Checkup:
+    ranks = executor.map(_look_around, executor.workers)  # the first jobs go one to each rank
+    own, backend = ranks[0], working_backend()
+    launcher, advice = _launcher(own.library)
+    facts = [
+        ("Versions", own.versions),
+        ("MPI library", own.library or "none"),
+        ("Launcher", launcher),
+        ("Layout", layout(executor)),
+        *(
+            (
+                f"Rank {rank}",
+                f"on {place.host}, workers {count}, usable cores {len(place.cores)} "
+                f"({as_ranges(place.cores)})",
+            )
+            for rank, (place, count) in enumerate(
+                zip(executor.places, executor.workers, strict=True)
+            )
+        ),
+        ("Threads", _assignments(own.threads)),
+        ("Rendering", "no OpenGL" if backend == NO_OPENGL else f"MuJoCo renders with {backend}"),
+    ]
+    warnings = [
+        *advice,
+        *complaints(executor.places, executor.workers),
+        *_many_threads(ranks),
+        *_other_versions(ranks, executor),
+        *([WITHOUT_OPENGL] if backend == NO_OPENGL else []),
+    ]
+    return Checkup(facts, warnings)
+
+
+def _look_around(_: int) -> _Inside:
+    return _Inside(versions(), library(), thread_limits(os.environ))
+
+
+def _launcher(mpi: str | None) -> tuple[str, list[str]]:
+    """What starts the ranks, and advice."""
+    if was_launched():
+        return _name_of_the_launcher(), []
+    mpirun = shutil.which("mpirun")
+    if mpi is None:
+        return mpirun or "none", [f"without MPI, a run keeps to one host. {HOW_TO_GET_MPI}"]
+    if mpirun and _is_open_mpis(mpirun) == ("Open MPI" in mpi):
+        return f"none in use; {mpirun} suits the library", []
+    trouble = f"{mpirun} belongs to another MPI" if mpirun else "there is no mpirun on PATH"
+    beside = Path(sys.executable).with_name("mpirun")
+    fits = beside.exists() and _is_open_mpis(str(beside)) == ("Open MPI" in mpi)
+    remedy = f"Use {beside}" if fits else "Load the library's module, or set MPI4PY_LIBMPI"
+    return f"none in use; {trouble}", [f"{trouble}. {remedy}."]
+
+
+def _name_of_the_launcher() -> str:
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        return "Open MPI's mpirun"
+    if "HYDI_CONTROL_FD" in os.environ or "MPI_LOCALNRANKS" in os.environ:
+        return "an mpirun of MPICH's family"
+    return "srun" if "SLURM_STEP_NUM_TASKS" in os.environ else "in use, but of an unknown kind"
+
+
+def _is_open_mpis(mpirun: str) -> bool | None:
+    try:
+        answer = subprocess.run([mpirun, "--version"], capture_output=True, timeout=LAUNCHER_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return b"Open MPI" in answer.stdout or b"OpenRTE" in answer.stdout
+
+
+def _many_threads(ranks: Sequence[_Inside]) -> list[str]:
+    many = {name: n for rank in ranks for name, n in rank.threads.items() if n != "1"}
+    advice = (
+        f"workers run with {_assignments(many)}, so their threads compete for cores, and a seed "
+        "may give another result. Unset what you set, or set it to 1."
+    )
+    return [advice] if many else []
+
+
+def _other_versions(ranks: Sequence[_Inside], executor: Executor) -> list[str]:
+    return [
+        f"{place.host} has {rank.versions}, unlike rank 0. Install the same on every host."
+        for rank, place in zip(ranks, executor.places, strict=True)
+        if rank.versions != ranks[0].versions
+    ][:1]
+
+
+def _assignments(variables: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in variables.items())

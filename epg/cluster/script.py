@@ -1,0 +1,96 @@
+"""Writes the batch script. Apart from set-up lines, whatever the user gave stays text in it."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from epg.cluster.sizing import Size
+from epg.cluster.slurm import as_limit
+from epg.core.errors import UsageError
+from epg.core.settings import Table
+from epg.runs.choosing import Layers
+from epg.runs.config import OPTION_KEYS, merged
+
+TEMPLATE = Path(__file__).with_name("slurm.sbatch")
+END_OF_ITS_HEAD = "# ---- "
+TRAINS_OPTIONS = {key: name for name, key in OPTION_KEYS.items() if name != "split"}
+
+
+@dataclass(frozen=True)
+class Job:
+    size: Size
+    minutes: int
+    warning_s: int
+    directives: Sequence[str]  # more of them, each from `directive`
+    setup: Sequence[str]
+    seeds: Sequence[int]  # none for a single run
+    train: Sequence[str]  # its options, but for the folder and the array's seed
+
+
+def script_for(job: Job, out: Path) -> str:
+    size, template = job.size, TEMPLATE.read_text()
+    directives = [
+        directive("job-name", re.sub(r"[^\w.-]+", "-", out.absolute().name, flags=re.ASCII)),
+        *([f"--nodes={size.nodes}"] if size.nodes else []),
+        f"--ntasks={size.ranks}",
+        f"--cpus-per-task={size.cores}",
+        f"--time={as_limit(job.minutes)}",
+        *([f"--array=0-{len(job.seeds) - 1}"] if job.seeds else []),
+        f"--signal=USR1@{job.warning_s}",
+        "--requeue",
+        "--open-mode=append",
+        *job.directives,
+    ]
+    lines = [
+        "#!/bin/bash",
+        "# Written by `epg submit`. To go on with the run, give this file to sbatch again.",
+        *(f"#SBATCH {each}" for each in directives),
+        "",
+        f"cd {shlex.quote(str(Path.cwd()))} || exit",
+        *(["set -e", *job.setup, "set +eu"] if job.setup else []),
+        "",
+        f"python={shlex.quote(sys.executable)}",
+        f"out={shlex.quote(str(out))}",
+        "train=(",
+        *(f"  {shlex.quote(option)}" for option in [*job.train, f"--workers={size.workers}"]),
+        ")",
+    ]
+    if job.seeds:
+        lines += [
+            f"seeds=({' '.join(map(str, job.seeds))})",
+            "seed=${seeds[$SLURM_ARRAY_TASK_ID]}",
+            "out+=/seed-$seed",
+            'train+=(--seed="$seed")',
+        ]
+    return "\n".join([*lines, "", template[template.index(END_OF_ITS_HEAD) :]])
+
+
+def directive(name: str, value: str | None) -> str:
+    """To the shell it is a comment, as long as it is one line. sbatch has its own quoting."""
+    if value is None:
+        return f"--{name}"
+    if not value or not value.isprintable() or set(value) & set("\"'\\"):
+        raise UsageError(
+            f"{name} must be one line of text with no quote or backslash, not {value!r}."
+        )
+    return f"--{name}={value}" if shlex.quote(value) == value else f'--{name}="{value}"'
+
+
+def options_for(layers: Layers) -> list[str]:
+    """The config file is spelt out, since it may be edited or gone before the job starts."""
+    table: Table = merged([layers.file, layers.options]) if layers.file else layers.options
+    return [
+        _option(f"{section}.{key}", value)
+        for section, values in table.items()
+        for key, value in values.items()
+    ]
+
+
+def _option(key: str, value: object) -> str:
+    if key in TRAINS_OPTIONS:
+        return f"--{TRAINS_OPTIONS[key].replace('_', '-')}={value}"
+    return f"--set={key}={json.dumps(value, ensure_ascii=False)}"  # which TOML reads alike

@@ -1,0 +1,60 @@
+#!/bin/bash
+# Runs `epg train` under SLURM, and requeues itself until the run is done.
+#
+#   sbatch [options of sbatch] launch/slurm.sbatch RUN_FOLDER [options of epg train]
+#
+# `epg submit` writes this script with a head of its own. EPG_PYTHON names the Python.
+# Tested on real SLURM (22.05, one node), with MPICH and Open MPI.
+#SBATCH --job-name=epg
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --signal=USR1@60
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+python=${EPG_PYTHON:-python}
+out=${1:?give the run folder, and then any options of epg train}
+train=("${@:2}")
+
+# ---- The rest is the same for every run. ----
+
+rows() { if [ -f "$out/progress.csv" ]; then wc -l <"$out/progress.csv"; else echo 0; fi; }
+leave() { echo "epg: $2" >&2; exit "$1"; }
+
+# srun must speak the protocol of the MPI library that mpi4py loads.
+case $("$python" -m mpi4py --mpi-lib-version 2>/dev/null) in
+  *CRAY*) plugin= ;;
+  *"Open MPI"*) plugin=pmix ;;
+  *) plugin=pmi2 ;;
+esac
+plugin=${SLURM_MPI_TYPE:-$plugin}
+
+before=$(rows)
+# srun does not always inherit --cpus-per-task, and would then pin each pool to one core.
+srun ${plugin:+"--mpi=$plugin"} --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores \
+  --kill-on-bad-exit=1 "$python" -m epg.launch train "${train[@]}" --out="$out" --resume &
+step=$!
+
+# srun passes SIGUSR1 on to the ranks, but answers SIGTERM by killing them.
+trap 'signalled=1; kill -s USR1 "$step" 2>/dev/null' TERM USR1
+signalled=1
+while [ "$signalled" ]; do
+  signalled=
+  wait "$step"
+  status=$?
+done
+
+case $status in 0 | 2 | 130) exit "$status" ;; esac
+job=$SLURM_JOB_ID
+[ "${SLURM_ARRAY_JOB_ID:-}" ] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+case $(squeue --noheader --jobs="$job" --format='%T %r' 2>/dev/null) in
+  '' | RUNNING* | *TimeLimit) ;;
+  *) leave "$status" "SLURM is ending job $job. Unless it requeues it, submit it again to go on." ;;
+esac
+if [ "$(rows)" -le "$before" ]; then
+  leave 1 "this start saved no epoch, so job $job is not requeued. See above, or raise its --time."
+fi
+echo "epg: the run is not finished, so job $job is requeued." >&2
+scontrol requeue "$job" || leave "$status" "SLURM refused. Submit this script again to go on."
+exit 75

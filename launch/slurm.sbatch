@@ -1,0 +1,1 @@
+../epg/cluster/slurm.sbatch
