@@ -5,7 +5,7 @@ BIN := .venv/bin
 OUT ?= runs/hop-$(shell date +%Y%m%d-%H%M%S)
 OUT := $(OUT)
 
-.PHONY: install run test lint test-chainer bench reproduce
+.PHONY: install run test lint test-chainer test-cluster bench soak reproduce
 
 install: .venv/installed
 
@@ -39,6 +39,12 @@ test: lint
 test-chainer: install .venv-chainer/installed
 	$(BIN)/pytest -m chainer
 
+# As root, for the namespaces that keep its SLURM and its hosts apart from this machine's network.
+test-cluster: install
+	.ci/packages iproute2 libpmix-dev munge openmpi-bin slurm-wlm util-linux
+	$$([ "$$(id -u)" = 0 ] || echo sudo) env PYTHONDONTWRITEBYTECODE=1 EPG_TESTS_NEED_SYSTEM_PACKAGES=1 \
+		$(BIN)/pytest -m cluster -p no:cacheprovider tests/cluster
+
 # The peers get a venv of their own, so that epg cannot come to depend on them unnoticed.
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
@@ -47,6 +53,9 @@ test-chainer: install .venv-chainer/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.speed $(PARTS)
+
+soak: install
+	$(BIN)/python benchmarks/soak.py
 
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py

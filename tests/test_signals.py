@@ -40,13 +40,20 @@ def test_a_signal_to_every_process_but_rank_0_stops_the_job_in_good_order():
         assert finish(job, 75).stderr.startswith("Stopped by SIGUSR1 after epoch 2.")
 
 
+def test_a_frozen_rank_does_not_keep_a_signal_from_ending_the_job():
+    with stalled_job(*mpirun(2), workers=2) as job:
+        rank_process(1).suspend()
+        rank_process(0).send_signal(SIGUSR1)
+        assert "Stopped by SIGUSR1" in finish(job, 75).stderr
+
+
 @pytest.mark.parametrize("victim", ["alone", "rank 0", "rank 1", "mpirun"])
 def test_nothing_outlives_a_kill_and_its_lock_does_not_block_the_resume(untrapped, victim):
     launcher = [] if victim == "alone" else mpirun(2)
     with stalled_job(*launcher, workers=2 if launcher else 1) as job:
         is_rank = victim.startswith("rank")
         (rank_process(victim[-1]) if is_rank else psutil.Process(job.pid)).send_signal(SIGKILL)
-        finish(job, status=None)
+        assert "Warning" not in finish(job, status=None).stderr
     resume()
     untrapped()
 

@@ -183,6 +183,14 @@ def test_a_job_is_requeued_only_while_it_gains_epochs(
     assert requests == ["requeue 5_2\n"] * is_requeued
 
 
+@pytest.mark.parametrize(("failures", "status"), [(2, 0), (3, 1)])
+def test_a_start_that_fails_at_once_is_tried_three_times(stand_in, failures, status):
+    stand_in(srun=f'echo >>tries; [ "$(wc -l <tries)" -gt {failures} ]')
+    run("bash", ROOT / "launch/slurm.sbatch", "run", env={"EPG_PYTHON": "false"}, status=status)
+    assert Path("tries").read_text() == "\n" * 3
+    assert not Path("requeued").exists()
+
+
 def test_after_sigterm_the_same_script_finishes_the_run(submit, stand_in, untrapped):
     stand_in(srun=WITHOUT_SRUNS_OPTIONS)
     submit(*TRAPPED_OPTIONS, "--out=run")

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from epg.parallel.cores import thread_limits
 
-PARTS = ("lifetimes", "peers", "layouts", "starting", "memory", "cluster")
+PARTS = ("lifetimes", "peers", "layouts", "uneven", "starting", "memory", "cluster")
 
 
 def main(names: list[str]) -> int:

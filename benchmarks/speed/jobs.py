@@ -16,10 +16,11 @@ import psutil
 from benchmarks.speed.measuring import CORES
 
 EPG = [sys.executable, "-m", "epg.launch"]
+MPIRUN = str(Path(sys.executable).with_name("mpirun"))
 
 
 def mpirun(ranks: int) -> list[str]:
-    return [str(Path(sys.executable).with_name("mpirun")), "-n", str(ranks), *EPG]
+    return [MPIRUN, "-n", str(ranks), *EPG]
 
 
 def on_cores(count: int, command: Sequence[str]) -> list[str]:

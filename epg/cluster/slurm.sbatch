@@ -30,31 +30,37 @@ case $("$python" -m mpi4py --mpi-lib-version 2>/dev/null) in
 esac
 plugin=${SLURM_MPI_TYPE:-$plugin}
 
+job=${SLURM_JOB_ID:?give this script to sbatch}
+[ "${SLURM_ARRAY_JOB_ID:-}" ] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 before=$(rows)
-# srun does not always inherit --cpus-per-task, and would then pin each pool to one core.
-srun ${plugin:+"--mpi=$plugin"} --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores \
-  --kill-on-bad-exit=1 "$python" -m epg.launch train "${train[@]}" --out="$out" --resume &
-step=$!
 
-# srun passes SIGUSR1 on to the ranks, but answers SIGTERM by killing them.
-trap 'signalled=1; kill -s USR1 "$step" 2>/dev/null' TERM USR1
-signalled=1
-while [ "$signalled" ]; do
-  signalled=
-  wait "$step"
-  status=$?
+for tries_left in 2 1 0; do  # MPI fails to start now and then
+  # srun does not always inherit --cpus-per-task, and would then pin each pool to one core.
+  srun ${plugin:+"--mpi=$plugin"} --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores \
+    --kill-on-bad-exit=1 "$python" -m epg.launch train "${train[@]}" --out="$out" --resume &
+  step=$!
+
+  # srun passes SIGUSR1 on to the ranks, but answers SIGTERM by killing them.
+  trap 'waiting=1; tries_left=0; kill -s USR1 "$step" 2>/dev/null' TERM USR1
+  waiting=1
+  while [ "$waiting" ]; do
+    waiting=
+    wait "$step"
+    status=$?
+  done
+
+  case $status in 0 | 2 | 130) exit "$status" ;; esac
+  case $(squeue --noheader --jobs="$job" --format='%T %r' 2>/dev/null) in
+    '' | RUNNING* | *TimeLimit) ;;
+    *) leave "$status" "SLURM is ending job $job. Unless it requeues it, submit it again." ;;
+  esac
+  [ "$(rows)" -gt "$before" ] && break
+  if [ "$status" = 75 ] || [ "$tries_left" = 0 ]; then
+    leave 1 "this start saved no epoch, so job $job is not requeued. See above, or raise --time."
+  fi
+  echo "epg: it failed before saving an epoch. Trying again." >&2
 done
 
-case $status in 0 | 2 | 130) exit "$status" ;; esac
-job=$SLURM_JOB_ID
-[ "${SLURM_ARRAY_JOB_ID:-}" ] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-case $(squeue --noheader --jobs="$job" --format='%T %r' 2>/dev/null) in
-  '' | RUNNING* | *TimeLimit) ;;
-  *) leave "$status" "SLURM is ending job $job. Unless it requeues it, submit it again to go on." ;;
-esac
-if [ "$(rows)" -le "$before" ]; then
-  leave 1 "this start saved no epoch, so job $job is not requeued. See above, or raise its --time."
-fi
 echo "epg: the run is not finished, so job $job is requeued." >&2
 scontrol requeue "$job" || leave "$status" "SLURM refused. Submit this script again to go on."
 exit 75

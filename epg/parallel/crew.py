@@ -12,6 +12,7 @@ from itertools import count
 from types import ModuleType
 from typing import Any
 
+from multiprocess import resource_tracker
 from multiprocess.context import SpawnContext, SpawnProcess
 from pathos.helpers import ProcessPool
 
@@ -96,8 +97,10 @@ class Crew(ProcessPool):  # type: ignore[misc]
     def __init__(self, size: int, environment: Mapping[str, str]) -> None:
         context = _Context(environment)
         self.workers, self._size = context.workers, size
-        with stops.held_back():  # the process that tracks the pool's locks would die of SIGUSR1
-            super().__init__(size, context=context)
+        # This process frees the pool's locks after a kill. It would die of SIGUSR1, and is chatty.
+        with stops.held_back(), _variables({"PYTHONWARNINGS": "ignore"}):
+            resource_tracker.ensure_running()
+        super().__init__(size, context=context)
 
     def replace(self, dead: list[Worker]) -> None:
         for worker in dead:

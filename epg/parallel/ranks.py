@@ -16,7 +16,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
-from epg.core.errors import INTERRUPTED, EpgError
+from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped
 from epg.parallel import stops
 from epg.parallel.batch import Batch, Order
 from epg.parallel.cores import container_quota, fair_share
@@ -25,6 +25,9 @@ from epg.parallel.executor import Executor, Pending, Result
 from epg.parallel.naps import busy_nap_after, nap_after
 from epg.parallel.places import Place
 from epg.parallel.pool import Pool
+
+FAREWELL_S = 5.0  # after a signal, a frozen rank may hold the job up for this long
+ABORT_STATUSES = {KeyboardInterrupt: INTERRUPTED, Stopped: STOPPED_EARLY}
 
 
 class _Task(NamedTuple):
@@ -116,9 +119,11 @@ class Ranks(Executor):
         with self._abort_if_broken_off():
             for rank in (others := range(1, self._comm.size)):
                 self._send(_Farewell(outcome), rank)
+            asked_at = time.monotonic()
             for _ in others:
                 while not isinstance(self._listen(), _Farewell):
-                    pass
+                    if time.monotonic() - asked_at > FAREWELL_S:
+                        stops.heed()
             self._finish_sending()
 
     def close(self) -> None:
@@ -229,5 +234,5 @@ class Ranks(Executor):
             yield
         except BaseException as error:
             self.out_of_step = True
-            set_abort_status(INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1)
+            set_abort_status(ABORT_STATUSES.get(type(error), EpgError.exit_status))
             raise

@@ -1,9 +1,12 @@
 """Finds out whether a launcher started us. MPI is loaded only if one did."""
 
 import os
+import re
 import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from epg.core.errors import UsageError
@@ -29,6 +32,7 @@ def join_world() -> Any:
             raise _mismatch("the launcher speaks PMIx, as Open MPI's does, but this MPICH does not")
         with warnings.catch_warnings(action="ignore"):  # of a mismatch, which is reported below
             mpi.Init_thread()
+        _unname_shared_memory(mpi)
     if mpi.COMM_WORLD.size > 1:
         return mpi.COMM_WORLD
     if (launched or 1) > 1:
@@ -74,6 +78,18 @@ def _would_abort(mpi: Any) -> bool:
     built = mpi.Get_library_version().lower()
     lacks_pmix = "mpich configure:" in built and "pmix" not in built
     return lacks_pmix and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+
+
+def _unname_shared_memory(mpi: Any) -> None:
+    """MPICH 5 names its file after the job, and a kill would leave it behind.
+
+    A requeued SLURM job has the same name, and MPICH then fails to start.
+    """
+    mpi.COMM_WORLD.Barrier()  # every rank has it open now
+    with suppress(OSError):
+        maps = Path("/proc/self/maps").read_bytes()
+        for file in set(re.findall(rb"/dev/shm/mpich_shm_\w+$", maps, re.MULTILINE)):
+            os.unlink(file)
 
 
 def _mismatch(symptom: str) -> UsageError:
