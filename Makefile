@@ -61,4 +61,5 @@ reproduce: install
 	$(BIN)/python benchmarks/reproduce.py
 	$(BIN)/python benchmarks/ppo_steps.py
 	$(BIN)/python benchmarks/transfer.py
+	$(BIN)/python benchmarks/policies.py
 	$(BIN)/pytest -m long

@@ -20,6 +20,7 @@ SEARCHES = [
     ("RandomReacher", 128, 12),
     ("DirHalfCheetah", 128, 18),
     ("GoalAnt", 256, 12),
+    ("Maze", 128, 12),
 ]
 
 

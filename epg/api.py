@@ -1,9 +1,13 @@
 """The Python interface. Under mpirun every rank makes the same call, and gets the same answer."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from epg.algorithms.minimizing import Best, minimum_of
 from epg.core.errors import EpgError, UsageError
 from epg.core.settings import Bounds, checked_value
 from epg.parallel.executor import Executor
@@ -16,6 +20,7 @@ from epg.reports.progress import showing_progress
 from epg.reports.results import Report, report_of
 from epg.reports.tables import print_tables
 from epg.runs import subjects, testing, theta_file, training
+from epg.runs.black_box import Strategy, search_settings, starting_vector
 from epg.runs.choosing import Layers
 from epg.runs.config import Assignments, PathLike, options_layer, user_path
 from epg.runs.limits import Limits
@@ -25,7 +30,7 @@ from epg.runs.theta_file import Theta
 from epg.runs.training import Run
 from epg.tasks.settings import TaskSettings
 
-__all__ = ["EpgError", "UsageError", "load", "test", "train"]
+__all__ = ["EpgError", "Strategy", "UsageError", "load", "minimize", "test", "train"]
 
 
 def train(
@@ -99,7 +104,7 @@ def test(
     table: bool = False,
     plot: PathLike | None = None,
 ) -> Any:
-    """Train fresh policies under a saved theta on unseen tasks, and return the `Report`.
+    """Test a saved loss or policy on unseen tasks, and return the `Report`.
 
     The keywords are the options of `epg test`; `table` prints what it prints. A list of thetas
     gives a list of reports, on the same tasks, and so do several families.
@@ -120,6 +125,8 @@ def test(
         tested = subjects.prepare(executor, [load(source) for source in sources], options)
         if len(tested) > len(sources) and (picture or video is not None or render):
             raise UsageError("a plot or a video shows one family. Choose it with --env.")
+        if picture and len({type(subject.plan) for subject in tested}) > 1:
+            raise UsageError("a plot shows losses or policies, not both. Test them apart.")
         script = None
         if video is not None or render:
             file = None if video is None else user_path(video)
@@ -130,7 +137,7 @@ def test(
         if table:
             print_tables(trials)
         if picture:
-            curves.plot_curves(picture, trials)
+            curves.plot_test(picture, trials)
         if script:
             videos.film(script, trials)
         return [report_of(trial) for trial in trials]
@@ -145,3 +152,29 @@ test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it whe
 def load(theta: PathLike) -> Theta:
     """Read a theta file, a run folder's best, a shipped theta, or the original's theta.npy."""
     return theta_file.load(theta)
+
+
+def minimize(
+    f: Callable[[np.ndarray], Any],
+    x0: ArrayLike,
+    *,
+    algo: str = "cma",
+    sigma: float = 0.5,
+    epochs: int = 500,
+    population: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    set: Assignments | None = None,
+) -> Best:
+    """Search from the vector `x0` for the lowest `f(x)`. Return the `x` and `value` of the best.
+
+    `f` runs in workers, and may be a lambda. `sigma` is the spread of the first candidates.
+    """
+    if not callable(f):
+        raise UsageError(f"f must be a function of a vector, not {f!r}.")
+    start = starting_vector(x0)
+    settings = search_settings(algo, sigma, population, seed, epochs, set, in_parallel=True)
+    own = settings[RunSettings]
+    return lead(
+        lambda executor: minimum_of(f, start, settings, own.seed, own.epochs, executor), workers
+    )

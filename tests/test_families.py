@@ -57,7 +57,7 @@ def test_every_family_keeps_the_contract(name):
     check_env(make_env(TaskSettings(name)), skip_render_check=True)
     tasks = tasks_of(name, 8)
     assert tasks == tasks_of(name, 8)
-    assert (len(set(map(str, tasks))) > 1) == (name != "NormalHopper")
+    assert (len(set(map(str, tasks))) > 1) == (name not in ("NormalHopper", "Maze"))
     assert json.loads(json.dumps(tasks)) == tasks
     envs = [env_for(name, task) for task in tasks]
     observations = np.array([env.reset(seed=5)[0] for env in envs])

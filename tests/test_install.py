@@ -50,5 +50,13 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(package):
 
 
 def test_the_public_surface_is_small():
-    assert sorted(epg.__all__) == ["EpgError", "UsageError", "load", "test", "train"]
+    assert sorted(epg.__all__) == [
+        "EpgError",
+        "Strategy",
+        "UsageError",
+        "load",
+        "minimize",
+        "test",
+        "train",
+    ]
     assert all(callable(getattr(epg, name)) for name in epg.__all__)

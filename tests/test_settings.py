@@ -1,17 +1,20 @@
 import json
 import re
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from support import ROOT, SAMPLE_RUN
 
 import epg
+from epg.algorithms import policy_search
 from epg.launch.main import main
 from epg.losses.registry import LOSSES
 from epg.runs.config import file_layer, options_layer, preset_layer, presets, resolve, tuned_layer
 from epg.runs.limits import Limits
 from epg.runs.settings import RunSettings
+from epg.strategies.registry import STRATEGIES
 
 
 @pytest.mark.parametrize(
@@ -181,6 +184,9 @@ def test_the_manual_gives_every_setting_with_its_default():
     documented = re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", page, re.MULTILINE)
     layer = options_layer([f"{key}={default}" for key, default in documented])
     defaults = {}
+    for strategy in STRATEGIES:
+        defaults |= resolve([{"evolution": {"strategy": strategy}}]).table()
+    defaults |= {section.NAME: asdict(section()) for section in policy_search.SECTIONS}
     for loss in reversed(LOSSES):  # the default loss comes last
         defaults |= resolve([options_layer(None, loss=loss)]).table()
     assert json.dumps(layer, sort_keys=True) == json.dumps(defaults, sort_keys=True)

@@ -111,8 +111,9 @@ class Bowl:
     def start(self):
         return np.zeros(3)
 
-    def score(self, vectors, seeds, progress):
-        self.vectors, self.seeds = vectors, seeds
+    def score(self, candidates, seeds, progress):
+        self.vectors = vectors = candidates.matrix()
+        self.seeds = seeds
         scores = -((vectors - 1.0) ** 2).sum(1)
         self.spoil(scores)
         return Scored.of(scores, len(vectors), [""] * len(vectors))

@@ -6,7 +6,16 @@ from importlib import import_module
 
 from epg.parallel.cores import thread_limits
 
-PARTS = ("lifetimes", "peers", "layouts", "uneven", "starting", "memory", "cluster")
+PARTS = (
+    "lifetimes",
+    "peers",
+    "layouts",
+    "uneven",
+    "starting",
+    "memory",
+    "cluster",
+    "policy_search",
+)
 
 
 def main(names: list[str]) -> int:

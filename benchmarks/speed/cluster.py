@@ -12,6 +12,7 @@ import numpy as np
 import epg
 from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
 from benchmarks.speed.rank_0 import Costs, Exchange, Replaying, Sampling, costs_of, saving_seconds
+from epg.algorithms.driver import Export
 from epg.algorithms.epg import build
 from epg.core.settings import Settings
 from epg.parallel.dealing import hands_of
@@ -64,7 +65,9 @@ def _settings(loss: str, population: int) -> Settings:
 def _workload(loss: str, start: np.ndarray | None) -> Workload:
     """The jobs of a real second epoch. Most of the spread in one pass is the machine's noise."""
     settings, sampling = _settings(loss, SAMPLED_CANDIDATES), Sampling()
-    driver = build(settings, 0, sampling, DIR_HOPPER.shapes, start)
+    driver = build(
+        settings, 0, sampling, DIR_HOPPER.shapes, None if start is None else Export(start, {})
+    )
     state, _, _ = driver.step(driver.init(), 0, 0.0)
     sampling.jobs.clear()
     state, steps, metrics = driver.step(state, 1, 0.0)
@@ -90,7 +93,9 @@ def _dispatch_seconds(jobs: Sequence[tuple[Callable[..., Any], Any]]) -> float:
 def _on_cluster(loss: str, workload: Workload, cores: int) -> Iterator[Figure]:
     population, workers = LIFETIMES_A_CORE * cores, [WORKERS_A_RANK] * (cores // WORKERS_A_RANK)
     executor = Replaying(workers, workload.results)
-    driver = build(_settings(loss, population), 0, executor, DIR_HOPPER.shapes, workload.theta)
+    driver = build(
+        _settings(loss, population), 0, executor, DIR_HOPPER.shapes, Export(workload.theta, {})
+    )
     costs = sorted(costs_of(driver, executor, driver.init(), 5), key=lambda each: each.serial_s)
     typical = costs[len(costs) // 2]
     typical = typical._replace(chores_s=typical.chores_s + workload.saving_s)

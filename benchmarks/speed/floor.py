@@ -1,4 +1,4 @@
-"""A lifetime's floor: its own episodes, replayed by a compiled loop of nothing but mj_step."""
+"""A floor: a job's own episodes, replayed by a compiled loop of nothing but mj_step."""
 
 import sys
 from time import perf_counter
@@ -7,22 +7,22 @@ import numpy as np
 
 from epg.core.compiling import compiled
 from epg.core.segment import Segment
-from epg.learning.lifetime import live_in
-from epg.learning.plan import Life
 from epg.nets.actor import Actor
-from epg.sampling.sampler import open_task
-from epg.tasks import hopper, physics
-from epg.tasks.family import State
+from epg.sampling.compiled_loop import CompiledLoop
+from epg.tasks import physics
+from epg.tasks.family import Family, State
 
 
 class Recording:
-    """The `Loop` of one DirHopper lifetime, which keeps each restart's seed and its segments."""
+    """A compiled `Loop`, which keeps each restart's seed and its segments."""
 
-    def __init__(self, life: Life, theta: np.ndarray) -> None:
-        task, self._loop = open_task(life.plan.task, life.seed)
-        self.shapes = self._loop.shapes
+    def __init__(self, loop: CompiledLoop, family: Family, frames: int) -> None:
+        self._loop, self._reset, self._frames = loop, family.reset, frames
+        self.shapes = loop.shapes
         self._phases: list[tuple[int, list[Segment]]] = []
-        self.score = live_in(self, task, life, theta).score
+
+    def close(self) -> None:
+        """The world is kept for the replay."""
 
     def restart(self, seed: int) -> None:
         self._loop.restart(seed)
@@ -40,18 +40,18 @@ class Recording:
             rng = np.random.default_rng(seed)
             steps = Segment(*map(np.concatenate, zip(*segments, strict=True)))
             for episode in np.split(steps.action.clip(-1, 1), np.flatnonzero(steps.ended[:-1]) + 1):
-                hopper.DIR_HOPPER.reset(state, rng)
+                self._reset(state, rng)
                 started = perf_counter()
-                _bare_steps(state, episode)
+                _bare_steps(state, episode, self._frames)
                 seconds += perf_counter() - started
         if not np.array_equal(state.qpos, final_position):
-            sys.exit("The replay left the lifetime's trajectory, so it is no floor.")
+            sys.exit("The replay left the job's trajectory, so it is no floor.")
         return seconds
 
 
 @compiled()
-def _bare_steps(state: State, controls: np.ndarray) -> None:
+def _bare_steps(state: State, controls: np.ndarray, frames: int) -> None:
     for t in range(len(controls)):
         for i in range(len(state.ctrl)):
             state.ctrl[i] = controls[t, i]
-        physics.simulate(state, hopper.FRAME_SKIP)
+        physics.simulate(state, frames)

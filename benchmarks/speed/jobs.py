@@ -49,15 +49,17 @@ class Job(psutil.Popen):
         while "%  epoch" not in (line := self.stdout.readline()):
             if not line:
                 sys.exit(f"{' '.join(self.args)} ended early, with status {self.wait()}.")
+        self.last_line = line
 
-    def timed_epoch(self) -> list[float]:
-        """Let a paused job run for one more epoch, and return a row of `Epochs`."""
+    def timed_epochs(self, epochs: int) -> list[float]:
+        """Let a paused job run for more epochs, and return a row of `Epochs`."""
         family, workers = self.family(), self.workers()
         groups = (workers, [each for each in family if each not in workers])
         before, started = np.array(list(map(_cpu_seconds, groups))), perf_counter()
         for process in family:
             process.resume()
-        self.await_epoch()
+        for _ in range(epochs):
+            self.await_epoch()
         seconds = perf_counter() - started
         for process in family:
             process.suspend()
@@ -91,8 +93,8 @@ def taking_turns(commands: Sequence[Sequence[str]], epochs: int) -> list[Epochs]
         for command in commands:
             jobs.append(job := stack.enter_context(running(command)))
             job.await_epoch()
-            job.timed_epoch()
-        rows = [[job.timed_epoch() for job in jobs] for _ in range(epochs)]
+            job.timed_epochs(1)
+        rows = [[job.timed_epochs(1) for job in jobs] for _ in range(epochs)]
     return [Epochs(*columns) for columns in np.transpose(rows, (1, 2, 0))]
 
 

@@ -15,6 +15,7 @@ from epg.learning.lifetime import live, live_in
 from epg.learning.plan import Life, Plan
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import open_task
+from epg.tasks import hopper
 
 LIFETIMES = 30
 
@@ -42,10 +43,12 @@ def _over_the_floor() -> Iterator[Figure]:
         for name, (plan, _) in cases.items():
             is_evolved = seed % 2 and plan.lifetime.loss == "guided"
             life, theta = Life(plan, seed), shipped if is_evolved else first_theta(plan, seed)
-            recording, started = Recording(life, theta), perf_counter()
+            task, loop = open_task(plan.task, seed)
+            recording = Recording(loop, hopper.DIR_HOPPER, hopper.FRAME_SKIP)
+            recorded, started = live_in(recording, task, life, theta), perf_counter()
             outcome = live(life, theta)
             seconds = perf_counter() - started
-            if outcome.score != recording.score:
+            if outcome.score != recorded.score:
                 sys.exit("The recorded lifetime is not the one that was timed.")
             rows[name].append([seconds, recording.floor_seconds(), outcome.update_s])
     for name, (_, most) in cases.items():

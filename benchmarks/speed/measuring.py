@@ -46,7 +46,8 @@ class Figure:
 
 def default_settings(env: str, changes: dict[str, Any] | None = None, **options: Any) -> Settings:
     """Those of `epg train` with these options."""
-    return resolve([options_layer(changes, env=env, **options)], tuned_layer("epg", env))
+    tuned = tuned_layer(options.get("algo", "epg"), env)
+    return resolve([options_layer(changes, env=env, **options)], tuned)
 
 
 def default_plan(env: str, **options: Any) -> Plan:

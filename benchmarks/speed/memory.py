@@ -52,12 +52,12 @@ def _peak_over_two_epochs(job: Job) -> int:
         while wait([waiting], SAMPLE_S).not_done:
             with suppress(psutil.Error, OSError, TypeError):  # one has just ended
                 for worker in job.workers():
-                    peak = max(peak, *map(_peak, [worker, *worker.children()]))
+                    peak = max(peak, *map(peak_of, [worker, *worker.children()]))
         waiting.result()
-    return max(peak, *map(_peak, job.workers()))
+    return max(peak, *map(peak_of, job.workers()))
 
 
-def _peak(process: psutil.Process) -> int:
+def peak_of(process: psutil.Process) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 

@@ -1,5 +1,7 @@
 """What the one training loop asks of an algorithm."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +20,14 @@ class Evaluation(NamedTuple):
     curve: np.ndarray  # the mean learning curve; empty if nothing learns within a test
 
 
+class Export(NamedTuple):
+    """What a theta file holds of a driver's."""
+
+    theta: np.ndarray
+    shapes: dict[str, Any]  # that it was made for, as plain data
+    arrays: Mapping[str, np.ndarray] = MappingProxyType({})  # whatever else it needs
+
+
 class Driver(Protocol):
     def init(self) -> State: ...
 
@@ -30,5 +40,4 @@ class Driver(Protocol):
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         """Start a test, which may go on beside the next `step`."""
 
-    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
-        """Return theta, and the shapes that it was made for as plain data."""
+    def export(self, state: State) -> Export: ...

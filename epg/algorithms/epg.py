@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from epg.algorithms.driver import Driver
-from epg.algorithms.evolution import Evolution, EvolutionSettings
+from epg.algorithms.driver import Driver, Export
+from epg.algorithms.evolution import Evolution, EvolutionSettings, strategy_of
 from epg.algorithms.guidance import Guidance, RehearsalSettings
 from epg.algorithms.mixture import Mixture
 from epg.algorithms.objective import LifetimeObjective, PpoShareSettings
@@ -18,10 +18,10 @@ from epg.losses.guided_recipe import GuidedSettings
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.registry import LOSSES
 from epg.parallel.executor import Executor
-from epg.strategies.adam_es import AdamEs, EsSettings
+from epg.strategies.adam_es import EsSettings
 from epg.tasks.settings import TaskSettings
 
-SECTIONS = (EvolutionSettings, EsSettings, LifetimeSettings, PpoShareSettings, PpoSettings)
+SECTIONS = (EvolutionSettings, LifetimeSettings, PpoShareSettings, PpoSettings)
 
 
 def sections_of(loss: str) -> tuple[type[Section], ...]:
@@ -39,13 +39,13 @@ def deployed_plan(settings: Settings) -> Plan:
 
 
 def build(
-    settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: np.ndarray | None
+    settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
 ) -> Driver:
     """`start` is a saved theta to begin from."""
     own, plan = settings[EvolutionSettings], deployed_plan(settings)
-    strategy = AdamEs(settings[EsSettings], own.population, seed)
+    strategy = strategy_of(settings, seed)
     rng = np.random.default_rng(job_seed(seed, Purpose.INITIAL_THETA))
-    theta = plan.initial_theta(shapes, rng) if start is None else start
+    theta = start.theta if start else plan.initial_theta(shapes, rng).astype(np.float32)
     objective = LifetimeObjective(executor, plan, settings[PpoShareSettings], shapes, theta)
     evolution = Evolution(objective, strategy, own, seed, executor.defer)
     if len(families := plan.task.families()) > 1:
@@ -60,5 +60,6 @@ def build(
     if isinstance(plan.loss, GuidedSettings):
         rehearsal, places = settings[RehearsalSettings], plan.loss.places(shapes)
         has_survey = plan.loss.has_survey(theta, shapes)
-        return Guidance(evolution, objective, strategy, rehearsal, places, has_survey)
+        es = settings[EsSettings] if own.strategy == "es" else EsSettings()
+        return Guidance(evolution, objective, es, rehearsal, places, has_survey)
     return evolution

@@ -7,14 +7,16 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from epg.algorithms.driver import Evaluation, Metrics
+from epg.algorithms.candidates import Candidates
+from epg.algorithms.driver import Evaluation, Export, Metrics
 from epg.core.errors import EpgError
 from epg.core.kinds import are_kinds
 from epg.core.seeds import Purpose, job_seed
-from epg.core.settings import Section, setting
+from epg.core.settings import Section, Settings, setting
 from epg.parallel.executor import Pending
 from epg.strategies.protocol import State, Strategy
 from epg.strategies.ranking import ranks_within_kinds
+from epg.strategies.registry import STRATEGIES
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class EvolutionSettings(Section):
     population: int = setting(32, least=2, most=100_000)
     repeats: int = setting(1, least=1, most=1000)
     by_kind: bool = True
+    strategy: str = setting("es", choices=tuple(STRATEGIES))
 
 
 class Scored(NamedTuple):
@@ -31,6 +34,7 @@ class Scored(NamedTuple):
     steps: int
     kinds: Sequence[Hashable]  # of each score's task
     metrics: Metrics
+    jobs: Sequence[Any] = ()  # the objective's own record of each score
 
     @classmethod
     def of(cls, scores: np.ndarray, steps: int, tasks: Sequence[str], **metrics: float) -> "Scored":
@@ -42,8 +46,8 @@ class Objective(Protocol):
     def start(self) -> np.ndarray:
         """Return the vector that the search starts from."""
 
-    def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
-        """Score each vector under its seed."""
+    def score(self, candidates: Candidates, seeds: Sequence[int], progress: float) -> Scored:
+        """Score each candidate under its seed."""
 
     def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Pending[Evaluation]:
         """Start to score one vector as it would be deployed."""
@@ -56,10 +60,12 @@ def training_seed(run_seed: int, generation: int, luck: int) -> int:
 
 
 @lru_cache(maxsize=2)
-def _seeds_of(strategy: Strategy, repeats: int, run_seed: int, generation: int) -> tuple[int, ...]:
+def _seeds_of(
+    strategy: Strategy, indices: range, repeats: int, run_seed: int, generation: int
+) -> tuple[int, ...]:
     """`repeats` seeds for each candidate."""
     seed_of = cache(partial(training_seed, run_seed, generation))
-    lucks = map(strategy.luck, range(strategy.population))
+    lucks = map(strategy.luck, indices)
     return tuple(seed_of(luck * repeats + k) for luck in lucks for k in range(repeats))
 
 
@@ -67,8 +73,16 @@ def fitness_of(scored: Scored, seeds: Sequence[int], by_kind: bool) -> np.ndarra
     return ranks_within_kinds(scored.scores, scored.kinds, seeds) if by_kind else scored.scores
 
 
+def strategy_of(settings: Settings, seed: int) -> Strategy:
+    own = settings[EvolutionSettings]
+    entry = STRATEGIES[own.strategy]
+    return entry.build(settings[entry.settings], own.population, seed)
+
+
 @dataclass(frozen=True)
 class Evolution:
+    """A driver that wraps it may put steps of its own between `score`, `fitness` and `tell`."""
+
     objective: Objective
     strategy: Strategy
     settings: EvolutionSettings
@@ -79,36 +93,56 @@ class Evolution:
         return self.strategy.init(self.objective.start())
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        repeats = self.settings.repeats
-        vectors, seeds = self.strategy.ask_all(state), self._seeds(epoch)
-        self.defer(partial(self._seeds, epoch + 1))
-        self.defer(partial(self.strategy.look_ahead, state))
-        vectors = vectors.repeat(repeats, 0) if repeats > 1 else vectors
-        scored = self.objective.score(vectors, seeds, progress)
-        is_finite = np.isfinite(scored.scores)
-        if not is_finite.reshape(-1, repeats).all(1).any():
+        scored = self.score(state, epoch, progress)
+        state, metrics = self.tell(state, scored, self.fitness(scored, epoch), progress)
+        return state, scored.steps, metrics
+
+    def score(self, state: State, epoch: int, progress: float, more: range | None = None) -> Scored:
+        """Score the population, or `more` candidates beyond it."""
+        indices = more or range(self.strategy.population)
+        seeds = self._seeds(indices, epoch)
+        if not more:
+            self.defer(partial(self._seeds, indices, epoch + 1))
+            self.defer(partial(self.strategy.look_ahead, state))
+        repeated = [index for index in indices for _ in range(self.settings.repeats)]
+        return self.objective.score(Candidates(self.strategy, state, repeated), seeds, progress)
+
+    def fitness(self, scored: Scored, epoch: int) -> np.ndarray:
+        """One for each candidate."""
+        if not np.isfinite(self._by_candidate(scored.scores)).any():
             raise EpgError(
                 f"every candidate of epoch {epoch + 1} met a non-finite reward, observation or "
                 "weight, so there is nothing to rank. Check the environment, or lower the "
                 "step sizes. The epochs before it are saved."
             )
-        fitness = fitness_of(scored, seeds, self.settings.by_kind).reshape(-1, repeats).mean(1)
-        state, strategy_metrics = self.strategy.tell(state, fitness, progress)
-        finite = scored.scores[is_finite]
+        seeds = self._seeds(range(len(scored.scores) // self.settings.repeats), epoch)
+        return self._by_candidate(fitness_of(scored, seeds, self.settings.by_kind))
+
+    def tell(
+        self, state: State, scored: Scored, fitness: np.ndarray, progress: float
+    ) -> tuple[State, Metrics]:
+        returns, finite = (
+            self._by_candidate(scored.scores),
+            scored.scores[np.isfinite(scored.scores)],
+        )
+        state, strategy_metrics = self.strategy.tell(state, fitness, progress, returns)
         metrics = {
             "return_mean": float(finite.mean()),
             "return_min": float(finite.min()),
             "return_max": float(finite.max()),
             "non_finite": len(scored.scores) - len(finite),
         }
-        return state, scored.steps, metrics | strategy_metrics | scored.metrics
+        return state, metrics | strategy_metrics | scored.metrics
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         seeds = [job_seed(self.seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]
         return self.objective.test(self.strategy.estimate(state), seeds)
 
-    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
-        return self.strategy.estimate(state), self.objective.shapes()
+    def export(self, state: State) -> Export:
+        return Export(self.strategy.estimate(state), self.objective.shapes())
 
-    def _seeds(self, epoch: int) -> tuple[int, ...]:
-        return _seeds_of(self.strategy, self.settings.repeats, self.seed, epoch)
+    def _seeds(self, indices: range, epoch: int) -> tuple[int, ...]:
+        return _seeds_of(self.strategy, indices, self.settings.repeats, self.seed, epoch)
+
+    def _by_candidate(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(scores.reshape(-1, self.settings.repeats).mean(1))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from epg.algorithms.driver import Evaluation, Metrics
+from epg.algorithms.driver import Evaluation, Export, Metrics
 from epg.algorithms.evolution import Evolution, Scored, fitness_of
 from epg.algorithms.objective import LifetimeObjective
 from epg.algorithms.teachers import Rehearsal, surveyed
@@ -15,7 +15,8 @@ from epg.core.settings import Section, setting
 from epg.core.statistics import finite_mean
 from epg.losses.guided_recipe import GuidedTheta
 from epg.parallel.executor import Pending
-from epg.strategies.adam_es import AdamEs
+from epg.strategies.adam_es import AdamEs, EsSettings
+from epg.strategies.noise import weighted_sum
 from epg.strategies.protocol import State
 
 OWN_KEYS = ("second_moment", "generation")  # of the rehearsals' strategy; it shares theta
@@ -39,7 +40,7 @@ class Guidance:
 
     evolution: Evolution
     objective: LifetimeObjective
-    strategy: AdamEs
+    es: EsSettings  # what the rehearsals' strategy is based on
     settings: RehearsalSettings
     places: GuidedTheta
     has_survey: bool  # its first theta was surveyed already
@@ -49,11 +50,11 @@ class Guidance:
         rehearsing = self._rehearsing.init(self.objective.initial_theta[self._teacher])
         own = {f"rehearsal.{key}": rehearsing[key] for key in OWN_KEYS}
         surveying = {"survey": survey, "surveyed": np.array(self.has_survey)}
-        return self.strategy.init(searched) | own | surveying
+        return self.evolution.strategy.init(searched) | own | surveying
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         state, survey_steps = (state, 0) if state["surveyed"] else self._survey(state)
-        executor, candidates = self.objective.executor, range(self.strategy.population)
+        executor, candidates = self.objective.executor, range(self._rehearsing.population)
         if self.settings.generations:
             # The first generation shares the lifetimes' theta, so it can fill their ragged end.
             first = executor.start_behind(self._rehearsal(state), candidates)
@@ -68,8 +69,9 @@ class Guidance:
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         return self._evolution(state).evaluate(state, tasks)
 
-    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
-        return np.concatenate([state["survey"], state["theta"]]), self.objective.shapes()
+    def export(self, state: State) -> Export:
+        searched = self.evolution.strategy.estimate(state)
+        return Export(np.concatenate([state["survey"], searched]), self.objective.shapes())
 
     @property
     def _survey_size(self) -> int:
@@ -82,24 +84,25 @@ class Guidance:
 
     @property
     def _rehearsing(self) -> AdamEs:
-        own, strategy = self.settings, self.strategy
-        es = replace(strategy.settings, sigma=own.sigma, learning_rate=own.learning_rate, l2=own.l2)
-        return AdamEs(es, strategy.population, job_seed(strategy.seed, Purpose.REHEARSAL))
+        own, population = self.settings, self.evolution.strategy.population
+        es = replace(
+            self.es, sigma=own.sigma, learning_rate=own.learning_rate, l2=own.l2, momentum=0
+        )
+        population += population % 2 if es.mirrored else 0
+        return AdamEs(es, population, job_seed(self.evolution.seed, Purpose.REHEARSAL))
 
     def _evolution(self, state: State) -> Evolution:
         return replace(self.evolution, objective=replace(self.objective, front=state["survey"]))
 
     def _survey(self, state: State) -> tuple[State, int]:
-        own, strategy = self.objective, self.strategy
-        theta, _ = self.export(state)
-        theta, steps = surveyed(
-            own.executor, own.plan, own.env_shapes, theta, strategy.seed, strategy.population
-        )
+        own, theta = self.objective, self.export(state).theta
+        seed, population = self.evolution.seed, self.evolution.strategy.population
+        theta, steps = surveyed(own.executor, own.plan, own.env_shapes, theta, seed, population)
         return state | {"survey": theta[: self._survey_size], "surveyed": np.array(True)}, steps
 
     def _rehearsal(self, state: State) -> Rehearsal:
         """One generation of a search over the controllers alone, at an episode a candidate."""
-        theta, _ = self.export(state)
+        theta = self.export(state).theta
         own = {key: state[f"rehearsal.{key}"] for key in OWN_KEYS} | {"theta": theta[self._teacher]}
         return Rehearsal(self.objective.plan, theta, self._teacher, self._rehearsing, own)
 
@@ -115,8 +118,9 @@ class Guidance:
         lucks = [strategy.luck(index) for index in range(strategy.population)]
         weights = strategy.weights(fitness_of(scored, lucks, self.evolution.settings.by_kind))
         directions = np.frombuffer(b"".join(felt)).reshape(len(felt), -1)
-        own, _ = strategy.ascend(rehearsal.state, weights, directions, progress)
+        ascent = weighted_sum(weights, directions)
+        own, _ = strategy.ascend(rehearsal.state, ascent, strategy.population, progress)
         theta[self._teacher] = own["theta"]
         moved = {f"rehearsal.{key}": own[key] for key in OWN_KEYS}
-        state = state | moved | {"theta": theta[self._survey_size :]}
+        state = self.evolution.strategy.moved_to(state | moved, theta[self._survey_size :])
         return state, scored.steps, float(finite_mean(returns))

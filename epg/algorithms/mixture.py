@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from epg.algorithms.driver import Evaluation, Metrics
+from epg.algorithms.candidates import Candidates
+from epg.algorithms.driver import Evaluation, Export, Metrics
 from epg.algorithms.evolution import Evolution, Scored
 from epg.algorithms.objective import LifetimeObjective
 from epg.core.seeds import Purpose, job_seed
@@ -28,13 +29,13 @@ class MixedObjective:
     def start(self) -> np.ndarray:
         return self.families[0].start()
 
-    def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
+    def score(self, candidates: Candidates, seeds: Sequence[int], progress: float) -> Scored:
         """Families take turns. Which goes first varies, as there may be few pairs."""
         turns = {seed: turn for turn, seed in enumerate(dict.fromkeys(seeds), seeds[0] >> 8)}
         family = np.array([turns[seed] % len(self.families) for seed in seeds])
         plans = [each.plan_at(progress) for each in self.families]
         lives = [Life(plans[f], seed) for f, seed in zip(family, seeds, strict=True)]
-        raw = self.families[0].score_lives(vectors, lives)
+        raw = self.families[0].score_lives(candidates.matrix(), lives)
         mean, spread = self.yardstick[family].T
         returns = {
             f"return_{each.plan.task.env}": float(finite_mean(raw.scores[family == f]))
@@ -76,7 +77,7 @@ class Mixture:
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         return self._evolution(state).evaluate(state, tasks)
 
-    def export(self, state: State) -> tuple[np.ndarray, dict[str, Any]]:
+    def export(self, state: State) -> Export:
         return self.evolution.export(state)
 
     def _evolution(self, state: State) -> Evolution:

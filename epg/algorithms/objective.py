@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from epg.algorithms.candidates import Candidates
 from epg.algorithms.driver import Evaluation
 from epg.algorithms.evolution import Scored
 from epg.algorithms.lifetimes import lives_for_test, scores_of, start_lives, summaries_of
@@ -40,9 +41,9 @@ class LifetimeObjective:
     def start(self) -> np.ndarray:
         return self.initial_theta
 
-    def score(self, vectors: np.ndarray, seeds: Sequence[int], progress: float) -> Scored:
+    def score(self, candidates: Candidates, seeds: Sequence[int], progress: float) -> Scored:
         plan = self.plan_at(progress)
-        return self.score_lives(vectors, [Life(plan, seed) for seed in seeds])
+        return self.score_lives(candidates.matrix(), [Life(plan, seed) for seed in seeds])
 
     def plan_at(self, progress: float) -> Plan:
         share = linear(self.share.start, self.share.end, self.share.span, progress)

@@ -68,7 +68,7 @@ class Rehearsal:
         theta[self.controllers] = strategy.ask(state, index)
         seed = training_seed(strategy.seed, int(state["generation"]), strategy.luck(index))
         played: Performance = _in_worker("rehearse", Life(self.plan, seed), theta)
-        felt = felt_through(played.gates, strategy.noise(state, index))
+        felt = felt_through(played.gates, strategy.perturbations.noise(state, index))
         return name_of(played.task), played.score, played.steps, felt.astype(float).tobytes()
 
 

@@ -22,7 +22,7 @@ from epg.runs.config import OPTION_KEYS, merged, options_layer, user_path
 from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits, seconds_in
 from epg.runs.opening import driver_for, is_resumed
-from epg.runs.theta_file import Theta
+from epg.runs.theta_file import Theta, is_a_loss
 from epg.tasks.settings import TaskSettings
 
 USUAL_WARNING_S, LONGEST_WARNING_S = 60, 65_535  # the second is SLURM's limit
@@ -75,7 +75,7 @@ def plan(executor: Executor, request: Request, train: Mapping[str, Any]) -> tupl
     jobs = settings[EvolutionSettings].population * settings[EvolutionSettings].repeats
     size = size_for(jobs, wishes, slurm.partition_named(request.partition))
 
-    _mention_cuts(jobs, wishes, size)
+    _mention_cuts(jobs, "lifetimes" if is_a_loss(settings.table()) else "episodes", wishes, size)
     if request.warning and warning_s < seconds_in(request.warning):
         notice(f"the warning comes {warning_s} s before the limit, to leave the job time to work.")
     passed = [f"--{name.replace('_', '-')}={train[name]}" for name in PASSED_ON if train[name]]
@@ -126,14 +126,14 @@ def _wishes(request: Request, workers: int | None) -> Wishes:
     return wishes
 
 
-def _mention_cuts(jobs: int, wishes: Wishes, size: Size) -> None:
+def _mention_cuts(jobs: int, kind: str, wishes: Wishes, size: Size) -> None:
     cuts = [
         f"--{name} {got}, not {asked}"
         for name, asked, got in zip(Size._fields, wishes, size, strict=True)
         if asked and got != asked
     ]
     if cuts:
-        notice(f"an epoch has only {jobs} lifetimes, so the job takes {', and '.join(cuts)}.")
+        notice(f"an epoch has only {jobs} {kind}, so the job takes {', and '.join(cuts)}.")
 
 
 def _warning_s(warning: str | None, minutes: int) -> int:

@@ -1,5 +1,6 @@
 """All randomness comes from the run's seed, never from a rank, a worker or a clock."""
 
+import random
 from enum import IntEnum
 
 import numpy as np
@@ -44,3 +45,10 @@ def generator(seed: int, stream: Stream) -> np.random.Generator:
 def small_seed(rng: np.random.Generator) -> int:
     """Draw a seed that even a simulator with 32-bit signed seeds accepts."""
     return int(rng.integers(2**31))
+
+
+def seed_global_generators(seed: int) -> None:
+    """Make a user's code repeat even if it draws from `random` or `numpy.random`."""
+    rng = generator(seed, Stream.GLOBAL_GENERATORS)
+    random.seed(small_seed(rng))
+    np.random.seed(small_seed(rng))  # noqa: NPY002

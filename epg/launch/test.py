@@ -13,12 +13,12 @@ from epg.launch.options import COUNT
 @click.command()
 @click.argument("thetas", metavar="THETA...", nargs=-1, required=True)
 @options.env
-@click.option("--tasks", type=COUNT, help="How many unseen tasks. Default: 32.")
+@click.option("--tasks", type=COUNT, help="How many unseen tasks, or episodes. Default: 32.")
 @click.option("--seed", type=COUNT, help="Chooses the tasks and all luck. Default: 0.")
 @options.workers
 @click.option("--against", metavar="ppo", help="Also run PPO, tuned on other tasks.")
-@click.option("--video", metavar="FILE", help="Film the policy as it learns, as .gif or .mp4.")
-@click.option("--plot", metavar="FILE", help="Draw the learning curves, as .png, .svg or .pdf.")
+@click.option("--video", metavar="FILE", help="Film the policy, as .gif or .mp4.")
+@click.option("--plot", metavar="FILE", help="Draw the returns, as .png, .svg or .pdf.")
 @click.option("--render", is_flag=True, help="Show that film in a window.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 @click.option("--split", metavar="NAME", help="For goal families: all, right or left.")
@@ -26,7 +26,7 @@ from epg.launch.options import COUNT
 @options.updates
 @options.assignments
 def test(thetas: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
-    """Train fresh policies under a saved loss, on unseen tasks.
+    """Train fresh policies under a saved loss, or play a saved policy, on unseen tasks.
 
     THETA is a theta file, a run folder (its best theta), the name of a shipped theta, or the
     original program's theta.npy.

@@ -12,7 +12,7 @@ from epg.launch.options import COUNT
 
 
 @click.command()
-@click.option("--algo", metavar="NAME", help="The algorithm. Default: epg.")
+@click.option("--algo", metavar="NAME", help="epg (default), es, ars, ga or cma.")
 @options.env
 @click.option("--init", metavar="THETA", help="Start from a saved theta.")
 @click.option("--preset", metavar="NAME", help="A named set of settings; see `epg list`.")
@@ -40,8 +40,8 @@ def train(**keywords: Any) -> int:
     if not run.finished:
         click.echo(f"Stopped after epoch {run.epochs}. {how_to_go_on(run.path)}")
         return STOPPED_EARLY
-    click.echo(f"Finished after epoch {run.epochs}. To test it: epg test {folder} --against ppo")
-    click.echo(
-        f"Plots: {run.path / 'plots' / 'evolution.png'} and {run.path / 'plots' / 'lifetimes.png'}"
-    )
+    plots = [str(file) for file in sorted((run.path / "plots").glob("*.png"))]
+    against = " --against ppo" if (run.path / "plots" / "lifetimes.png").exists() else ""
+    click.echo(f"Finished after epoch {run.epochs}. To test it: epg test {folder}{against}")
+    click.echo(f"Plots: {' and '.join(plots)}")
     return 0

@@ -39,6 +39,16 @@ def pickled(function: Callable[..., Any]) -> bytes:
     return bytes(dill.dumps(function, recurse=True))  # with the globals that it uses
 
 
+class Packed:
+    """A user's function that is pickled once, however often it is sent."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._bytes = pickled(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _unpickled(self._bytes)(*arguments)
+
+
 def run_job(rank: int, ticket: int, function: bytes, arguments: bytes) -> tuple[int, bytes]:
     """Return the job's ticket, and its result or its error.
 
@@ -56,4 +66,4 @@ def run_job(rank: int, ticket: int, function: bytes, arguments: bytes) -> tuple[
         current_process().ticket.value = NO_JOB
 
 
-_unpickled = lru_cache(maxsize=1)(dill.loads)  # the jobs of a batch share their function
+_unpickled = lru_cache(maxsize=2)(dill.loads)  # a batch's function, and one that it has `Packed`

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from epg.core.errors import UsageError
 from epg.reports.drawing import Drawing
-from epg.tasks.environments import Env, open_env
+from epg.tasks.environments import Env, mujoco_model_of, open_env
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
@@ -23,7 +23,7 @@ DEFAULT_FPS = 20
 
 
 def is_mujoco(env: Env) -> bool:
-    return isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel)
+    return mujoco_model_of(env) is not None
 
 
 def filmable_env(settings: TaskSettings, seed: int, turn: int | None = None) -> Env:

@@ -1,4 +1,4 @@
-"""A test's picture: how return grows within a lifetime, under each theta and under PPO."""
+"""A test's picture: return within a lifetime under each loss, or each policy's returns."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from epg.core.statistics import finite_mean, interval_95
-from epg.learning.plan import Outcome
+from epg.learning.plan import Outcome, Plan
 from epg.reports.plots import new_axes, save
 from epg.reports.tables import what_was_tested
 from epg.runs.testing import Trial
@@ -16,15 +16,35 @@ SUFFIXES = (".png", ".svg", ".pdf")
 LEVEL_STYLES = {"teacher": "--", "prior": ":"}
 
 
-def plot_curves(path: Path, trials: Sequence[Trial]) -> None:
-    """The trials are of one family."""
+def plot_test(path: Path, trials: Sequence[Trial]) -> None:
+    """The trials are of one family, and all of losses or all of policies."""
+    (_plot_curves if trials[0].outcomes else _plot_returns)(path, trials)
+
+
+def _plot_returns(path: Path, trials: Sequence[Trial]) -> None:
+    title = f"{trials[0].subject.plan.task.env}, {what_was_tested(trials[0])}: returns and mean"
+    axes = new_axes(title, "episodes, from the worst to the best", "return")
+    for trial in trials:
+        returns = np.sort(trial.scores["theta"])
+        (dots,) = axes.plot(np.arange(len(returns)) + 1, returns, "o", label=_label(trial))
+        axes.axhline(finite_mean(returns), color=dots.get_color(), linewidth=1)
+    save(axes, path)
+
+
+def _label(trial: Trial) -> str:
+    """Matplotlib would take $ for maths, and leave out a name that starts with _."""
+    return " " + trial.subject.name.replace("$", r"\$")
+
+
+def _plot_curves(path: Path, trials: Sequence[Trial]) -> None:
     first, alone = trials[0], len(trials) == 1
     title = f"{first.subject.plan.task.env}, {what_was_tested(first)}: mean and 95% interval"
     axes = new_axes(title, "environment steps", "return of the latest episodes; dot: final score")
     baselines: list[list[Outcome]] = []
     for trial in trials:
-        name, steps = trial.subject.name.replace("$", r"\$"), trial.subject.plan.lifetime.steps
-        colour = _curve(axes, trial.outcomes, steps, "evolved loss" if alone else f" {name}")
+        assert isinstance(trial.subject.plan, Plan)
+        steps = trial.subject.plan.lifetime.steps
+        colour = _curve(axes, trial.outcomes, steps, "evolved loss" if alone else _label(trial))
         for control, style in LEVEL_STYLES.items():
             if alone and control in trial.scores:
                 level = finite_mean(trial.scores[control])

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from epg.core.errors import NonFiniteError, UsageError
 from epg.core.seeds import Stream, generator
-from epg.nets.actor import Actor
 from epg.reports.camera import PANEL_SIZE, Filmed, filmable_env, is_mujoco
 from epg.reports.video import Scene, Script
+from epg.runs.testing import Take
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Sampler
 
@@ -38,13 +39,16 @@ def rehearse(script: Script) -> bool:
 
 
 def make(script: Script) -> None:
-    """A row for each scene, and a column for each stage of learning."""
+    """A row for each scene, and a column for each take."""
     _choose_display(script)
     rows, fps = [], 0.0
     for scene in script.scenes:
-        with closing(Filmed(filmable_env(script.task, scene.seed, scene.turn))) as filmed:
-            rows.append([_clip(filmed, actor, scene.seed) for actor in scene.actors])
-            fps = filmed.fps
+        row: list[Clip] = []
+        for luck, takes in groupby(scene.takes, lambda take: (take.seed, take.turn)):
+            with closing(Filmed(filmable_env(script.task, *luck))) as filmed:
+                row += [_clip(filmed, take, scene.greedy) for take in takes]
+                fps = filmed.fps
+        rows.append(row)
     frames = list(_frames(script.scenes, rows))
     frames += frames[-1:] * round(HOLD_END_S * fps)
     if script.file:
@@ -53,12 +57,12 @@ def make(script: Script) -> None:
         _play(f"epg: {script.task.env}", frames, fps)
 
 
-def _clip(filmed: Filmed, actor: Actor, seed: int) -> Clip:
-    """The episode has the luck of the first that a lifetime is scored on."""
-    sampler = Sampler(PythonLoop(filmed))
-    sampler.restart(generator(seed, Stream.FINAL_EPISODES))
+def _clip(filmed: Filmed, take: Take, greedy: bool) -> Clip:
+    """The episode has the luck of the first that was scored."""
+    sampler = Sampler(PythonLoop(filmed), greedy)
+    sampler.restart(generator(take.seed, Stream.FINAL_EPISODES))
     with suppress(NonFiniteError):
-        sampler.collect(actor, MOST_FRAMES * filmed.stride, one_episode=True)
+        sampler.collect(take.actor, MOST_FRAMES * filmed.stride, one_episode=True)
     return filmed.shots
 
 
@@ -73,7 +77,10 @@ def _frames(scenes: Sequence[Scene], rows: list[list[Clip]]) -> Iterator[Image.I
             pen.text((8, top + 7), scene.title, "#ffd27f", font)
             for column, clip in enumerate(row):
                 picture, total = clip[min(time, len(clip) - 1)]
-                left, caption = column * PANEL_SIZE, f"{scene.stages[column]}: return {total:.1f}"
+                left, caption = (
+                    column * PANEL_SIZE,
+                    f"{scene.takes[column].caption}: return {total:.1f}",
+                )
                 frame.paste(picture, (left, top + 2 * CAPTION_HEIGHT))
                 pen.text((left + 8, top + CAPTION_HEIGHT + 3), caption, "white", font)
                 pen.line([left, top + CAPTION_HEIGHT, left, top + row_height], "#202428", 2)

@@ -1,6 +1,7 @@
 """The run folder's pictures: the outer curve, and the learning curves within lifetimes."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ MOST_CURVES = 8
 
 @dataclass
 class Plots:
-    """The callback that keeps both pictures current."""
+    """The callback that keeps the pictures current."""
 
     folder: Path
     title: str
@@ -29,17 +30,21 @@ class Plots:
         if status.stopping or monotonic() - self.drawn_at > REDRAW_AFTER_S:
             self.drawn_at = monotonic()
             plot_evolution(self.folder / "evolution.png", self.title, status.rows)
-            plot_lifetimes(self.folder / "lifetimes.png", self.title, status.curves)
+            if any(map(len, status.curves.values())):
+                plot_lifetimes(self.folder / "lifetimes.png", self.title, status.curves)
 
 
 def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
     column = {name: np.array([row[name] for row in rows]) for name in rows[-1]}
     epoch, tested = column["epoch"], np.isfinite(column["test_return"])
-    axes = new_axes(f"{title}: evolution", "epoch", "final return of a lifetime")
+    score = "return of an episode" if "episodes" in column else "final return of a lifetime"
+    axes = new_axes(f"{title}: evolution", "epoch", score)
     spread = (column["return_min"], column["return_max"])
     axes.fill_between(epoch, *spread, alpha=0.2, linewidth=0, label="population, worst to best")
     axes.plot(epoch, column["return_mean"], label="population, mean")
     axes.plot(epoch[tested], column["test_return"][tested], "o-", label="test of theta")
+    for name in [name for name in column if re.fullmatch(r"lineage_\d+_max", name)][:MOST_CURVES]:
+        axes.plot(epoch, column[name], linewidth=0.8, label=f"lineage {name.split('_')[1]}, best")
     if "ppo_share" in column:
         guided = epoch[column["ppo_share"] > column["ppo_share"][-1]]
         if len(guided):

@@ -66,6 +66,8 @@ def summary(row: Metrics) -> str:
         parts.append(f"PPO share {row['ppo_share']:.2f}")
     if row.get("non_finite"):
         parts.append(f"non-finite {row['non_finite']}")
+    if row.get("flat"):
+        parts.append("rewards were flat, so nothing was learned")
     if math.isfinite(row["test_return"]):
         parts.append(f"test {row['test_return']:.1f}")
     return "  ".join(parts)

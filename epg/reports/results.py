@@ -24,7 +24,7 @@ def report_of(trial: Trial) -> Report:
     document = {
         "env": trial.subject.plan.task.env,
         "seed": trial.seed,
-        "tasks": [outcome.task for outcome in trial.outcomes],
+        "tasks": trial.tasks,
         "results": {name: _summary(each) for name, each in trial.scores.items()},
     }
     report: Report = json.loads(json.dumps(document), object_hook=Report)

@@ -6,6 +6,7 @@ import numpy as np
 
 from epg.core.kinds import kinds_of
 from epg.core.statistics import finite_mean, interval_95
+from epg.learning.plan import Plan
 from epg.reports.progress import on_a_terminal
 from epg.runs.testing import Baseline, Trial
 
@@ -34,7 +35,7 @@ def print_tables(trials: Sequence[Trial]) -> None:
     )
     for trial in trials:
         console.print(_heading(trial), soft_wrap=True)
-        kinds = np.array(kinds_of([outcome.task for outcome in trial.outcomes]) or [], object)
+        kinds = np.array(kinds_of(trial.tasks) or [], object)
         titles = ("mean return", "95% interval", *dict.fromkeys(kinds))
         numbers = (Column(title, justify="right") for title in titles)
         table = Table("", *numbers, "", box=box.SIMPLE_HEAD, pad_edge=False)
@@ -51,18 +52,19 @@ def print_tables(trials: Sequence[Trial]) -> None:
 
 
 def what_was_tested(trial: Trial) -> str:
-    varied = any(outcome.task != {} for outcome in trial.outcomes)
+    varied = any(task != {} for task in trial.tasks)
     split = trial.subject.plan.task.split
     tasks = "unseen tasks" if split == "all" else f"unseen tasks on the {split}"
-    return f"{len(trial.outcomes)} {tasks if varied else 'lifetimes of its one task'}"
+    repeats = "lifetimes of its one task" if trial.outcomes else "episodes"
+    return f"{len(trial.tasks)} {tasks if varied else repeats}"
 
 
 def _heading(trial: Trial) -> str:
     plan = trial.subject.plan
-    return (
-        f"{trial.subject.name} on {plan.task.env}: {what_was_tested(trial)}, "
-        f"{plan.lifetime.updates} updates of {plan.lifetime.steps} steps, seed {trial.seed}"
-    )
+    parts = [f"{trial.subject.name} on {plan.task.env}: {what_was_tested(trial)}"]
+    if isinstance(plan, Plan):
+        parts.append(f"{plan.lifetime.updates} updates of {plan.lifetime.steps} steps")
+    return ", ".join([*parts, f"seed {trial.seed}"])
 
 
 def _digits(scores: np.ndarray) -> int:
@@ -79,6 +81,8 @@ def _interval(scores: np.ndarray, digits: int) -> str:
 
 
 def _remark(trial: Trial, name: str) -> str:
+    if not isinstance(trial.subject.plan, Plan):
+        return f"the policy from {trial.subject.theta.meta['algorithm']}"
     share = trial.subject.plan.ppo_share
     return REMARKS[name] + (f" with a PPO share of {share:g}" if share and name == "theta" else "")
 

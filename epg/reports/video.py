@@ -13,12 +13,11 @@ from typing import Any
 
 from epg.core.errors import EpgError
 from epg.core.notices import notice
-from epg.nets.actor import Actor
 from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
 from epg.parallel.settings import ParallelSettings
 from epg.reports.outputs import make_room_for, refuse_other_suffix
-from epg.runs.testing import FILMED_TASKS, Trial
+from epg.runs.testing import Take, Trial
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
 
@@ -32,13 +31,11 @@ WITHOUT_OPENGL = (
 
 @dataclass(frozen=True)
 class Scene:
-    """One task, and a policy for it at each stage of a lifetime."""
+    """A row of the film: the stages of one lifetime, or episodes of one policy."""
 
     title: str
-    seed: int
-    turn: int
-    stages: tuple[str, ...]
-    actors: tuple[Actor, ...]
+    takes: list[Take]
+    greedy: bool
 
 
 @dataclass(frozen=True)
@@ -72,25 +69,24 @@ def working_backend() -> str:
 
 
 def film(script: Script, trials: Sequence[Trial]) -> None:
-    """Show one theta on two tasks, or each of several on the first."""
-    tasks = FILMED_TASKS if len(trials) == 1 else 1
+    """Show all that was kept of one theta, or the first row of each of several."""
+    several = len(trials) > 1
     scenes = [
-        _scene(trial, turn, named=len(trials) > 1)
+        _scene(trial, takes, named=several)
         for trial in trials
-        for turn in range(min(tasks, len(trial.lives)))
+        for takes in trial.takes[: 1 if several else None]
     ]
     _in_worker(_make, replace(script, scenes=tuple(scenes)), script.backend)
 
 
-def _scene(trial: Trial, turn: int, named: bool) -> Scene:
-    life, outcome = trial.lives[turn], trial.outcomes[turn]
+def _scene(trial: Trial, takes: list[Take], named: bool) -> Scene:
+    name = trial.subject.name if named else trial.subject.plan.task.env
+    if not trial.outcomes:
+        return Scene(shorten(name, 110), takes, greedy=True)
+    turn = takes[0].turn
     # Three digits are enough to tell tasks apart.
-    task = json.loads(json.dumps(outcome.task), parse_float=lambda x: float(f"{float(x):.3g}"))
-    name = trial.subject.name if named else life.plan.task.env
-    title = shorten(f"{name}, task {turn + 1} {task or ''}", 110)
-    _, middle, end = life.keep
-    stages = ("before", f"update {middle} of {end}", "after")
-    return Scene(title, life.seed, turn, stages, outcome.kept)
+    task = json.loads(json.dumps(trial.tasks[turn]), parse_float=lambda x: float(f"{float(x):.3g}"))
+    return Scene(shorten(f"{name}, task {turn + 1} {task or ''}", 110), takes, greedy=False)
 
 
 def _backends() -> list[str]:

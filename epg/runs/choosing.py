@@ -7,7 +7,7 @@ from typing import NamedTuple
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
 from epg.parallel.settings import ParallelSettings
-from epg.runs import shipped, theta_file
+from epg.runs import fitting, shipped, theta_file
 from epg.runs.config import (
     LENGTH_KEYS,
     PathLike,
@@ -17,12 +17,14 @@ from epg.runs.config import (
     resolve,
     tuned_layer,
     user_path,
-    without_other_losses,
 )
 from epg.runs.folder import RunFolder
+from epg.runs.sections import without_other_losses
 from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta
 from epg.tasks.settings import TaskSettings
+
+CHOOSING_KEYS = (("run", "algo"), ("evolution", "strategy"), ("lifetime", "loss"))
 
 
 class Layers(NamedTuple):
@@ -46,9 +48,8 @@ def for_new_run(layers: Layers) -> tuple[Settings, Theta | None]:
     source = RunSettings.read(merged(layers).get("run", {})).init
     init, inherited = theta_file.load(source) if source else None, {}
     if init:  # a preset must not turn a theta into another loss, so the theta's settings win
-        inherited = theta_file.inherited_layer(init, merged([layers.file, layers.options]))
-        preset = without_other_losses(layers.preset, inherited["lifetime"]["loss"])
-        layers = layers._replace(preset=preset)
+        inherited = fitting.inherited_layer(init, merged([layers.file, layers.options]))
+        layers = layers._replace(preset=without_other_losses(layers.preset, inherited))
     chosen = [layers.preset, inherited, layers.file, layers.options]
     untuned = resolve(chosen)
     tuned = tuned_layer(untuned[RunSettings].algo, untuned[TaskSettings].env)
@@ -57,15 +58,17 @@ def for_new_run(layers: Layers) -> tuple[Settings, Theta | None]:
 
 def for_resumed_run(layers: Layers, saved: Table, folder: RunFolder) -> Settings:
     if saved["run"]["init"]:
-        preset = without_other_losses(layers.preset, saved["lifetime"]["loss"])
+        preset = without_other_losses(layers.preset, saved)
         layers = layers._replace(preset=_without(preset, theta_file.inheritable(saved)))
     # config.toml is a layer too, so that an edit to it is not silently ignored.
     on_disk = [file_layer(folder.config)] if folder.config.exists() else []
-    losses = [merged([saved, *more])["lifetime"]["loss"] for more in ([], [*on_disk, *layers])]
-    if losses[0] != losses[1]:  # its sections would be refused first, and less clearly
-        raise _cannot_change(["lifetime.loss from {!r} to {!r}".format(*losses)])
+    old, given = resolve([saved]), merged([*on_disk, *layers])
+    for section, key in CHOOSING_KEYS:  # their sections would be refused first, and less clearly
+        value = old.table().get(section, {}).get(key)
+        if value and (other := given.get(section, {}).get(key, value)) != value:
+            raise _cannot_change([f"{section}.{key} from {value!r} to {other!r}"])
     asked = _with_absolute_init(resolve([saved, *on_disk, *layers]))
-    return _continued(resolve([saved]).replacing(asked[ParallelSettings]), asked)
+    return _continued(old.replacing(asked[ParallelSettings]), asked)
 
 
 def _continued(saved: Settings, asked: Settings) -> Settings:

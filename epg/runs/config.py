@@ -7,15 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from epg.algorithms.epg import sections_of
-from epg.algorithms.registry import ALGORITHMS
-from epg.core.errors import UsageError, nearest, unknown
-from epg.core.settings import Section, Settings, Table
-from epg.learning.plan import LifetimeSettings
-from epg.losses.registry import LOSSES
-from epg.parallel.settings import ParallelSettings
-from epg.runs.settings import RunSettings
-from epg.tasks.settings import TaskSettings
+from epg.core.errors import UsageError, unknown
+from epg.core.settings import Settings, Table
+from epg.runs.sections import Choice
 
 PRESETS = Path(__file__).parent / "presets"
 LENGTH_KEYS = ("epochs", "total_steps")
@@ -66,9 +60,9 @@ def tuned_layer(algo: str, env: str) -> Table:
     return file_layer(files[f"{algo}-{env}"]) if f"{algo}-{env}" in files else {}
 
 
-def loss_layer(loss: str) -> Table:
-    """The defaults that differ for this loss."""
-    file = PRESETS / "losses" / f"{loss}.toml"
+def _defaults(kind: str, name: str | None) -> Table:
+    """Those that differ for this algorithm or loss."""
+    file = PRESETS / kind / f"{name}.toml"
     return file_layer(file) if file.exists() else {}
 
 
@@ -103,70 +97,13 @@ def merged(layers: Iterable[Table]) -> Table:
 
 
 def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
-    """Check every key and value. The loss's defaults lie over `tuned`, and the layers over both."""
+    """Check every key and value. Later wins: the algorithm's defaults, `tuned`, the loss's."""
     table = merged(layers := list(layers))
-    algo, loss = RunSettings.read(table.get("run", {})).algo, _loss_of(table)
-    shared: list[type[Section]] = [RunSettings, TaskSettings, ParallelSettings]
-    shared += ALGORITHMS[algo].sections
-    _refuse_unknown_keys(table, shared + [each for name in LOSSES for each in sections_of(name)])
-    _refuse_other_losses(table, loss)
-    table = merged([tuned or {}, loss_layer(loss), *layers, {"lifetime": {"loss": loss}}])
-    sections = [*shared, *sections_of(loss)]
-    return Settings(section.read(table.get(section.NAME, {})) for section in sections)
-
-
-def without_other_losses(layer: Table, loss: str) -> Table:
-    others = {each.NAME for other in LOSSES.keys() - {loss} for each in sections_of(other)}
-    return {section: values for section, values in layer.items() if section not in others}
-
-
-def _loss_of(table: Table) -> str:
-    """Where none is named, it is the one that the other settings call for."""
-    if "loss" in table.get("lifetime", {}):
-        return LifetimeSettings.read(table["lifetime"]).loss
-    for loss in LOSSES:
-        if any(table.get(section.NAME) for section in sections_of(loss)):
-            return loss
-    several_families = "," in str(table.get("task", {}).get("env"))
-    return "credit" if several_families else LifetimeSettings.loss
-
-
-def _refuse_other_losses(table: Table, loss: str) -> None:
-    for other in sorted(LOSSES.keys() - {loss}):
-        for section in sections_of(other):
-            for key in table.get(section.NAME, {}):
-                raise UsageError(
-                    f"{section.NAME}.{key} is a setting of the {other} loss, and has no effect on "
-                    f"{loss}. Leave it out, with any preset that sets it, or use --loss {other}."
-                )
-
-
-def _refuse_unknown_keys(table: Table, sections: Sequence[type[Section]]) -> None:
-    keys_by_section = {section.NAME: section.keys() for section in sections}
-    for section, values in table.items():
-        for key in values:
-            if key not in keys_by_section.get(section, ()):
-                raise _unknown_key(section, key, keys_by_section)
-
-
-def _unknown_key(section: str, key: str, keys_by_section: Mapping[str, list[str]]) -> UsageError:
-    """The section or the key may be misspelt, or the key may belong to another section."""
-    name = f"{section}.{key}" if section else key
-    meant = nearest(section, keys_by_section) or ""
-    homes = [home for home, keys in keys_by_section.items() if key in keys]
-    every_key = [known for keys in keys_by_section.values() for known in keys]
-    if homes and meant not in homes:
-        advice = "Did you mean " + " or ".join(f"'{home}.{key}'" for home in homes) + "?"
-    elif match := nearest(key, keys_by_section.get(meant, ())):
-        advice = f"Did you mean '{meant}.{match}'?"
-    elif match := nearest(key, every_key):
-        home = next(home for home, keys in keys_by_section.items() if match in keys)
-        advice = f"Did you mean '{home}.{match}'?"
-    elif meant:
-        advice = f"The keys of [{meant}] are: {', '.join(keys_by_section[meant])}."
-    else:
-        advice = f"The sections are: {', '.join(keys_by_section)}."
-    return UsageError(f"unknown setting {name!r}. {advice}")
+    chosen = Choice.of(table)
+    chosen.refuse_unread(table)
+    defaults = [_defaults("algorithms", chosen.algo), tuned or {}, _defaults("losses", chosen.loss)]
+    table = merged([*defaults, *layers, chosen.layer()])
+    return Settings(section.read(table.get(section.NAME, {})) for section in chosen.sections())
 
 
 def _as_table(document: Mapping[str, Any]) -> Table:

@@ -10,7 +10,7 @@ from epg.core.notices import notice
 from epg.core.settings import Settings
 from epg.learning.plan import LifetimeSettings
 from epg.losses.paper_recipe import PaperSettings, blind_to_rewards
-from epg.runs import original, theta_file
+from epg.runs import fitting, original, theta_file
 from epg.runs.archive import replacing
 from epg.runs.config import PathLike, resolve, user_path
 
@@ -21,6 +21,11 @@ def export(source: PathLike, destination: PathLike) -> None:
         raise UsageError(f"the exported file must end in .npy, as in {path.stem}.npy.")
     if path.exists():
         raise UsageError(f"{path} exists. Choose another name, or remove it first.")
+    if not theta_file.is_a_loss(theta.meta["settings"]):
+        raise UsageError(
+            f"{theta.path} is a policy, and the original program reads only losses. "
+            "numpy.load opens the file as it is."
+        )
     settings = resolve([theta.meta["settings"]])
     if (loss := settings[LifetimeSettings].loss) != "paper":
         raise UsageError(
@@ -33,7 +38,7 @@ def export(source: PathLike, destination: PathLike) -> None:
         )
     paper, vector = settings[PaperSettings], theta.theta
     if shapes := theta_file.saved_shapes(theta):
-        theta_file.fitted(theta, settings, shapes)
+        fitting.fitted(theta, settings, shapes)
         # The original has no switch for hiding rewards.
         vector = vector if paper.rewards else blind_to_rewards(vector, shapes)
     try:

@@ -12,7 +12,7 @@ from epg.core.notices import notice
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.parallel.executor import Executor
-from epg.runs import checkpoint, theta_file
+from epg.runs import checkpoint, fitting
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
 from epg.runs.config import PathLike, user_path
@@ -47,7 +47,8 @@ def open_run(
         return
     settings, init = for_new_run(layers)
     settings, driver = driver_for(executor, settings, probe(executor, settings[TaskSettings]), init)
-    plain = lacking_tasks(executor, settings[TaskSettings])
+    makes_a_loss = ALGORITHMS[settings[RunSettings].algo].makes_a_loss
+    plain = lacking_tasks(executor, settings[TaskSettings]) if makes_a_loss else []
     start = Checkpoint(settings.table(), Position(), driver.init(), curves={})
 
     folder = folder or RunFolder.new(settings)
@@ -91,8 +92,8 @@ def driver_for(
     """The settings are fitted to `init`."""
     run, theta = settings[RunSettings], None
     if init:
-        settings = theta_file.fitted(init, settings, shapes)
-        theta = theta_file.starting_point(init, settings, shapes)
+        settings = fitting.fitted(init, settings, shapes)
+        theta = fitting.starting_point(init, settings, shapes)
     return settings, ALGORITHMS[run.algo].build(settings, run.seed, executor, shapes, theta)
 
 
@@ -101,7 +102,7 @@ def _resumed(executor: Executor, layers: Layers, folder: RunFolder, lock: Lock) 
     settings = for_resumed_run(layers, start.settings, folder)
     shapes = probe(executor, settings[TaskSettings])
     _, driver = driver_for(executor, settings, shapes, None)
-    if driver.export(driver.init())[0].shape != driver.export(start.state)[0].shape:
+    if driver.export(driver.init()).theta.shape != driver.export(start.state).theta.shape:
         raise UsageError(
             f"{settings[TaskSettings].env} now has {shapes}, which the saved run does not fit."
         )

@@ -87,6 +87,7 @@ class Recorder:
         return replace(current, position=position, curves=curves), mean
 
     def _save_theta(self, name: str, current: Checkpoint) -> None:
-        theta, shapes = self.driver.export(current.state)
         path = self.folder.thetas / f"{name}.npz"
-        theta_file.save(path, theta, shapes, self.settings, current.position.epoch)
+        theta_file.save(
+            path, self.driver.export(current.state), self.settings, current.position.epoch
+        )

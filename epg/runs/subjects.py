@@ -1,4 +1,4 @@
-"""Works out, before a test starts, the lifetime that each theta is tested in."""
+"""Works out, before a test starts, how each theta is tested."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +10,20 @@ from epg.core.settings import Table
 from epg.learning.plan import Plan
 from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
-from epg.runs import shipped, theta_file
+from epg.runs import fitting, shipped, theta_file
 from epg.runs.config import resolve, tuned_layer
 from epg.runs.theta_file import Theta
+from epg.sampling.episode import Policy
+from epg.tasks.registry import TWINS
 from epg.tasks.settings import TaskSettings
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A theta, and the lifetime that it is tested in."""
+    """A theta, and the lifetime that it is tested in or the policy that it is the weights of."""
 
     theta: Theta
-    plan: Plan
+    plan: Plan | Policy
 
     @property
     def name(self) -> str:
@@ -30,7 +32,9 @@ class Subject:
 
 def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list[Subject]:
     """Lay `options` over each theta's saved settings. There is a subject for each family."""
-    parallel = resolve([options])[ParallelSettings]  # a misspelt key is not to pass for unused
+    # A misspelt key is not to pass for unused.
+    algo = {"run": {"algo": thetas[0].meta["algorithm"]}}
+    parallel = resolve([options, algo])[ParallelSettings]
     options = {name: values for name, values in options.items() if name != parallel.NAME}
     subjects = [_subjects(executor, theta, options) for theta in thetas]
     executor.settings = parallel
@@ -46,22 +50,30 @@ def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]
     asked_env = options.get("task", {}).get("env")
     if not (env := asked_env or theta.meta["env"]):
         raise UsageError(f"{theta.path} does not record its environment. Give it with --env.")
-    inherited = theta_file.inherited_layer(theta, options)
+    inherited = fitting.inherited_layer(theta, options)
     inherited["task"]["integrator"] = "model"  # scores are for the model's own, unless asked
+    inherited["task"]["compiled"] = env not in TWINS  # and for Gymnasium's own environment
     _refuse_unused(options, inherited)
-    settings, subjects = resolve([inherited, options], tuned_layer("epg", env)), []
+    is_a_loss = theta_file.is_a_loss(theta.meta["settings"])
+    settings = resolve([inherited, options], tuned_layer("epg", env) if is_a_loss else None)
+    subjects = []
     for task in settings[TaskSettings].families():
-        fitted = theta_file.fitted(theta, settings.replacing(task), probe(executor, task))
-        subjects.append(Subject(theta, deployed_plan(fitted)))
+        own, shapes = settings.replacing(task), probe(executor, task)
+        if is_a_loss:
+            subjects.append(Subject(theta, deployed_plan(fitting.fitted(theta, own, shapes))))
+        else:
+            subjects.append(Subject(theta, fitting.policy_of(theta, own, shapes)))
     return subjects
 
 
 def _refuse_unused(options: Table, inherited: Table) -> None:
+    sections = [*(name for name in inherited if name not in ("run", "ppo_share")), "parallel"]
+    keys = ["ppo_share.end"] if "ppo_share" in inherited else []
     for section, values in options.items():
         for key in values:
-            if section not in inherited or (section == "ppo_share" and key != "end"):
-                read = ", ".join(f"[{name}]" for name in inherited if name != "ppo_share")
+            if section not in sections and f"{section}.{key}" not in keys:
+                *some, last = [*(f"[{name}]" for name in sections), *keys]
                 raise UsageError(
-                    f"{section}.{key} has no effect in test mode, which reads {read}, "
-                    "[parallel] and ppo_share.end."
+                    f"{section}.{key} has no effect in test mode, which reads {', '.join(some)} "
+                    f"and {last}."
                 )

@@ -1,18 +1,18 @@
-"""A saved theta: finding, reading and writing it, and checking that it fits an environment."""
+"""A saved theta: finding, reading and writing it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from epg.algorithms.epg import deployed_plan
+from epg.algorithms.driver import Export
+from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError, nearest
 from epg.core.notices import notice
 from epg.core.settings import Settings, Table
 from epg.core.shapes import Shapes
-from epg.learning.plan import LifetimeSettings
-from epg.losses.guided_recipe import GuidedSettings
+from epg.nets.moments import Moments
 from epg.runs import archive, original, shipped
 from epg.runs.archive import DamagedFileError
 from epg.runs.config import PathLike, resolve, user_path
@@ -29,6 +29,7 @@ class Theta:
     theta: np.ndarray  # flat float32
     meta: dict[str, Any]  # see docs/files.md
     path: Path
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the file's other entries
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.theta, dtype=dtype, copy=copy)
@@ -37,19 +38,17 @@ class Theta:
         return str(self.path)
 
 
-def save(
-    path: Path, theta: np.ndarray, shapes: dict[str, Any], settings: Settings, epoch: int
-) -> None:
+def save(path: Path, export: Export, settings: Settings, epoch: int) -> None:
     meta = {
         "format_version": FORMAT_VERSION,
         "algorithm": settings[RunSettings].algo,
         "env": settings[TaskSettings].env,
         "epoch": epoch,
-        "shapes": shapes,
+        "shapes": export.shapes,
         "settings": settings.table(),
     }
     with archive.replacing(path) as file:
-        archive.write(file, meta, {"theta": theta})
+        archive.write(file, meta, {"theta": export.theta, **export.arrays})
 
 
 def load(source: PathLike) -> Theta:
@@ -61,12 +60,14 @@ def load(source: PathLike) -> Theta:
     meta, arrays = archive.unpack(path, contents, FORMAT_VERSION)
     if "theta" not in arrays:
         raise DamagedFileError(path, "it has no `theta` entry")
-    theta = Theta(_checked_vector(path, arrays["theta"]), meta, path)
+    theta = Theta(_checked_vector(path, arrays.pop("theta")), meta, path, arrays)
     try:
         resolve([meta["settings"]])
         inheritable(meta["settings"])
-        if saved_shapes(theta) is None or not meta["env"]:
+        if (shapes := saved_shapes(theta)) is None or not meta["env"]:
             raise ValueError("no environment")
+        if not is_a_loss(meta["settings"]):
+            _check_moments(theta, shapes)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(path, f"its `meta` is not valid ({error})") from error
     return theta
@@ -80,52 +81,25 @@ def saved_shapes(theta: Theta) -> Shapes | None:
     return Shapes(int(shapes["observations"]), int(shapes["continuous"]), choices)
 
 
+def is_a_loss(table: Table) -> bool:
+    """Whether a run with these settings makes a loss. The others make a policy."""
+    return ALGORITHMS[RunSettings.read(table.get("run", {})).algo].makes_a_loss
+
+
 def inheritable(table: Table) -> Table:
     """The part of a run's settings that says how its theta is used."""
+    if not is_a_loss(table):
+        return {name: dict(table[name]) for name in ("task", "policy")}
     names = ("task", "lifetime", "ppo", table["lifetime"]["loss"])
     layer = {name: dict(table.get(name, {})) for name in names}
     return layer | {"ppo_share": {"end": table.get("ppo_share", {}).get("end", 0.0)}}
 
 
-def inherited_layer(theta: Theta, asked: Table) -> Table:
-    """The settings under which `theta` computes the loss that was evolved, to lie under `asked`."""
-    layer = inheritable(theta.meta["settings"])
-    loss = layer["lifetime"]["loss"]
-    if (other := asked.get("lifetime", {}).get("loss", loss)) != loss:
-        raise UsageError(
-            f"{theta.path} is a theta of the {loss} loss, and cannot be one of {other}."
-        )
-    if asked.get("task", {}).get("env") not in (None, theta.meta["env"]):
-        layer["task"] = {}  # they were about another environment
-    return layer
-
-
-def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
-    """Refuse a theta made for other shapes. For the original's, the size tells if it has gpi."""
-    env, made_for = settings[TaskSettings].env, saved_shapes(theta)
-    with_gpi = settings.replacing(replace(settings[LifetimeSettings], gpi=True))
-    if made_for is None and theta.theta.size == deployed_plan(with_gpi).theta_size(shapes):
-        return with_gpi
-    needed = deployed_plan(settings).theta_size(shapes)
-    if made_for not in (None, shapes) and not settings[LifetimeSettings].is_portable:
-        raise UsageError(
-            f"{theta.path} has {theta.theta.size} numbers for {made_for}, but {env} needs "
-            f"{needed} for {shapes}. Use it with {theta.meta['env']}."
-        )
-    if theta.theta.size != needed:
-        raise UsageError(
-            f"{theta.path} has {theta.theta.size} numbers, but {env} ({shapes}) needs {needed}. "
-            f"Check --env, [lifetime] and [{settings[LifetimeSettings].loss}]."
-        )
-    return settings
-
-
-def starting_point(theta: Theta, settings: Settings, shapes: Shapes) -> np.ndarray:
-    """A survey holds for the family that it measured. Another must be surveyed anew."""
-    loss = deployed_plan(settings).loss
-    if isinstance(loss, GuidedSettings) and settings[TaskSettings].env != theta.meta["env"]:
-        return loss.without_survey(theta.theta, shapes)
-    return theta.theta
+def _check_moments(theta: Theta, shapes: Shapes) -> None:
+    rows, mean, variance = Moments.stored_in(theta.arrays)
+    fits = mean.shape == variance.shape == (shapes.observations,)
+    if not (fits and np.isfinite([mean, variance]).all() and rows >= 0 and (variance >= 0).all()):
+        raise ValueError("the statistics of its observations are impossible")
 
 
 def _locate(path: Path) -> Path:

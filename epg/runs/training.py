@@ -67,7 +67,7 @@ def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[
     end = recorder.saved
     finished = own.progress(end.position.epoch, end.position.train_steps) == 1
     folder.log(f"{'finished' if finished else 'stopped'} after epoch {end.position.epoch}")
-    theta, _ = run.driver.export(end.state)
+    theta = run.driver.export(end.state).theta
     return Run(folder.path, finished, end.position.epoch, theta, metrics.rows)
 
 

@@ -15,7 +15,7 @@ class PythonLoop:
     """The `Loop` for an environment whose task is set."""
 
     def __init__(self, env: Env) -> None:
-        self._env = env
+        self.env = env
         self._spaces = FlatSpaces(env.observation_space, env.action_space)
         self.shapes = self._spaces.shapes
 
@@ -26,13 +26,13 @@ class PythonLoop:
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         assert len(actor.shift) == self.shapes.observations  # compiled code checks no bounds
         flatten, decode = self._spaces.flatten, self._spaces.decode
-        step, room = self._env.step, room_for(actor)
+        step, room = self.env.step, room_for(actor)
         rows = zip(
             noise, out.observation, out.output, out.action, out.next_observation, strict=True
         )
         for t, (luck, before, output, action, after) in enumerate(rows):
             if self._observation is None:
-                self._observation = flatten(self._env.reset(seed=self._seed)[0])
+                self._observation = flatten(self.env.reset(seed=self._seed)[0])
                 self._seed = None
             before[:] = self._observation
             if not _act_unchecked(actor, room, before, luck, output, action):
@@ -48,4 +48,4 @@ class PythonLoop:
         return len(noise)
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()

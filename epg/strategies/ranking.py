@@ -7,6 +7,17 @@ import numpy as np
 from epg.core.statistics import finite_mean
 
 
+def best_first(fitness: np.ndarray) -> np.ndarray:
+    """The indices of what is finite. Of equals, the earlier comes first."""
+    finite = np.flatnonzero(np.isfinite(fitness))
+    return finite[np.argsort(-fitness[finite], kind="stable")]
+
+
+def is_flat(fitness: np.ndarray) -> bool:
+    """Whether none ranks above another."""
+    return len(np.unique(np.where(np.isfinite(fitness), fitness, -np.inf))) == 1
+
+
 def average_ranks(values: np.ndarray) -> np.ndarray:
     """Rank from 1 for the smallest; ties share the mean of their ranks."""
     _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)

@@ -1,17 +1,17 @@
 """Builds a Gymnasium environment for a job, and gives it the job's task."""
 
-import random
 from functools import cache
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from epg.core.errors import UsageError
-from epg.core.seeds import Stream, generator, small_seed
+from epg.core.seeds import Stream, generator, seed_global_generators
 from epg.tasks.family_env import FamilyEnv
 from epg.tasks.lookup import construct, described
-from epg.tasks.registry import FAMILIES, load_family
+from epg.tasks.mujoco_import import import_mujoco
+from epg.tasks.randomising import RandomPhysics
+from epg.tasks.registry import FAMILIES, RANGES, keys_read_by, load_family
 from epg.tasks.settings import TaskSettings
 
 Env = gymnasium.Env[Any, Any]
@@ -23,7 +23,7 @@ def open_env(
 ) -> tuple[Any, Env]:
     """Return the task of the job with this seed, and an environment that is set to it."""
     _warm_up(settings)
-    _seed_global_generators(seed)
+    seed_global_generators(seed)
     env, rng = make_env(settings, **keywords), generator(seed, Stream.TASK)
     if not env.has_wrapper_attr("sample_task"):
         return {}, env  # a family of one task
@@ -42,14 +42,26 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     env: Env = construct(settings.env, keywords)
     _check_interface(settings.env, env)
     has_own_limit = env.spec is not None and env.spec.max_episode_steps is not None
-    settings.refuse_unread(() if has_own_limit else ("episode_limit",))
+    model = mujoco_model_of(env)
+    can_vary = model is not None and not env.has_wrapper_attr("sample_task")
+    read = (*(() if has_own_limit else ("episode_limit",)), *(RANGES if can_vary else ()))
+    settings.refuse_unread(keys_read_by(settings.env) or read)
+    if settings.integrator == "implicitfast":
+        model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_IMPLICITFAST
+    env = RandomPhysics(env, model, settings) if settings.ranges() else env
     return env if has_own_limit else gymnasium.wrappers.TimeLimit(env, settings.episode_limit)
+
+
+def mujoco_model_of(env: Env) -> Any:
+    """None if it has none."""
+    model = getattr(env.unwrapped, "model", None)
+    return model if isinstance(model, import_mujoco().MjModel) else None
 
 
 def refuse_unbuildable(settings: TaskSettings) -> None:
     """Before a run, an environment that cannot be built is bad input. Later it is a failure."""
-    if settings.env in FAMILIES:
-        settings.refuse_unread(FAMILIES[settings.env].reads)
+    if (read := keys_read_by(settings.env)) is not None:
+        settings.refuse_unread(read)
         return
     try:
         _warm_up(settings)
@@ -62,15 +74,8 @@ def refuse_unbuildable(settings: TaskSettings) -> None:
 @cache
 def _warm_up(settings: TaskSettings) -> None:
     """A process's first environment runs imports, which may use or seed the global generators."""
-    _seed_global_generators(0)
+    seed_global_generators(0)
     make_env(settings).close()
-
-
-def _seed_global_generators(seed: int) -> None:
-    """Make an environment repeat even if it draws from `random` or `numpy.random`."""
-    rng = generator(seed, Stream.GLOBAL_GENERATORS)
-    random.seed(small_seed(rng))
-    np.random.seed(small_seed(rng))  # noqa: NPY002
 
 
 def _check_interface(name: str, env: Any) -> None:

@@ -20,12 +20,14 @@ class State(NamedTuple):
     qvel: np.ndarray
     ctrl: np.ndarray  # the action, within [-1, 1]
     constants: np.ndarray  # numbers of the task and the model, in the family's own order
+    places: np.ndarray  # mjData.xpos, flat
+    forces: np.ndarray  # mjData.cfrc_ext, flat
     engine: np.ndarray  # addresses for calling MuJoCo
     warnings: np.ndarray  # MuJoCo's warning counters
 
 
 _VECTOR = types.float64[::1]
-STATE = types.NamedTuple([_VECTOR] * 4 + [types.intp[::1], types.int32[:]], State)
+STATE = types.NamedTuple([_VECTOR] * 6 + [types.intp[::1], types.int32[:]], State)
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
 # The signatures of the rules. One compiled loop calls any family's through pointers.

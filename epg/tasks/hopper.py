@@ -20,14 +20,6 @@ FALLEN_TILT = 0.5
 STATE_LIMIT = 100.0
 
 
-@compiled()
-def _within_limit(vector: np.ndarray) -> bool:
-    for value in vector:  # noqa: SIM110 (numba does not compile `all` over a generator)
-        if not abs(value) < STATE_LIMIT:
-            return False
-    return True
-
-
 @compiled(STEP)
 def _step(state: State) -> tuple[float, bool]:
     direction, tilt_limit, seconds = state.constants
@@ -35,8 +27,8 @@ def _step(state: State) -> tuple[float, bool]:
     if not physics.simulate(state, FRAME_SKIP):
         return 0.0, True
     standing = qpos[HEIGHT] > FALLEN_HEIGHT and abs(qpos[TILT]) < tilt_limit
-    healthy = standing and _within_limit(qpos[TILT:]) and _within_limit(state.qvel)
-    return direction * (qpos[X] - start) / seconds, not healthy
+    bounded = rules.all_below(qpos[TILT:], STATE_LIMIT) and rules.all_below(state.qvel, STATE_LIMIT)
+    return direction * (qpos[X] - start) / seconds, not (standing and bounded)
 
 
 def _build(task: Task, settings: TaskSettings, tilt_limit: float) -> World:

@@ -20,7 +20,7 @@ mujoco = import_mujoco()
 
 MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
-_STEP, _RESET, _MODEL, _DATA = range(4)  # the order of `State.engine`
+_STEP, _RESET, _PLACES, _FORCES, _MODEL, _DATA = range(6)  # the order of `State.engine`
 _BAD_QPOS = int(mujoco.mjtWarning.mjWARN_BADQPOS)
 _BAD_QVEL = int(mujoco.mjtWarning.mjWARN_BADQVEL)
 _BAD_QACC = int(mujoco.mjtWarning.mjWARN_BADQACC)
@@ -34,8 +34,8 @@ def _c_library() -> ctypes.CDLL:
 
 _LIBRARY = _c_library()
 _ENTRY_POINTS = [
-    ctypes.cast(function, ctypes.c_void_p).value
-    for function in (_LIBRARY.mj_step, _LIBRARY.mj_resetData)
+    ctypes.cast(_LIBRARY[name], ctypes.c_void_p).value
+    for name in ("mj_step", "mj_resetData", "mj_kinematics", "mj_rnePostConstraint")
 ]
 
 # The Python package gives MuJoCo's profiler a clock, and reading it takes a fifth of a hopper's
@@ -72,6 +72,8 @@ def build_world(model: Any, integrator: str, frame_skip: int, constants: list[fl
         qvel=data.qvel,
         ctrl=data.ctrl,
         constants=np.array([*constants, seconds], np.float64),
+        places=data.xpos.reshape(-1),
+        forces=data.cfrc_ext.reshape(-1),
         engine=np.array([*_ENTRY_POINTS, model._address, data._address], np.intp),
         warnings=data.warning.number,
     )
@@ -94,6 +96,17 @@ def _call(_typing_context: Any, function: Any, model: Any, data: Any) -> Any:
 @compiled()
 def reset_data(state: State) -> None:
     _call(state.engine[_RESET], state.engine[_MODEL], state.engine[_DATA])
+
+
+@compiled()
+def find_places(state: State) -> None:
+    _call(state.engine[_PLACES], state.engine[_MODEL], state.engine[_DATA])
+
+
+@compiled()
+def find_forces(state: State) -> None:
+    """A step leaves them out."""
+    _call(state.engine[_FORCES], state.engine[_MODEL], state.engine[_DATA])
 
 
 @compiled()

@@ -1,4 +1,4 @@
-"""The built-in families by name. Importing this loads no simulator."""
+"""The built-in families and Gymnasium's twins by name. Importing this loads no simulator."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -28,9 +28,28 @@ FAMILIES = {
     "RandomReacher": Entry("reach a target with links of random length", "reacher:RANDOM_REACHER"),
     "GoalAnt": Entry("walk to a hidden goal", "ant:GOAL_ANT", ("integrator", "split")),
     "PointGoal": Entry("move a point to a hidden goal", "point_goal:POINT_GOAL", ("split",)),
+    "Maze": Entry("lead a point out of a trap to a goal; one task", "maze:MAZE", ()),
+}
+
+RANGES = ("mass", "friction", "damping", "gravity")  # the keys for any other MuJoCo environment
+_TWIN_READS = ("integrator", "compiled", *RANGES)
+TWINS = {
+    "Hopper-v5": "twins:HOPPER",
+    "Walker2d-v5": "twins:WALKER",
+    "HalfCheetah-v5": "twins:CHEETAH",
+    "Swimmer-v5": "twins:SWIMMER",
+    "Ant-v5": "twins:ANT",
+    "InvertedPendulum-v5": "twins:PENDULUM",
 }
 
 
+def keys_read_by(name: str) -> tuple[str, ...] | None:
+    """None if only the environment itself can tell."""
+    if name in FAMILIES:
+        return FAMILIES[name].reads
+    return _TWIN_READS if name in TWINS else None
+
+
 def load_family(name: str) -> "Family":
-    module, attribute = FAMILIES[name].home.split(":")
+    module, attribute = (TWINS.get(name) or FAMILIES[name].home).split(":")
     return cast("Family", getattr(import_module(f"epg.tasks.{module}"), attribute))

@@ -19,12 +19,17 @@ def sample_direction(rng: np.random.Generator, _settings: TaskSettings) -> Task:
     return {"direction": int(rng.choice([1, -1]))}
 
 
-@compiled(RESET)
-def reset_standing(state: State, rng: np.random.Generator) -> None:
+@compiled()
+def reset_within(state: State, rng: np.random.Generator, noise: float) -> None:
     physics.reset_data(state)
     for vector in (state.qpos, state.qvel):
         for i in range(len(vector)):
-            vector[i] += rng.uniform(-STANDING_NOISE, STANDING_NOISE)
+            vector[i] += rng.uniform(-noise, noise)
+
+
+@compiled(RESET)
+def reset_standing(state: State, rng: np.random.Generator) -> None:
+    reset_within(state, rng, STANDING_NOISE)
 
 
 @compiled(RESET)
@@ -51,6 +56,15 @@ def observe_with_speed_limit(state: State, observation: np.ndarray) -> None:
     observe_all(state, observation)
     for i in range(len(observation) - len(state.qvel), len(observation)):
         observation[i] = min(max(observation[i], -OBSERVED_SPEED_LIMIT), OBSERVED_SPEED_LIMIT)
+
+
+@compiled()
+def all_below(vector: np.ndarray, limit: float) -> bool:
+    """In size. NaN is not."""
+    for value in vector:  # noqa: SIM110 (numba does not compile `all` over a generator)
+        if not abs(value) < limit:
+            return False
+    return True
 
 
 @compiled()

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from epg.core.errors import UsageError
 from epg.core.settings import Section, setting
-from epg.tasks.registry import FAMILIES
+from epg.tasks.registry import FAMILIES, RANGES, TWINS, keys_read_by
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,27 @@ class TaskSettings(Section):
     split: str = setting("all", choices=("all", "right", "left"))
     hold: tuple[str, ...] = setting((), choices=("gravity", "mass", "thickness", "friction"))
     episode_limit: int = setting(10_000, least=1)
+    compiled: bool = True
+    mass: tuple[float, ...] = setting((), above=0)
+    friction: tuple[float, ...] = setting((), above=0)
+    damping: tuple[float, ...] = setting((), least=0)
+    gravity: tuple[float, ...] = setting((), least=0)
+
+    def __post_init__(self) -> None:
+        for key, ends in self.ranges().items():
+            if len(ends) != 2 or ends[0] > ends[1]:
+                raise UsageError(
+                    f"task.{key} must be the lowest and the highest factor, as in [0.5, 2], "
+                    f"not {list(ends)}."
+                )
+
+    @property
+    def takes_the_compiled_loop(self) -> bool:
+        return self.env in FAMILIES or (self.env in TWINS and self.compiled)
+
+    def ranges(self) -> dict[str, tuple[float, ...]]:
+        """Those that are given."""
+        return {key: getattr(self, key) for key in RANGES if getattr(self, key)}
 
     def families(self) -> list["TaskSettings"]:
         """Split `env` at its commas. Of several families, each gets the keys that it can read."""
@@ -25,7 +46,8 @@ class TaskSettings(Section):
             return [self]
         if len(set(names) - {""}) < len(names):
             raise UsageError(f"--env must name each family once, as in A,B, not {self.env!r}.")
-        reads = [FAMILIES[name].reads if name in FAMILIES else ("episode_limit",) for name in names]
+        known = [keys_read_by(name) for name in names]
+        reads = [("episode_limit",) if keys is None else keys for keys in known]
         self.refuse_unread(sum(reads, ()))
         return [
             TaskSettings(name, **{key: getattr(self, key) for key in keys})
@@ -37,7 +59,7 @@ class TaskSettings(Section):
         for key in self.keys():
             default = getattr(TaskSettings, key)
             if key not in ("env", *read) and getattr(self, key) != default:
-                shown = list(default) if isinstance(default, tuple) else default
+                shown = list(default) if isinstance(default, tuple) else str(default).lower()
                 raise UsageError(
                     f"task.{key} has no effect on {self.env}. Leave it out, or if a preset or "
                     f"file sets it, add --set task.{key}={shown}."

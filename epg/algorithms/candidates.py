@@ -1,0 +1,50 @@
+"""A generation's candidates, which can be rebuilt wherever they are needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from epg.parallel.executor import Executor, Result
+from epg.strategies.protocol import State, Strategy
+
+BUNDLES_A_WORKER = 8  # enough to even out their lengths
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Which candidate each job scores."""
+
+    strategy: Strategy
+    state: State
+    indices: Sequence[int]
+
+    def matrix(self) -> np.ndarray:
+        """A row for each job."""
+        vectors = self.strategy.ask_all(self.state)
+        is_plain = list(self.indices) == list(range(len(vectors)))
+        return vectors if is_plain else vectors[self.indices]
+
+    def map(
+        self, executor: Executor, job: Callable[[np.ndarray, int], Result], seeds: Sequence[int]
+    ) -> list[Result]:
+        """Run `job(vector, seed)` for each. Workers rebuild the vectors, so none travels.
+
+        Jobs go in bundles, since each message carries theta and may cost more than a short job.
+        """
+        asked = {key: self.state[key] for key in self.strategy.ASKED}
+        jobs = list(zip(self.indices, seeds, strict=True))
+        size = -(-len(jobs) // (BUNDLES_A_WORKER * sum(executor.workers)))
+        bundles = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        results = executor.map(partial(_run_bundle, job, self.strategy, asked), bundles)
+        return [result for bundle in results for result in bundle]
+
+
+def _run_bundle(
+    job: Callable[[np.ndarray, int], Result],
+    strategy: Strategy,
+    state: State,
+    bundle: Sequence[tuple[int, int]],
+) -> list[Result]:
+    return [job(strategy.ask(state, index), seed) for index, seed in bundle]

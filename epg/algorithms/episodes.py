@@ -1,0 +1,67 @@
+"""Policy search's objective: a vector's score is the return of an episode under it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from epg.algorithms.candidates import Candidates
+from epg.algorithms.driver import Evaluation
+from epg.algorithms.evolution import Scored
+from epg.core.kinds import name_of
+from epg.parallel.executor import Executor, Pending
+from epg.sampling.episode import Brief, Episode, Policy
+
+
+@dataclass(frozen=True)
+class EpisodeObjective:
+    executor: Executor
+    policy: Policy
+    brief: Brief  # in training
+    initial_theta: np.ndarray
+
+    def start(self) -> np.ndarray:
+        return self.initial_theta
+
+    def score(self, candidates: Candidates, seeds: Sequence[int], progress: float) -> Scored:
+        job = partial(_play, self.policy, self.brief)
+        return scored_of(candidates.map(self.executor, job, seeds))
+
+    def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Pending[Evaluation]:
+        episodes = start_tests(self.executor, self.policy, vector, seeds)
+        return lambda: Evaluation(*scored_of(episodes())[:2], curve=np.zeros(0))
+
+    def shapes(self) -> dict[str, Any]:
+        return asdict(self.policy.shapes)
+
+    def first_step(self) -> Episode:
+        """Shows before any work whether the environment gives what the brief asks for."""
+        job = partial(_play, self.policy, self.brief._replace(horizon=1), self.initial_theta)
+        return self.executor.map(job, [0])[0]
+
+
+def scored_of(episodes: Sequence[Episode]) -> Scored:
+    scores, steps = np.array([e.score for e in episodes]), sum(e.steps for e in episodes)
+    return Scored.of(scores, steps, [name_of(e.task) for e in episodes])._replace(jobs=episodes)
+
+
+def start_tests(
+    executor: Executor, policy: Policy, theta: np.ndarray, seeds: Sequence[int]
+) -> Pending[list[Episode]]:
+    """Whole episodes, whose observations join no normaliser."""
+    return executor.start(partial(_test, policy, theta), list(enumerate(seeds)))
+
+
+def _test(policy: Policy, theta: np.ndarray, job: tuple[int, int]) -> Episode:
+    turn, seed = job
+    return _play(policy, Brief(), theta, seed, turn)
+
+
+def _play(
+    policy: Policy, brief: Brief, theta: np.ndarray, seed: int, turn: int | None = None
+) -> Episode:
+    from epg.sampling.playing import play  # only workers load numba and MuJoCo
+
+    return play(policy, brief, theta, seed, turn)

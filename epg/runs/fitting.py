@@ -1,0 +1,86 @@
+"""Uses a saved theta anew: the settings that it brings, and whether it fits an environment."""
+
+from dataclasses import asdict, replace
+
+from epg.algorithms.driver import Export
+from epg.algorithms.epg import deployed_plan
+from epg.core.errors import UsageError
+from epg.core.settings import Settings, Table
+from epg.core.shapes import Shapes
+from epg.learning.plan import LifetimeSettings
+from epg.losses.guided_recipe import GuidedSettings
+from epg.nets.moments import Moments
+from epg.runs.theta_file import Theta, inheritable, is_a_loss, saved_shapes
+from epg.sampling.episode import Policy, PolicySettings
+from epg.tasks.settings import TaskSettings
+
+
+def inherited_layer(theta: Theta, asked: Table) -> Table:
+    """The settings under which `theta` computes what was evolved, to lie under `asked`."""
+    saved = theta.meta["settings"]
+    layer, kinds = inheritable(saved), {True: "a loss", False: "a policy"}
+    if "algo" in asked.get("run", {}) and is_a_loss(asked) != is_a_loss(saved):
+        raise UsageError(
+            f"{theta.path} is {kinds[is_a_loss(saved)]}, and {asked['run']['algo']} evolves "
+            f"{kinds[is_a_loss(asked)]}."
+        )
+    if is_a_loss(saved):
+        loss = layer["lifetime"]["loss"]
+        if (other := asked.get("lifetime", {}).get("loss", loss)) != loss:
+            raise UsageError(
+                f"{theta.path} is a theta of the {loss} loss, and cannot be one of {other}."
+            )
+    else:
+        layer["run"] = {"algo": saved["run"]["algo"]}
+    if asked.get("task", {}).get("env") not in (None, theta.meta["env"]):
+        layer["task"] = {}  # they were about another environment
+    return layer
+
+
+def policy_of(theta: Theta, settings: Settings, shapes: Shapes) -> Policy:
+    """Refuse a theta that is not the weights of this policy."""
+    task, made_for = settings[TaskSettings], saved_shapes(theta)
+    policy = Policy(task, settings[PolicySettings], shapes, Moments.stored_in(theta.arrays))
+    if made_for != shapes:
+        raise UsageError(
+            f"{theta.path} is a policy for {made_for}, but {task.env} has {shapes}. "
+            f"Use it with {theta.meta['env']}."
+        )
+    if theta.theta.size != policy.theta_size:
+        raise UsageError(
+            f"{theta.path} has {theta.theta.size} numbers, but these [policy] settings need "
+            f"{policy.theta_size}. Leave them as the theta has them."
+        )
+    return policy
+
+
+def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
+    """Refuse a theta made for other shapes. For the original's, the size tells if it has gpi."""
+    if not is_a_loss(theta.meta["settings"]):
+        policy_of(theta, settings, shapes)
+        return settings
+    env, made_for = settings[TaskSettings].env, saved_shapes(theta)
+    with_gpi = settings.replacing(replace(settings[LifetimeSettings], gpi=True))
+    if made_for is None and theta.theta.size == deployed_plan(with_gpi).theta_size(shapes):
+        return with_gpi
+    needed = deployed_plan(settings).theta_size(shapes)
+    if made_for not in (None, shapes) and not settings[LifetimeSettings].is_portable:
+        raise UsageError(
+            f"{theta.path} has {theta.theta.size} numbers for {made_for}, but {env} needs "
+            f"{needed} for {shapes}. Use it with {theta.meta['env']}."
+        )
+    if theta.theta.size != needed:
+        raise UsageError(
+            f"{theta.path} has {theta.theta.size} numbers, but {env} ({shapes}) needs {needed}. "
+            f"Check --env, [lifetime] and [{settings[LifetimeSettings].loss}]."
+        )
+    return settings
+
+
+def starting_point(theta: Theta, settings: Settings, shapes: Shapes) -> Export:
+    """A survey holds for the family that it measured. Another must be surveyed anew."""
+    vector = theta.theta
+    loss = deployed_plan(settings).loss if is_a_loss(theta.meta["settings"]) else None
+    if isinstance(loss, GuidedSettings) and settings[TaskSettings].env != theta.meta["env"]:
+        vector = loss.without_survey(vector, shapes)
+    return Export(vector, asdict(shapes), theta.arrays)

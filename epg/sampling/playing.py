@@ -1,0 +1,51 @@
+"""Plays one episode of a plain policy."""
+
+import math
+from contextlib import closing
+
+import numpy as np
+
+from epg.core.errors import NonFiniteError, UsageError
+from epg.core.plain import plain
+from epg.core.seeds import Stream, generator
+from epg.nets.moments import Moments
+from epg.sampling.episode import Brief, Episode, Policy
+from epg.sampling.python_loop import PythonLoop
+from epg.sampling.sampler import EPISODE_CHUNK, Loop, Sampler, open_task
+
+
+def play(
+    policy: Policy, brief: Brief, theta: np.ndarray, seed: int, turn: int | None = None
+) -> Episode:
+    task, loop = open_task(policy.task, seed, turn)
+    with closing(loop):
+        sampler, actor = Sampler(loop, greedy=True), policy.actor(theta)
+        sampler.restart(generator(seed, Stream.FINAL_EPISODES))
+        total, seen, horizon = 0.0, Moments.empty(loop.shapes.observations), brief.horizon or 2**62
+        while True:
+            try:
+                steps = min(EPISODE_CHUNK, horizon - sampler.steps)
+                segment = sampler.collect(actor, steps, one_episode=True)
+            except NonFiniteError:
+                return Episode(plain(task), math.nan, sampler.steps)
+            total += float(segment.reward.sum())
+            if brief.observes or brief.behaviour == "mean":
+                seen = seen.joined(Moments.of(segment.observation))
+            if segment.ended[-1] or sampler.steps == horizon:
+                break
+        behaviour = None
+        if brief.behaviour == "env":
+            behaviour = _own_behaviour(loop, policy.task.env)
+        elif brief.behaviour:
+            behaviour = seen.mean if brief.behaviour == "mean" else segment.next_observation[-1]
+    score = total if math.isfinite(total) else math.nan
+    return Episode(plain(task), score, sampler.steps, seen if brief.observes else None, behaviour)
+
+
+def _own_behaviour(loop: Loop, name: str) -> np.ndarray:
+    if not (isinstance(loop, PythonLoop) and loop.env.has_wrapper_attr("behaviour")):
+        raise UsageError(
+            f"novelty.behaviour is 'env', but {name} has no behaviour() method. Add one that "
+            "returns some numbers about the episode so far, or choose 'final' or 'mean'."
+        )
+    return np.array(loop.env.get_wrapper_attr("behaviour")(), np.float64).ravel()

@@ -1,0 +1,49 @@
+"""What the families share in which a point moves in the plane, from the origin to a goal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from epg.core.compiling import compiled
+from epg.tasks.family import OBSERVE, RESET, State, World
+
+SECONDS_PER_STEP = 0.1  # for video alone
+PICTURE_SIZE = 240
+
+
+@compiled(RESET)
+def reset(state: State, _rng: np.random.Generator) -> None:
+    state.qpos[0] = state.qpos[1] = 0.0
+
+
+@compiled(OBSERVE)
+def observe(state: State, observation: np.ndarray) -> None:
+    observation[0], observation[1] = state.qpos
+
+
+def world(goal: Sequence[float]) -> World:
+    state = State(
+        qpos=np.zeros(2),
+        qvel=np.zeros(0),
+        ctrl=np.zeros(2),
+        constants=np.array(goal, np.float64),
+        places=np.zeros(0),
+        forces=np.zeros(0),
+        engine=np.zeros(0, np.intp),
+        warnings=np.zeros(4, np.int32)[::2],  # unused, but strided like MuJoCo's to have its type
+    )
+    return World(state, SECONDS_PER_STEP)
+
+
+def picture(state: State, reach: float, walls: Sequence[Sequence[float]] = ()) -> np.ndarray:
+    """The axes, walls in grey, the goal in green and the point in blue."""
+    axis = np.linspace(-reach, reach, PICTURE_SIZE)
+    x, y = np.meshgrid(axis, axis[::-1])
+    pixels = np.full((PICTURE_SIZE, PICTURE_SIZE, 3), 245, np.uint8)
+    pixels[PICTURE_SIZE // 2] = pixels[:, PICTURE_SIZE // 2] = 205
+    for left, right, bottom, top in walls:
+        pixels[(left <= x) & (x <= right) & (bottom <= y) & (y <= top)] = 90
+    discs = ((state.constants, 0.1, (80, 180, 100)), (state.qpos, 0.06, (30, 90, 180)))
+    for centre, radius, colour in discs:
+        pixels[np.hypot(x - centre[0], y - centre[1]) < radius] = colour
+    return pixels
