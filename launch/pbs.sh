@@ -19,9 +19,10 @@ max_time=3h55m  # a little under the walltime, since PBS gives no warning
 
 # ---- The rest is the same for every run. ----
 
-rows() { if [ -f "$out/progress.csv" ]; then wc -l <"$out/progress.csv"; else echo 0; fi; }
+# Every epoch replaces the checkpoint. Before the first, there is one but no row.
+saved() { [ -s "$out/progress.csv" ] && cksum 2>/dev/null <"$out/checkpoint/latest.npz"; }
 
-before=$(rows)
+before=$(saved)
 "${MPIRUN:-mpirun}" -machinefile "$PBS_NODEFILE" -n "$(wc -l <"$PBS_NODEFILE")" --bind-to none \
   "$(command -v "$python")" -m epg.launch train "${train[@]}" --out="$out" --resume \
   --max-time="$max_time"
@@ -29,7 +30,7 @@ status=$?
 
 # qdel ends this shell with SIGTERM, so a deleted job does not get here.
 case $status in 0 | 2 | 130) exit "$status" ;; esac
-if [ "$(rows)" -le "$before" ]; then
+if ! after=$(saved) || [ "$after" = "$before" ]; then
   echo "epg: this start saved no epoch, so the job is not submitted again." >&2
   exit 1
 fi

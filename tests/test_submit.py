@@ -123,6 +123,9 @@ def test_a_warning_longer_than_the_limit_is_shortened(submit):
     ("arguments", "cause"),
     [
         (["--time=soon"], "time must be"),
+        (["--time=1h30"], "time must be"),
+        (["--sbatch=--mem=8G --gres=gpu:1"], "one long option"),
+        ([f"--out={SAMPLE_RUN}/config.toml"], "is a file"),
         (["--time=0"], "time must be"),
         (["--nodes=0"], "nodes must be at least 1"),
         (["--nodes=3", "--ranks=2", *QUICK], "3 nodes need as many ranks"),
@@ -143,6 +146,31 @@ def test_a_warning_longer_than_the_limit_is_shortened(submit):
 )
 def test_a_job_that_would_fail_is_refused_before_it_is_queued(refusal, arguments, cause):
     assert cause in refusal("submit", *arguments)
+
+
+def test_a_set_up_line_cannot_move_the_run_or_fail_unseen(submit, stand_in):
+    stand_in(srun="pwd")
+    submit(*QUICK, "--out=run", "--setup=cd /", "--setup=: \\")
+    assert run("bash", "run/job.sbatch").stdout == f"{Path.cwd()}\n"
+    again = submit(*QUICK, "--out=run", "--resume", "--setup=false && export A=1").err
+    assert "holds no run yet, so the job starts one: epg on toy_envs:Side" in again
+    assert "not carried over" in again
+    assert run("bash", "run/job-2.sbatch", status=1).stdout == ""
+
+
+def test_an_arrays_folder_is_not_taken_for_a_runs(refusal):
+    shutil.copytree(SAMPLE_RUN, "array/seed-0")
+    assert "Name their --seeds" in refusal("submit", "--resume", "--out=array")
+
+
+def test_only_the_sites_variables_that_would_beat_an_option_are_kept_from_sbatch(
+    submit, stand_in, monkeypatch
+):
+    stand_in(sbatch='echo "$SBATCH_TIMELIMIT,$SBATCH_PARTITION,$SBATCH_ACCOUNT" >seen; echo 7')
+    for name in ("TIMELIMIT", "PARTITION", "ACCOUNT"):
+        monkeypatch.setenv(f"SBATCH_{name}", "site")
+    submit(*QUICK, "--partition=mine")
+    assert Path("seen").read_text() == ",,site\n"
 
 
 def test_an_env_that_only_the_set_up_lines_provide_is_let_through(submit):
@@ -173,9 +201,10 @@ def test_without_sbatch_or_refused_by_it_nothing_is_left(submit, stand_in, refus
 def test_a_job_is_requeued_only_while_it_gains_epochs(
     stand_in, gains, ends_with, state, status, is_requeued
 ):
-    Path("run").mkdir()
-    Path("run/progress.csv").write_text("epoch\n1\n")
-    gain = "echo 2 >>run/progress.csv" if gains else ":"
+    Path("run/checkpoint").mkdir(parents=True)
+    Path("run/checkpoint/latest.npz").write_text("1")
+    Path("run/progress.csv").write_text("epoch\n1\n2\n")  # a kill left a row too many
+    gain = "echo 2 >run/checkpoint/latest.npz" if gains else "echo 3 >>run/progress.csv"
     stand_in(srun=f"{gain}; exit {ends_with}", squeue=f"echo {state}")
     array = {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2", "EPG_PYTHON": "false"}
     run("bash", ROOT / "launch/slurm.sbatch", "run", env=array, status=status)

@@ -22,6 +22,7 @@ from epg.runs.config import OPTION_KEYS, merged, options_layer, user_path
 from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits, seconds_in
 from epg.runs.opening import driver_for, is_resumed
+from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta, is_a_loss
 from epg.tasks.settings import TaskSettings
 
@@ -37,6 +38,7 @@ TAKEN = {
     "time": "--time",
     "array": "--seeds",
     "signal": "--warning",
+    "partition": "--partition",
 }
 
 
@@ -69,6 +71,10 @@ def plan(executor: Executor, request: Request, train: Mapping[str, Any]) -> tupl
     layers = Layers.read(train["preset"], train["config"], options)
 
     out = None if train["out"] is None else RunFolder(user_path(train["out"]))
+    if out and out.path.exists() and not out.path.is_dir():
+        raise UsageError(f"{out.path} is a file. Choose a folder for --out.")
+    if out and not seeds and any(out.path.glob("seed-*/checkpoint")):
+        raise UsageError(f"{out.path} holds the runs of an array. Name their --seeds.")
     runs = [_settings_of(*run, train["resume"]) for run in _runs(layers, out, seeds)]
     _try_out(executor, *runs[0], has_setup=bool(request.setup))
     settings = runs[0][0]
@@ -101,7 +107,11 @@ def _settings_of(
     if is_resumed(folder, resume) and folder:
         saved, _ = checkpoint.load(folder.checkpoint)
         return for_resumed_run(layers, saved.settings, folder), None
-    return for_new_run(layers)
+    settings, init = for_new_run(layers)
+    if resume and folder:
+        what = f"{settings[RunSettings].algo} on {settings[TaskSettings].env}"
+        notice(f"{folder.path} holds no run yet, so the job starts one: {what}.")
+    return settings, init
 
 
 def _try_out(executor: Executor, settings: Settings, init: Theta | None, has_setup: bool) -> None:
@@ -161,7 +171,8 @@ def _directives(request: Request) -> list[str]:
     named = {"partition": request.partition, "account": request.account}
     found = [directive(name, value) for name, value in named.items() if value is not None]
     for option in request.sbatch:
-        if not (parts := re.fullmatch(r"--([a-z][a-z-]*)(?:=(.*))?", option, re.DOTALL)):
+        parts = re.fullmatch(r"--([a-z][a-z-]*)(?:=(.*))?", option, re.DOTALL)
+        if not parts or " --" in option:
             raise UsageError(f"--sbatch takes one long option, such as --mem=8G, not {option!r}.")
         if parts[1] in TAKEN:
             raise UsageError(f"sbatch's --{parts[1]} is set by submit. Use {TAKEN[parts[1]]}.")
@@ -170,8 +181,8 @@ def _directives(request: Request) -> list[str]:
 
 
 def _refuse_bad_shell(setup: Sequence[str]) -> None:
-    """An open quote would turn the quoted text after it inside out. `bash -n` runs nothing."""
-    if setup:
-        check = subprocess.run(["bash", "-n", "-c", "\n".join(setup)], capture_output=True)
+    """`bash -n` runs nothing."""
+    for line in setup:
+        check = subprocess.run(["bash", "-n", "-c", "--", line], capture_output=True)
         if complaint := check.stderr.decode(errors="replace").partition("\n")[0]:
-            raise UsageError(f"the set-up lines are not valid shell: {complaint}")
+            raise UsageError(f"a set-up line is not valid shell: {complaint}")

@@ -45,13 +45,16 @@ def script_for(job: Job, out: Path) -> str:
         "--open-mode=append",
         *job.directives,
     ]
+    go_home = f"cd {shlex.quote(str(Path.cwd()))} || exit"
+    # With eval, a line cannot reach into the next, and `set -e` sees a failure before an `&&`.
+    setup = [f"eval {shlex.quote(line)}" for line in job.setup]
     lines = [
         "#!/bin/bash",
         "# Written by `epg submit`. To go on with the run, give this file to sbatch again.",
         *(f"#SBATCH {each}" for each in directives),
         "",
-        f"cd {shlex.quote(str(Path.cwd()))} || exit",
-        *(["set -e", *job.setup, "set +eu"] if job.setup else []),
+        go_home,
+        *(["set -e", *setup, "set +eu", go_home] if setup else []),
         "",
         f"python={shlex.quote(sys.executable)}",
         f"out={shlex.quote(str(out))}",

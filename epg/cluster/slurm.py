@@ -1,6 +1,7 @@
 """SLURM's commands, and its way to write a time."""
 
 import math
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -13,10 +14,19 @@ from epg.runs.limits import seconds_in
 UNKNOWN_PARTITION = Partition(nodes=64, cores=16)
 SINFO_S = 20
 LONGEST_LIMIT_S = 365 * 86_400
+# Those that would silently win over a script's own lines.
+VARIABLES = {
+    "account": "SBATCH_ACCOUNT",
+    "partition": "SBATCH_PARTITION",
+    "requeue": "SBATCH_NO_REQUEUE",
+    "signal": "SBATCH_SIGNAL",
+    "time": "SBATCH_TIMELIMIT",
+}
 
 
 def partition_named(names: str | None) -> Partition:
     """None is the cluster's default. Several are joined by commas."""
+    names = names or os.environ.get("SBATCH_PARTITION")
     command = ["sinfo", "--noheader", "--Node", "--format=%P %c"]
     try:
         lines = subprocess.run(command, capture_output=True, text=True, timeout=SINFO_S).stdout
@@ -32,9 +42,11 @@ def partition_named(names: str | None) -> Partition:
 
 def sbatch(script: Path) -> str:
     """Return the job's id."""
-    answer = subprocess.run(
-        ["sbatch", "--parsable", script.absolute()], capture_output=True, text=True
-    )
+    given = re.findall(rb"^#SBATCH --([a-z-]+)", script.read_bytes(), re.MULTILINE)
+    rivals = {VARIABLES.get(name.decode()) for name in given}
+    variables = {name: value for name, value in os.environ.items() if name not in rivals}
+    command = ["sbatch", "--parsable", str(script.absolute())]
+    answer = subprocess.run(command, capture_output=True, text=True, env=variables)
     if answer.returncode or not answer.stdout.strip():
         raise EpgError(f"sbatch refused the job: {' '.join(answer.stderr.split())}")
     return answer.stdout.strip().splitlines()[-1].partition(";")[0]
@@ -47,8 +59,8 @@ def limit_minutes(text: str) -> int:
         units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
         seconds: float = 86_400 * int(days or 0)
         seconds += sum(field * unit for field, unit in zip(fields, units, strict=False))
-    else:
-        seconds = seconds_in(text)
+    else:  # 1h30 could be meant as minutes or as seconds
+        seconds = 0 if text.strip()[-1:].isdigit() else seconds_in(text)
     if not 0 < seconds <= LONGEST_LIMIT_S:
         raise UsageError(
             f"time must be a duration such as 45m, 12h or 1-12:00:00, up to a year, not {text!r}."

@@ -19,7 +19,8 @@ train=("${@:2}")
 
 # ---- The rest is the same for every run. ----
 
-rows() { if [ -f "$out/progress.csv" ]; then wc -l <"$out/progress.csv"; else echo 0; fi; }
+# Every epoch replaces the checkpoint. Before the first, there is one but no row.
+saved() { [ -s "$out/progress.csv" ] && cksum 2>/dev/null <"$out/checkpoint/latest.npz"; }
 leave() { echo "epg: $2" >&2; exit "$1"; }
 
 # srun must speak the protocol of the MPI library that mpi4py loads.
@@ -32,7 +33,8 @@ plugin=${SLURM_MPI_TYPE:-$plugin}
 
 job=${SLURM_JOB_ID:?give this script to sbatch}
 [ "${SLURM_ARRAY_JOB_ID:-}" ] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-before=$(rows)
+before=$(saved)
+export SLURM_EXPORT_ENV=ALL  # or under --export=NONE, the ranks would lack what was set up above
 
 for tries_left in 2 1 0; do  # MPI fails to start now and then
   # srun does not always inherit --cpus-per-task, and would then pin each pool to one core.
@@ -54,7 +56,7 @@ for tries_left in 2 1 0; do  # MPI fails to start now and then
     '' | RUNNING* | *TimeLimit) ;;
     *) leave "$status" "SLURM is ending job $job. Unless it requeues it, submit it again." ;;
   esac
-  [ "$(rows)" -gt "$before" ] && break
+  after=$(saved) && [ "$after" != "$before" ] && break
   if [ "$status" = 75 ] || [ "$tries_left" = 0 ]; then
     leave 1 "this start saved no epoch, so job $job is not requeued. See above, or raise --time."
   fi

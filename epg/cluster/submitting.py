@@ -13,6 +13,7 @@ from epg.cluster import slurm
 from epg.cluster.planning import Request, plan
 from epg.cluster.script import Job, script_for
 from epg.core.errors import UsageError
+from epg.core.notices import notice
 from epg.parallel.executor import Executor
 from epg.runs.archive import replacing
 from epg.runs.config import user_path
@@ -28,6 +29,11 @@ def submit(executor: Executor, request: Request, train: Mapping[str, Any], dry_r
         )
     job, settings = plan(executor, request, train)
     out = usual_path(settings) if train["out"] is None else user_path(train["out"])
+    if (out / "job.sbatch").exists():
+        notice(
+            f"{out} was submitted before. That job's partition, account, time and set-up are not "
+            "carried over, and if it is still queued, it needs scancel."
+        )
     if dry_run:
         return script_for(job, out)
     is_new = train["out"] is None or not out.exists()

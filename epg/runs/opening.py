@@ -12,6 +12,8 @@ from epg.core.notices import notice
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.parallel.executor import Executor
+from epg.parallel.settings import ParallelSettings
+from epg.parallel.timeouts import LEAST_S
 from epg.runs import checkpoint, fitting
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
@@ -46,7 +48,7 @@ def open_run(
             yield _resumed(executor, layers, folder, lock)
         return
     settings, init = for_new_run(layers)
-    settings, driver = driver_for(executor, settings, probe(executor, settings[TaskSettings]), init)
+    settings, driver = driver_for(executor, settings, _probed(executor, settings), init)
     makes_a_loss = ALGORITHMS[settings[RunSettings].algo].makes_a_loss
     plain = lacking_tasks(executor, settings[TaskSettings]) if makes_a_loss else []
     start = Checkpoint(settings.table(), Position(), driver.init(), curves={})
@@ -97,10 +99,19 @@ def driver_for(
     return settings, ALGORITHMS[run.algo].build(settings, run.seed, executor, shapes, theta)
 
 
+def _probed(executor: Executor, settings: Settings) -> Shapes:
+    """A short timeout is meant for jobs, and this one may have to wait for a compiler."""
+    parallel = settings[ParallelSettings]
+    executor.settings = replace(
+        parallel, timeout_s=parallel.timeout_s and max(parallel.timeout_s, LEAST_S)
+    )
+    return probe(executor, settings[TaskSettings])
+
+
 def _resumed(executor: Executor, layers: Layers, folder: RunFolder, lock: Lock) -> OpenRun:
     start, damage = checkpoint.load(folder.checkpoint)
     settings = for_resumed_run(layers, start.settings, folder)
-    shapes = probe(executor, settings[TaskSettings])
+    shapes = _probed(executor, settings)
     _, driver = driver_for(executor, settings, shapes, None)
     if driver.export(driver.init()).theta.shape != driver.export(start.state).theta.shape:
         raise UsageError(
