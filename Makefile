@@ -27,7 +27,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The tests start Python hundreds of times, and it may be told not to keep its bytecode.
 test: lint
+	$(BIN)/python -m compileall -q epg
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .venv-chainer/installed:

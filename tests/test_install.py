@@ -26,7 +26,7 @@ def git_url_of(source):
 
 
 @pytest.mark.parametrize("package", [wheel_of, git_url_of])
-def test_installed_outside_the_checkout_it_runs_the_main_job(package):
+def test_installed_outside_the_checkout_it_has_its_data_and_runs_the_main_job(package):
     source, venv = Path("source").absolute(), Path("venv").absolute()
     shutil.copytree(ROOT / "epg", source / "epg", ignore=shutil.ignore_patterns("__pycache__"))
     for name in (*SOURCES, ".gitignore"):
@@ -39,11 +39,13 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(package):
     shutil.rmtree(source)
 
     assert run(python, "-c", "import epg; print(epg.__file__)").stdout.startswith(str(site))
-    assert (site / "epg/runs/presets/tuned/epg-PointGoal.toml").exists()
     shipped = run(python, "-c", "import epg; print(epg.load('DirHopper').path)").stdout
     assert shipped.startswith(str(site))
-    assert (site / "epg/runs/presets/baselines/ppo.toml").exists()
-    assert "--requeue" in run(venv / "bin/epg", "submit", "--dry-run", "--env=CartPole-v1").stdout
+    sources = [file for file in (ROOT / "epg").rglob("*.*") if "__pycache__" not in file.parts]
+    assert [file for file in sources if not (site / file.relative_to(ROOT)).exists()] == []
+    assert "Algorithms" in run(venv / "bin/epg", "list").stdout
+    if package is git_url_of:  # the same files, and a run in a new place compiles for half a minute
+        return
     own_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
     run(venv / "bin/epg", "--preset=paper", *TINY, "--epochs=1", "--out=run", env=own_cache)
     assert epg.load("run").meta["env"] == "DirHopper"

@@ -1,9 +1,8 @@
 """The run folder's pictures: the outer curve, and the learning curves within lifetimes."""
 
-import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -14,7 +13,8 @@ from epg.algorithms.driver import Metrics
 from epg.runs.archive import replacing
 from epg.runs.loop import Status
 
-REDRAW_AFTER_S = 60.0  # drawing takes half a second of a core that a worker could use
+# Drawing takes half a second of a core that a worker could use.
+FIRST_DRAW_AFTER_S, REDRAW_AFTER_S = 10.0, 60.0
 MOST_CURVES = 8
 
 
@@ -24,11 +24,11 @@ class Plots:
 
     folder: Path
     title: str
-    drawn_at: float = -math.inf
+    due_at: float = field(default_factory=lambda: monotonic() + FIRST_DRAW_AFTER_S)
 
     def __call__(self, status: Status) -> None:
-        if status.stopping or monotonic() - self.drawn_at > REDRAW_AFTER_S:
-            self.drawn_at = monotonic()
+        if status.stopping or monotonic() > self.due_at:
+            self.due_at = monotonic() + REDRAW_AFTER_S
             plot_evolution(self.folder / "evolution.png", self.title, status.rows)
             if any(map(len, status.curves.values())):
                 plot_lifetimes(self.folder / "lifetimes.png", self.title, status.curves)
