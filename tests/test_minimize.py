@@ -78,6 +78,7 @@ def test_a_loop_of_ones_own_goes_on_exactly_from_a_saved_state(algo):
         ({"sigma": 0}, "sigma must be above 0"),
         ({"epochs": 0}, "epochs must be at least 1"),
         ({"set": {"policy.hidden": [3]}}, "no effect here"),
+        ({"set": {"es.sigma": 1}}, "no effect here"),
         ({"set": {"cma.sgima": 1}}, "Did you mean 'cma.sigma'"),
     ],
 )
@@ -93,6 +94,15 @@ def test_bad_input_is_named(keywords, message):
 def test_a_function_that_fails_everywhere_stops_the_search(f, message):
     with pytest.raises(epg.EpgError, match=message):
         epg.minimize(f, [0, 0], workers=1)
+
+
+def test_a_search_that_leaves_the_functions_domain_returns_its_best(capfd):
+    def f(x):
+        return np.sqrt(x).sum() if (x > 0).all() else np.inf
+
+    best = epg.minimize(f, np.full(8, 3), algo="es", workers=1)
+    assert f(best.x) == best.value == best.history[-1] < f(np.full(8, 3))
+    assert f"every candidate of epoch {len(best.history) + 1}" in capfd.readouterr().err
 
 
 def test_a_strategy_refuses_the_wrong_number_of_scores_and_anothers_state():

@@ -68,9 +68,7 @@ def test_flat_fitness_leaves_the_estimate_where_it_is(strategy):
     state = climbed(strategy, np.zeros(3), 3)
     flat, _ = strategy.tell(state, np.full(8, 0.1), 0.0)
     still, _ = strategy.tell(flat, np.full(8, 0.1), 0.0)
-    # A genetic search's estimate is then its first elite.
-    expected = state["elites"][0, 0] if "elites" in state else state["theta"]
-    np.testing.assert_array_equal(strategy.estimate(still), expected)
+    np.testing.assert_array_equal(strategy.estimate(still), strategy.estimate(state))
     assert not np.array_equal(strategy.ask_all(flat), strategy.ask_all(still))
 
 

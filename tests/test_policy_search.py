@@ -10,6 +10,7 @@ from support import DATA, EPG, SAMPLE_RUN, fingerprint, mpirun, rows, run
 
 import epg
 from epg.core.seeds import Purpose, Stream, generator, job_seed, small_seed
+from epg.launch.main import main
 
 ALGOS = ("es", "ars", "ga", "cma")
 OWN = {
@@ -33,9 +34,10 @@ def train(algo, env, epochs, settings=None, out="run", **options):
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_run_is_the_same_on_any_layout_and_across_a_resume(algo):
     command = [*EPG, f"--algo={algo}", *DIARY, *OWN[algo], "--epochs=10"]
-    run(*command, "--workers=1", "--out=whole")
-    run(*mpirun(3), *command, "--workers=1", "--out=parts", "--stop-after=5", status=75)
-    run(*EPG, "--resume", "--out=parts", "--workers=2", "--set=parallel.mode=queue")
+    mode = ["--set=parallel.mode=queue"] if algo == "es" else []
+    assert main([*command[len(EPG) :], "--workers=1", "--out=whole"]) == 0
+    run(*mpirun(3), *command, "--workers=1", "--out=parts", "--stop-after=5", *mode, status=75)
+    epg.train(out="parts", resume=True, workers=2)
     assert fingerprint("parts") == fingerprint("whole")
     assert len({row["weight_norm"] for row in rows("whole")}) > 1
 
@@ -100,9 +102,9 @@ def test_only_the_normaliser_of_v2_reveals_a_small_signal_on_a_large_offset():
     assert scores[2] > 1 > scores[1]
 
 
-@pytest.mark.parametrize("algo", ALGOS)
-def test_flat_rewards_move_nothing_and_are_mentioned(algo, capfd):
-    done = train(algo, "search_envs:Zero", 3, {"run.snapshot_every": 1}, population=4)
+@pytest.mark.parametrize(("algo", "env"), [*((algo, "Zero") for algo in ALGOS), ("es", "Lottery")])
+def test_flat_rewards_move_nothing_and_are_mentioned(algo, env, capfd):
+    done = train(algo, f"search_envs:{env}", 3, {"run.snapshot_every": 1}, population=4)
     np.testing.assert_array_equal(done.theta, epg.load("run/thetas/epoch_000001.npz"))
     assert [row["flat"] for row in done.history] == [1, 1, 1]
     assert "rewards were flat" in capfd.readouterr().out
@@ -145,6 +147,17 @@ def test_novelty_finds_the_way_out_of_the_maze_and_reward_alone_does_not():
     greedy = train("ga", "Maze", 60, out="greedy").history
     assert novel[-1]["test_return"] > 0.4 > max(row["return_max"] for row in greedy)
     assert novel[-1]["archive"] == 50
+
+
+def test_an_elite_with_a_normaliser_scores_again_as_it_did():
+    history = train("ga", "Maze", 6, {"policy.normalise": True}, population=8).history
+    assert [row["elite_return"] for row in history[2:]] == [r["return_max"] for r in history[1:-1]]
+    assert {row["observations"] for row in history} == {history[0]["train_steps"]}
+
+
+def test_a_behaviour_that_changes_its_size_stops_the_run():
+    with pytest.raises(epg.EpgError, match="as many numbers as at first"):
+        train("ga", "search_envs:Fickle", 5, {"novelty.weight": 1, "novelty.behaviour": "env"})
 
 
 def test_init_takes_over_the_policy_and_its_normaliser_for_any_strategy():
@@ -201,6 +214,11 @@ def test_any_strategy_evolves_a_loss(strategy):
         ("--algo ga --set novelty.archive=9", "until novelty.weight is above 0"),
         ("--algo ga --set novelty.weight=1 --set novelty.columns=[4]", "has 4, so 4 is too high"),
         ("--algo ga --set novelty.weight=1 --set novelty.behaviour=env", "no behaviour() method"),
+        (
+            "--algo ga --env search_envs:Mute --set novelty.weight=1 --set novelty.behaviour=env",
+            "gave None, but must give numbers",
+        ),
+        ("test policy --updates 3", "lifetime.updates has no effect in test mode"),
         ("--algo cma --set policy.hidden=[99,99] --set cma.covariance=full", "GB. Set cma.cov"),
         ("--algo es --env Maze,PointGoal", "give --env only one"),
         ("--algo es --set task.mass=[2,1]", "the lowest and the highest factor"),

@@ -36,9 +36,9 @@ class EpisodeObjective:
     def shapes(self) -> dict[str, Any]:
         return asdict(self.policy.shapes)
 
-    def first_step(self) -> Episode:
+    def trial_episode(self) -> Episode:
         """Shows before any work whether the environment gives what the brief asks for."""
-        job = partial(_play, self.policy, self.brief._replace(horizon=1), self.initial_theta)
+        job = partial(_play, self.policy, self.brief, self.initial_theta)
         return self.executor.map(job, [0])[0]
 
 

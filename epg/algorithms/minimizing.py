@@ -12,6 +12,7 @@ from epg.algorithms.candidates import Candidates
 from epg.algorithms.driver import Evaluation
 from epg.algorithms.evolution import Evolution, EvolutionSettings, Scored, strategy_of
 from epg.core.errors import EpgError, UsageError
+from epg.core.notices import notice
 from epg.core.seeds import seed_global_generators
 from epg.core.settings import Settings
 from epg.parallel.executor import Executor, Pending
@@ -65,7 +66,8 @@ def minimum_of(
     objective = FunctionObjective(executor, _packed(function), x0)
     evolution = Evolution(objective, strategy_of(settings, seed), own, seed, executor.defer)
     state, strategy = evolution.init(), evolution.strategy
-    best, history = (x0, math.inf), []
+    best = x0, math.inf
+    history: list[float] = []
 
     def with_estimate() -> tuple[np.ndarray, float]:
         value = -float(evolution.evaluate(state, own.repeats)().scores.mean())
@@ -76,10 +78,14 @@ def minimum_of(
         scored = evolution.score(state, epoch, epoch / epochs)
         values = -scored.scores.reshape(-1, own.repeats).mean(1)
         if np.isnan(values).all():
-            raise EpgError(
-                f"f was NaN or infinite at every candidate of epoch {epoch + 1}, so there is "
-                "nothing to rank. Give it a finite penalty there, or change x0 or sigma."
+            problem = (
+                f"f was NaN or infinite at every candidate of epoch {epoch + 1}, so the search "
+                "ends there. Give it a finite penalty there, or change x0 or sigma."
             )
+            if not history:
+                raise EpgError(problem)
+            notice(problem)
+            return Best(*best, ((epoch + 1) * own.population + 1) * own.repeats, history)
         if values[index := int(np.nanargmin(values))] < best[1]:
             best = strategy.ask(state, index), float(values[index])
         state, _ = evolution.tell(state, scored, evolution.fitness(scored, epoch), epoch / epochs)

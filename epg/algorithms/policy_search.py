@@ -65,8 +65,9 @@ class PolicySearch:
         told, own_metrics = evolution.tell(state, scored, fitness, progress)
         seen = [episode.seen for episode in episodes if episode.seen is not None]
         moments = reduce(Moments.joined, seen, Moments.stored_in(state))
+        is_level = is_flat(fitness) or own_metrics.get("gradient_norm") == 0
         metrics |= {
-            "flat": own_metrics.pop("flat", int(is_flat(fitness))),
+            "flat": own_metrics.pop("flat", int(is_level)),
             "episodes": len(episodes),
             "episode_length": float(lengths.mean()),
             "observations": moments.rows,
@@ -82,7 +83,10 @@ class PolicySearch:
 
     def _evolution(self, state: State) -> Evolution:
         policy = replace(self.objective.policy, moments=Moments.stored_in(state))
-        return replace(self.evolution, objective=replace(self.objective, policy=policy))
+        objective = replace(self.objective, policy=policy)
+        if policy.moments.rows and STRATEGIES[self.evolution.settings.strategy].keeps_candidates:
+            objective = replace(objective, brief=objective.brief._replace(observes=False))
+        return replace(self.evolution, objective=objective)
 
     def _scored(self, evolution: Evolution, state: State, epoch: int, progress: float) -> Scored:
         """Further pairs follow until there are enough steps. How many depends on steps alone."""
@@ -135,16 +139,25 @@ def build(
     brief = Brief(own.horizon, policy.settings.normalise, behaviour)
     objective = EpisodeObjective(executor, policy, brief, theta)
     evolution = Evolution(objective, strategy, settings[EvolutionSettings], seed, executor.defer)
-    columns = _behaviour_columns(objective, novelty) if behaviour else []
+    columns: list[int] = []
+    if behaviour:
+        size = _behaviour_size(objective)
+        objective = replace(objective, brief=brief._replace(behaviour_size=size))
+        columns = _chosen_columns(novelty, size, task.env)
     return PolicySearch(evolution, objective, own, novelty, columns)
 
 
-def _behaviour_columns(objective: EpisodeObjective, novelty: NoveltySettings) -> list[int]:
-    size, env = objective.policy.shapes.observations, objective.policy.task.env
-    if novelty.behaviour == "env":
-        first = objective.first_step().behaviour
-        if first is None or not (size := first.size):
-            raise UsageError(f"{env} gives no behaviour after its first step.")
+def _behaviour_size(objective: EpisodeObjective) -> int:
+    if objective.brief.behaviour != "env":
+        return objective.policy.shapes.observations
+    if (first := objective.trial_episode().behaviour) is None:
+        raise UsageError(
+            f"{objective.policy.task.env} met NaN or infinity before it gave its first behaviour."
+        )
+    return first.size
+
+
+def _chosen_columns(novelty: NoveltySettings, size: int, env: str) -> list[int]:
     if max(novelty.columns, default=0) >= size:
         raise UsageError(
             f"novelty.columns are counted from 0, and a behaviour of {env} has {size}, so "

@@ -9,6 +9,7 @@ from epg.algorithms.evolution import strategy_of
 from epg.core.errors import UsageError
 from epg.core.settings import LARGEST_NUMBER, Bounds, Settings, checked_value
 from epg.runs.config import Assignments, options_layer, resolve
+from epg.runs.sections import is_a_setting
 from epg.runs.settings import RunSettings
 from epg.strategies.registry import STRATEGIES
 
@@ -33,13 +34,13 @@ def search_settings(
     defaults = {algo: {"sigma": sigma, **rate, **DEFAULTS.get(algo, {})}}
     given = options_layer(assignments)
     named = options_layer(None, algo=algo, population=population, seed=seed, epochs=epochs)
-    settings = resolve([defaults, given, named])
     read = [f"[{algo}]", *(["[parallel]", "evolution.repeats"] if in_parallel else [])]
     for section, values in given.items():
         for key in values:
-            if f"[{section}]" not in read and f"{section}.{key}" not in read:
+            is_read = f"[{section}]" in read or f"{section}.{key}" in read
+            if is_a_setting(section, key) and not is_read:
                 raise UsageError(f"{section}.{key} has no effect here. Set only {', '.join(read)}.")
-    return settings
+    return resolve([defaults, given, named])
 
 
 def starting_vector(x0: ArrayLike) -> np.ndarray:

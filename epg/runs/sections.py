@@ -74,6 +74,13 @@ class Choice(NamedTuple):
             yield [*ALGORITHMS["epg"].sections, *LOSS_SECTIONS], "epg", self.algo, "--algo epg"
 
 
+def is_a_setting(name: str, key: str) -> bool:
+    """Of any run."""
+    choices = [Choice(algo, algo, None) for algo in STRATEGIES] + [Choice("epg", "es", None)]
+    every = [*LOSS_SECTIONS, *(section for choice in choices for section in choice.sections())]
+    return any(name == section.NAME and key in section.keys() for section in every)  # noqa: SIM118
+
+
 def without_other_losses(layer: Table, saved: Table) -> Table:
     """Leave out the sections of every loss but the one that `saved` names."""
     loss = saved.get("lifetime", {}).get("loss")

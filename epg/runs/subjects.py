@@ -12,6 +12,7 @@ from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
 from epg.runs import fitting, shipped, theta_file
 from epg.runs.config import resolve, tuned_layer
+from epg.runs.sections import is_a_setting
 from epg.runs.theta_file import Theta
 from epg.sampling.episode import Policy
 from epg.tasks.registry import TWINS
@@ -32,9 +33,12 @@ class Subject:
 
 def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list[Subject]:
     """Lay `options` over each theta's saved settings. There is a subject for each family."""
-    # A misspelt key is not to pass for unused.
-    algo = {"run": {"algo": thetas[0].meta["algorithm"]}}
-    parallel = resolve([options, algo])[ParallelSettings]
+    misspelt = {  # which are not to pass for unused
+        name: {key: value for key, value in values.items() if not is_a_setting(name, key)}
+        for name, values in options.items()
+    }
+    resolve([misspelt, {"run": {"algo": thetas[0].meta["algorithm"]}}])
+    parallel = ParallelSettings.read(options.get(ParallelSettings.NAME, {}))
     options = {name: values for name, values in options.items() if name != parallel.NAME}
     subjects = [_subjects(executor, theta, options) for theta in thetas]
     executor.settings = parallel
@@ -52,7 +56,9 @@ def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]
         raise UsageError(f"{theta.path} does not record its environment. Give it with --env.")
     inherited = fitting.inherited_layer(theta, options)
     inherited["task"]["integrator"] = "model"  # scores are for the model's own, unless asked
-    inherited["task"]["compiled"] = env not in TWINS  # and for Gymnasium's own environment
+    # And they are for Gymnasium's own environments.
+    names = [each.env for each in TaskSettings.read({"env": env}).families()]
+    inherited["task"]["compiled"] = TWINS.keys().isdisjoint(names)
     _refuse_unused(options, inherited)
     is_a_loss = theta_file.is_a_loss(theta.meta["settings"])
     settings = resolve([inherited, options], tuned_layer("epg", env) if is_a_loss else None)

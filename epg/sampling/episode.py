@@ -64,6 +64,7 @@ class Brief(NamedTuple):
     horizon: int = 0  # the most steps; 0 leaves that to the environment
     observes: bool = False
     behaviour: str | None = None  # a choice of `novelty.behaviour`
+    behaviour_size: int | None = None  # once it is known
 
 
 class Episode(NamedTuple):

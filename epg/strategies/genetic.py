@@ -10,7 +10,7 @@ from epg.core.settings import Section, setting
 from epg.core.statistics import finite_mean
 from epg.strategies.noise import generator, length
 from epg.strategies.protocol import State, Told
-from epg.strategies.ranking import best_first
+from epg.strategies.ranking import best_first, is_flat
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,7 @@ class Genetic:
         self, state: State, fitness: np.ndarray, progress: float, returns: np.ndarray | None = None
     ) -> Told:
         returns, lineages = fitness if returns is None else returns, self.settings.lineages
-        champion = best_first(returns)[:1]
-        theta = self.ask(state, int(champion[0])) if len(champion) else state["theta"]
+        theta = state["theta"] if is_flat(returns) else self.ask(state, int(best_first(returns)[0]))
         metrics = {
             "weight_norm": length(theta),
             "elite_return": float(finite_mean(returns[: lineages * self.settings.elites])),

@@ -14,12 +14,13 @@ from epg.strategies.protocol import Strategy
 class Entry(NamedTuple):
     settings: type[Section]
     build: Callable[[Any, int, int], Strategy]  # from its settings, the population and the seed
-    can_grow: bool  # its `tell` takes more candidates than its population
+    can_grow: bool = False  # its `tell` takes more candidates than its population
+    keeps_candidates: bool = False  # so they must go on meaning the same
 
 
 STRATEGIES = {
     "es": Entry(EsSettings, AdamEs, can_grow=True),
     "ars": Entry(ArsSettings, Ars, can_grow=True),
-    "ga": Entry(GaSettings, Genetic, can_grow=False),
-    "cma": Entry(CmaSettings, Cma, can_grow=False),
+    "ga": Entry(GaSettings, Genetic, keeps_candidates=True),
+    "cma": Entry(CmaSettings, Cma),
 }

@@ -36,6 +36,21 @@ class Diary(gymnasium.Env):
         return [self.left, 1.0]
 
 
+class Mute(Diary):
+    def behaviour(self):
+        return None
+
+
+class Fickle(Diary):
+    def behaviour(self):
+        return np.zeros(self.np_random.integers(1, 9))
+
+
+class Lottery(Diary):
+    def reward(self, action):
+        return self.np_random.random()
+
+
 class Zero(Diary):
     def reward(self, action):
         return 0.0
