@@ -22,7 +22,9 @@ class Recording:
         self._phases: list[tuple[int, list[Segment]]] = []
 
     def close(self) -> None:
-        """The world is kept for the replay."""
+        """The next job may then use the same world, since a replay resets it."""
+        self._final_position = self._loop.world.state.qpos.copy()
+        self._loop.close()
 
     def restart(self, seed: int) -> None:
         self._loop.restart(seed)
@@ -35,7 +37,6 @@ class Recording:
 
     def floor_seconds(self) -> float:
         state, seconds = self._loop.world.state, 0.0
-        final_position = state.qpos.copy()
         for seed, segments in self._phases:
             rng = np.random.default_rng(seed)
             steps = Segment(*map(np.concatenate, zip(*segments, strict=True)))
@@ -44,7 +45,7 @@ class Recording:
                 started = perf_counter()
                 _bare_steps(state, episode, self._frames)
                 seconds += perf_counter() - started
-        if not np.array_equal(state.qpos, final_position):
+        if not np.array_equal(state.qpos, self._final_position):
             sys.exit("The replay left the job's trajectory, so it is no floor.")
         return seconds
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from time import perf_counter
 from typing import Any
 
@@ -45,7 +46,9 @@ def _over_the_floor() -> Iterator[Figure]:
             life, theta = Life(plan, seed), shipped if is_evolved else first_theta(plan, seed)
             task, loop = open_task(plan.task, seed)
             recording = Recording(loop, hopper.DIR_HOPPER, hopper.FRAME_SKIP)
-            recorded, started = live_in(recording, task, life, theta), perf_counter()
+            with closing(recording):
+                recorded = live_in(recording, task, life, theta)
+            started = perf_counter()
             outcome = live(life, theta)
             seconds = perf_counter() - started
             if outcome.score != recorded.score:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 from unittest.mock import patch
 
@@ -22,7 +23,7 @@ from epg.tasks.twins import HOPPER
 
 ENV, FRAME_SKIP = "Hopper-v5", 4
 SETTINGS = default_settings(ENV, algo="ars")
-ROUNDS, STEPS_A_ROUND = 15, 60_000
+ROUNDS, PEER_ROUNDS, STEPS_A_ROUND = 15, 7, 60_000
 LARGE = ["--algo=es", "--env=InvertedPendulum-v5", "--set=policy.hidden=[997,997]"]
 WEIGHTS, CANDIDATES = 1_000_989, 1000
 
@@ -32,29 +33,26 @@ class Shadow(Executor):
 
     def __init__(self) -> None:
         super().__init__([Place.here()], [1])
-        self.floor_s = 0.0
+        self.recordings: list[Recording] = []
 
     def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
-        recordings = []
-
         def open_recorded(*arguments: Any) -> tuple[Any, Recording]:
             task, loop = open_task(*arguments)
-            recordings.append(Recording(loop, HOPPER, FRAME_SKIP))
-            return task, recordings[-1]
+            self.recordings.append(Recording(loop, HOPPER, FRAME_SKIP))
+            return task, self.recordings[-1]
 
         with patch.object(playing, "open_task", open_recorded):
             results = [function(job) for job in jobs]
-        self.floor_s += sum(recording.floor_seconds() for recording in recordings)
         return lambda: results
 
 
-def _floors() -> Iterator[tuple[int, int, float, float]]:
-    """For each round of the timed run: its epochs, steps and mj_step time, and its last return."""
+def _rounds() -> Iterator[tuple[int, int, list[Recording], float]]:
+    """For each round of the timed run: its epochs, steps and episodes, and its last return."""
     own, shadow = SETTINGS[RunSettings], Shadow()
     driver = build(SETTINGS, own.seed, shadow, HOPPER.shapes, None)
     state, done, train_steps = driver.init(), 0, 0
     while True:
-        first, steps, shadow.floor_s = done, 0, 0.0
+        first, steps, shadow.recordings = done, 0, []
         while steps < (STEPS_A_ROUND if first else 1):
             state, taken, metrics = driver.step(
                 state, done, own.schedule_progress(done, train_steps)
@@ -62,7 +60,7 @@ def _floors() -> Iterator[tuple[int, int, float, float]]:
             done, train_steps, steps = done + 1, train_steps + taken, steps + taken
             if done == 1 or done % own.test_every == 0:
                 steps += driver.evaluate(state, own.test_tasks)().steps
-        yield done - first, steps, shadow.floor_s, metrics["return_mean"]
+        yield done - first, steps, shadow.recordings, metrics["return_mean"]
 
 
 class _Peer:
@@ -104,21 +102,29 @@ def measure() -> Iterator[Figure]:
 
 
 def _ars_on_one_core() -> Iterator[Figure]:
-    """A real run, whose rank and worker share the core. Its first epoch has the start in it."""
-    rows = []
-    with on_one_core(), running([*EPG, "--algo=ars", f"--env={ENV}", "--workers=1"]) as job:
-        job.await_epoch()
-        job.timed_epochs(0)  # which pauses it
-        floors, peer = _floors(), _Peer()
-        next(floors)
-        for _ in range(ROUNDS):
-            epochs, steps, floor_s, last_return = next(floors)
-            seconds = job.timed_epochs(epochs)[0]
-            if f"return {last_return:.1f}" not in job.last_line:
-                sys.exit("The replayed run is not the one that was timed.")
-            rows.append([steps, seconds, floor_s, steps * peer.seconds_a_step(STEPS_A_ROUND)])
-    steps, ours, floor, theirs = np.transpose(rows)
+    """A real run, whose rank and worker share the core. Its first epoch has the start in it.
+
+    It draws its plots by the clock, so the longer it is paused, the more of them it is charged.
+    """
+    rows, ratios = [], []
+    with on_one_core():
+        _, *rounds = islice(_rounds(), 1 + ROUNDS)
+        peer = _Peer()
+        with running([*EPG, "--algo=ars", f"--env={ENV}", "--workers=1"]) as job:
+            job.await_epoch()
+            for epochs, steps, recordings, last_return in rounds:
+                seconds = job.timed_epochs(epochs)[0]
+                if f"return {last_return:.1f}" not in job.last_line:
+                    sys.exit("The replayed run is not the one that was timed.")
+                rows.append([steps, seconds, sum(each.floor_seconds() for each in recordings)])
+        with running([*EPG, "--algo=ars", f"--env={ENV}", "--workers=1"]) as job:
+            job.await_epoch()
+            for epochs, steps, _, _ in rounds[:PEER_ROUNDS]:
+                seconds = job.timed_epochs(epochs)[0]
+                ratios.append(steps * peer.seconds_a_step(STEPS_A_ROUND) / seconds)
+    steps, ours, floor = np.transpose(rows)
     yield Figure(f"ARS on {ENV} over its mj_step calls", ours / floor, most=1.15)
     yield Figure(f"  over all {steps.sum():,.0f} steps", [ours.sum() / floor.sum()], most=1.15)
+    yield Figure("  in the first round, with its short episodes", [ours[0] / floor[0]])
     yield Figure("  a step of ours", 1e6 * ours / steps, " µs")
-    yield Figure("sb3-contrib's time a step over ours", theirs / ours, least=3)
+    yield Figure("sb3-contrib's time a step over ours", ratios, least=3)

@@ -9,7 +9,7 @@ import numpy as np
 from epg.parallel.executor import Executor, Result
 from epg.strategies.protocol import State, Strategy
 
-BUNDLES_A_WORKER = 8  # enough to even out their lengths
+BUNDLES_A_WORKER = 8  # enough to even out their lengths; a lone worker needs only one
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Candidates:
         """
         asked = {key: self.state[key] for key in self.strategy.ASKED}
         jobs = list(zip(self.indices, seeds, strict=True))
-        size = -(-len(jobs) // (BUNDLES_A_WORKER * sum(executor.workers)))
+        workers = sum(executor.workers)
+        size = -(-len(jobs) // (BUNDLES_A_WORKER * workers if workers > 1 else 1))
         bundles = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         results = executor.map(partial(_run_bundle, job, self.strategy, asked), bundles)
         return [result for bundle in results for result in bundle]

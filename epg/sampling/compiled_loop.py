@@ -1,5 +1,6 @@
 """Rollouts of a built-in family: the policy and the physics in one compiled loop."""
 
+from functools import cache
 from typing import Any
 
 import numba
@@ -75,6 +76,12 @@ _SPARE_WORLDS: dict[tuple[TaskSettings, str], World] = {}
 MOST_SPARE_WORLDS = 4
 
 
+@cache
+def _by_address(rule: Any) -> Any:
+    """Given the function itself, numba would look its address up every time."""
+    return types.CompileResultWAP(*rule.overloads.values())
+
+
 class CompiledLoop:
     """The `Loop` for one task of a built-in family."""
 
@@ -84,9 +91,7 @@ class CompiledLoop:
         is_built = self._key in _SPARE_WORLDS
         self.world = _SPARE_WORLDS.pop(self._key) if is_built else family.build(task, settings)
         self._limit = family.episode_limit
-        # Given the functions themselves, numba would look their addresses up every time.
-        rules = (family.reset, family.observe, family.step)
-        self._rules = [types.CompileResultWAP(*rule.overloads.values()) for rule in rules]
+        self._rules = [_by_address(rule) for rule in (family.reset, family.observe, family.step)]
 
     def restart(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
