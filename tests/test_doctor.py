@@ -62,7 +62,7 @@ def test_open_mpis_launcher_with_mpichs_library_gets_one_message(command, status
 
 def test_mpichs_launcher_with_open_mpis_library_gets_one_message():
     (message,) = run(*mpirun(2), *SIDE, env=open_mpi(), status=2).stderr.splitlines()
-    assert "started 2 ranks, but Open MPI sees only one" in message
+    assert "started 2 ranks, but the library is Open MPI" in message
 
 
 def test_train_explains_how_to_unbind_a_pool_that_open_mpi_pinned_by_default():

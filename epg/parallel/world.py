@@ -30,6 +30,10 @@ def join_world() -> Any:
     if not mpi.Is_initialized():
         if _would_abort(mpi):
             raise _mismatch("the launcher speaks PMIx, as Open MPI's does, but this MPICH does not")
+        if (launched or 1) > 1 and _is_open_mpi_under_hydra(mpi):
+            raise _mismatch(
+                f"MPICH's launcher started {launched} ranks, but the library is Open MPI"
+            )
         with warnings.catch_warnings(action="ignore"):  # of a mismatch, which is reported below
             mpi.Init_thread()
         _unname_shared_memory(mpi)
@@ -78,6 +82,12 @@ def _would_abort(mpi: Any) -> bool:
     built = mpi.Get_library_version().lower()
     lacks_pmix = "mpich configure:" in built and "pmix" not in built
     return lacks_pmix and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+
+
+def _is_open_mpi_under_hydra(mpi: Any) -> bool:
+    """Each rank would start a daemon of its own, and those can abort in a race for one folder."""
+    by_hydra = "MPI_LOCALNRANKS" in os.environ and "PMIX_RANK" not in os.environ
+    return by_hydra and mpi.get_vendor()[0] == "Open MPI"
 
 
 def _unname_shared_memory(mpi: Any) -> None:
