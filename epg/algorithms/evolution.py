@@ -109,22 +109,20 @@ class Evolution:
 
     def fitness(self, scored: Scored, epoch: int) -> np.ndarray:
         """One for each candidate."""
-        if not np.isfinite(self._by_candidate(scored.scores)).any():
+        if not np.isfinite(self.by_candidate(scored.scores)).any():
             raise EpgError(
                 f"every candidate of epoch {epoch + 1} met a non-finite reward, observation or "
                 "weight, so there is nothing to rank. Check the environment, or lower the "
                 "step sizes. The epochs before it are saved."
             )
         seeds = self._seeds(range(len(scored.scores) // self.settings.repeats), epoch)
-        return self._by_candidate(fitness_of(scored, seeds, self.settings.by_kind))
+        return self.by_candidate(fitness_of(scored, seeds, self.settings.by_kind))
 
     def tell(
         self, state: State, scored: Scored, fitness: np.ndarray, progress: float
     ) -> tuple[State, Metrics]:
-        returns, finite = (
-            self._by_candidate(scored.scores),
-            scored.scores[np.isfinite(scored.scores)],
-        )
+        returns = self.by_candidate(scored.scores)
+        finite = scored.scores[np.isfinite(scored.scores)]
         state, strategy_metrics = self.strategy.tell(state, fitness, progress, returns)
         metrics = {
             "return_mean": float(finite.mean()),
@@ -141,8 +139,9 @@ class Evolution:
     def export(self, state: State) -> Export:
         return Export(self.strategy.estimate(state), self.objective.shapes())
 
+    def by_candidate(self, scores: np.ndarray) -> np.ndarray:
+        """The mean of each candidate's repeats."""
+        return np.asarray(scores.reshape(-1, self.settings.repeats).mean(1))
+
     def _seeds(self, indices: range, epoch: int) -> tuple[int, ...]:
         return _seeds_of(self.strategy, indices, self.settings.repeats, self.seed, epoch)
-
-    def _by_candidate(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(scores.reshape(-1, self.settings.repeats).mean(1))

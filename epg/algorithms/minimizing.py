@@ -76,7 +76,7 @@ def minimum_of(
     best = with_estimate()
     for epoch in range(epochs):
         scored = evolution.score(state, epoch, epoch / epochs)
-        values = -scored.scores.reshape(-1, own.repeats).mean(1)
+        values = -evolution.by_candidate(scored.scores)
         if np.isnan(values).all():
             problem = (
                 f"f was NaN or infinite at every candidate of epoch {epoch + 1}, so the search "

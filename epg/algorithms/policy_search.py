@@ -138,12 +138,12 @@ def build(
     behaviour = novelty.behaviour if novelty.weight else None
     brief = Brief(own.horizon, policy.settings.normalise, behaviour)
     objective = EpisodeObjective(executor, policy, brief, theta)
-    evolution = Evolution(objective, strategy, settings[EvolutionSettings], seed, executor.defer)
     columns: list[int] = []
     if behaviour:
         size = _behaviour_size(objective)
         objective = replace(objective, brief=brief._replace(behaviour_size=size))
         columns = _chosen_columns(novelty, size, task.env)
+    evolution = Evolution(objective, strategy, settings[EvolutionSettings], seed, executor.defer)
     return PolicySearch(evolution, objective, own, novelty, columns)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,11 +65,12 @@ def run_trials(
                 "is a finished policy. Leave it out."
             )
     seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
-    baseline = cache(partial(_baseline, executor, seed, seeds))  # equal lifetimes share one
+    # Equal lifetimes share one.
+    baseline = cache(partial(_baseline, executor, seed, seeds)) if against_ppo else None
     return [
         _of_a_policy(executor, subject, subject.plan, seed, seeds)
         if isinstance(subject.plan, Policy)
-        else _of_a_loss(executor, subject, subject.plan, seed, seeds, against_ppo and baseline)
+        else _of_a_loss(executor, subject, subject.plan, seed, seeds, baseline)
         for subject in subjects
     ]
 
@@ -91,7 +92,7 @@ def _of_a_loss(
     plan: Plan,
     seed: int,
     seeds: Sequence[int],
-    baseline: Callable[[Plan], Baseline] | Literal[False],
+    baseline: Callable[[Plan], Baseline] | None,
 ) -> Trial:
     theta, updates = subject.theta.theta, plan.lifetime.updates
     lives, stages = lives_for_test(plan, seeds), (0, updates // 2, updates)

@@ -12,7 +12,7 @@ from epg.core.seeds import Stream, generator
 from epg.nets.moments import Moments
 from epg.sampling.episode import Brief, Episode, Policy
 from epg.sampling.python_loop import PythonLoop
-from epg.sampling.sampler import EPISODE_CHUNK, Loop, Sampler, open_task
+from epg.sampling.sampler import Loop, Sampler, open_task
 
 
 def play(
@@ -22,18 +22,14 @@ def play(
     with closing(loop):
         sampler, actor = Sampler(loop, greedy=True), policy.actor(theta)
         sampler.restart(generator(seed, Stream.FINAL_EPISODES))
-        total, seen, horizon = 0.0, Moments.empty(loop.shapes.observations), brief.horizon or 2**62
-        while True:
-            try:
-                steps = min(EPISODE_CHUNK, horizon - sampler.steps)
-                segment = sampler.collect(actor, steps, one_episode=True)
-            except NonFiniteError:
-                return Episode(plain(task), math.nan, sampler.steps)
-            total += float(segment.reward.sum())
-            if brief.observes or brief.behaviour == "mean":
-                seen = seen.joined(Moments.of(segment.observation))
-            if segment.ended[-1] or sampler.steps == horizon:
-                break
+        total, seen = 0.0, Moments.empty(loop.shapes.observations)
+        try:
+            for segment in sampler.episode(actor, brief.horizon):
+                total += float(segment.reward.sum())
+                if brief.observes or brief.behaviour == "mean":
+                    seen = seen.joined(Moments.of(segment.observation))
+        except NonFiniteError:
+            return Episode(plain(task), math.nan, sampler.steps)
         behaviour = None
         if brief.behaviour == "env":
             behaviour = _own_behaviour(loop, policy.task.env, brief.behaviour_size)

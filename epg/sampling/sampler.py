@@ -1,5 +1,7 @@
 """Collects steps and episodes of one task, through either loop."""
 
+import sys
+from collections.abc import Iterator
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -82,11 +84,15 @@ class Sampler:
             raise NonFiniteError("a reward or an observation is not finite")
         return segment
 
+    def episode(self, actor: Actor, horizon: int = 0) -> Iterator[Segment]:
+        """Play to the end of an episode, or for `horizon` steps if that is given and sooner."""
+        left = horizon or sys.maxsize
+        while left:
+            yield (segment := self.collect(actor, min(EPISODE_CHUNK, left), one_episode=True))
+            left = 0 if segment.ended[-1] else left - len(segment.reward)
+
     def episode_return(self, actor: Actor) -> float:
-        """Play to the end of an episode, and return the sum of the rewards."""
         total = 0.0
-        while True:
-            segment = self.collect(actor, EPISODE_CHUNK, one_episode=True)
+        for segment in self.episode(actor):
             total += float(segment.reward.sum())
-            if segment.ended[-1]:
-                return total
+        return total
