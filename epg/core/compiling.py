@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.runtime import rtsys
 
 from epg.core.cache import first_goes_alone, folder_for_source
-from epg.core.importing import seemingly_missing
+from epg.core.importing import here_to_stay, seemingly_missing
 
 # It would spend a third of a worker's start on loading SciPy's BLAS, just to see that it is there.
-with seemingly_missing("scipy.linalg"), suppress(ImportError):
+with here_to_stay(), seemingly_missing("scipy.linalg"), suppress(ImportError):
     vars(import_module("numba.np.arraymath"))["_HAVE_BLAS"] = True
 
 
@@ -54,4 +55,10 @@ def _keep_in(folder: Path, dispatcher: Any) -> None:
         with suppress(OSError):
             save(*arguments)
 
+    def load_without_the_compiler(signature: Any, context: Any) -> Any:
+        """numba would first import and register all that it can compile. A miss still does."""
+        rtsys.initialize(context)
+        return dispatcher._cache._load_overload(signature, context)
+
     dispatcher._cache.save_overload = save_if_there_is_room
+    dispatcher._cache.load_overload = load_without_the_compiler

@@ -1,5 +1,6 @@
-"""Keeps a library from loading a slow optional dependency that we do not use."""
+"""Makes slow imports quicker."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,3 +17,19 @@ def seemingly_missing(name: str) -> Iterator[None]:
     finally:
         if modules[name] is None:
             del modules[name]
+
+
+@contextmanager
+def here_to_stay() -> Iterator[None]:
+    """The garbage collector waits meanwhile, and from then on passes over all that exists.
+
+    It would search the same modules again and again, and they hold next to no garbage.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
