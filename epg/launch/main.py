@@ -1,5 +1,7 @@
 """Chooses the command, and turns whatever goes wrong into one message and an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -23,6 +25,7 @@ from epg.parallel.world import join_world, own_rank
 HELP_OPTIONS = ["-h", "--help"]
 OWN_OPTIONS = (*HELP_OPTIONS, "--version")
 RANK_0S_HEAD_START_S = 3.0
+OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, imports set off hundreds of them
 
 
 @click.group(
@@ -39,6 +42,8 @@ def commands() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.update(thread_limits(os.environ))  # before NumPy starts its threads
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or Python searches every module for garbage as it ends
     try:
         return _run(_with_command(sys.argv[1:] if arguments is None else arguments))
     except Stopped as stop:
