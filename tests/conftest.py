@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ os.environ["XDG_CACHE_HOME"] = str(TESTS.parent / ".compile_cache")
 os.environ["PYTHONPATH"] = str(TESTS / "envs")
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "SDL_VIDEODRIVER"):
     os.environ.pop(name, None)
+# MuJoCo imports glfw, which would start a Python in every worker to ask this library its version.
+for library in Path(find_spec("glfw").origin).parent.glob("x11/libglfw.so"):
+    os.environ["PYGLFW_LIBRARY"] = str(library)
 
 pytest.register_assert_rewrite("support")
 
@@ -25,10 +29,10 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def untrapped(tmp_path_factory):
     """Returns a check that a folder holds exactly the run that `TRAPPED` gives with no trap set."""
-    from support import TRAPPED, events, fingerprint, run
+    from support import TRAPPED, events, fingerprint, run_here
 
     unbroken = tmp_path_factory.mktemp("unbroken")
-    run(*TRAPPED, cwd=unbroken)
+    run_here(*TRAPPED, "--out", unbroken / "run")
 
     def check(folder="run"):
         assert fingerprint(folder) == fingerprint(unbroken / "run")

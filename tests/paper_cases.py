@@ -30,5 +30,7 @@ def loss_and_gradients(settings, shapes, theta, records, policy, memory, rows):
         evidence = built.prepare(theta, records, experience)
         return built(theta, evidence, Agent(look_up, None, weights), experience, rows)
 
-    value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(policy, memory)
+    traced = jax.jit(jax.value_and_grad(loss, (0, 1))).lower(policy, memory)
+    # It runs once, so optimising it would take longer than it saves.
+    value, gradients = traced.compile({"xla_backend_optimization_level": 0})(policy, memory)
     return float(value), *map(np.asarray, gradients)

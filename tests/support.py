@@ -17,6 +17,8 @@ import pytest
 from hypothesis import settings
 from tensorboardX.proto.event_pb2 import Event
 
+from epg.launch.main import main
+
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 SAMPLE_RUN = DATA / "run_format_1"
@@ -30,7 +32,8 @@ TINY_LIFETIME = [
     *("--set=lifetime.hidden=[8]", "--workers=1"),
 ]
 TINY = [*TINY_LIFETIME, "--set=paper.buffer=32"]  # which implies the paper loss
-TRAPPED_OPTIONS = [*TINY, "--env=toy_envs:Trapped", "--epochs=4", "--set=ppo_share.start=0"]
+NO_PPO = "--set=ppo_share.start=0"  # or training and its tests each have an update compiled
+TRAPPED_OPTIONS = [*TINY, "--env=toy_envs:Trapped", "--epochs=4", NO_PPO]
 TRAPPED = [*EPG, *TRAPPED_OPTIONS, "--out=run"]
 
 quick_property = settings(max_examples=50, derandomize=True, deadline=None, database=None)
@@ -64,6 +67,12 @@ def finish(process, status=0):
 
 def run(*command, status=0, **keywords):
     return finish(start(*command, **keywords), status)
+
+
+def run_here(*command, status=0):
+    """An `EPG` command in this process, which has its imports behind it. The pool is as real."""
+    assert list(command[: len(EPG)]) == EPG
+    assert main([str(argument) for argument in command[len(EPG) :]]) == status
 
 
 def wait_until(condition, seconds=120):

@@ -67,9 +67,9 @@ def test_mpichs_launcher_with_open_mpis_library_gets_one_message():
 
 def test_train_explains_how_to_unbind_a_pool_that_open_mpi_pinned_by_default():
     variables = open_mpi()
-    trained = run(variables["MPIRUN"], "-n", 1, *SIDE, "--workers=4", env=variables)
+    trained = run(variables["MPIRUN"], "-n", 1, *SIDE, "--workers=2", env=variables)
     (note,) = trained.stderr.splitlines()
-    assert "the 4 workers of rank 0" in note
+    assert "the 2 workers of rank 0" in note
     assert "--bind-to none" in note
 
 

@@ -20,6 +20,7 @@ from support import (
     mpirun,
     rows,
     run,
+    run_here,
     stalled_job,
     stalled_workers,
     wait_until,
@@ -39,7 +40,7 @@ WORKER = rf"worker \d of rank \d on {re.escape(platform.node())}"
 @pytest.fixture(scope="module")
 def half_done(tmp_path_factory):
     folder = tmp_path_factory.mktemp("half")
-    run(*TRAPPED, "--stop-after=2", cwd=folder, status=75)
+    run_here(*TRAPPED, "--stop-after=2", "--out", folder / "run", status=75)
     return folder / "run"
 
 
@@ -67,7 +68,7 @@ def test_a_job_that_kills_every_worker_ends_the_run_after_its_retries(untrapped)
     error = failed.stderr.splitlines()[-1]
     assert re.fullmatch(f"error: {WORKER} exited with 7. That was the last of 2 tries .*", error)
     Path("die").unlink()
-    run(*mpirun(3), *EPG, "--resume", "--out=run", "--set=parallel.mode=queue")
+    run(*mpirun(3), *EPG, "--resume", "--out=run", "--workers=1", "--set=parallel.mode=queue")
     untrapped()
 
 

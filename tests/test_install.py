@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, TINY, need_program, run
+from support import NO_PPO, ROOT, TINY, need_program, run
 
 import epg
 
@@ -47,7 +47,7 @@ def test_installed_outside_the_checkout_it_has_its_data_and_runs_the_main_job(pa
     if package is git_url_of:  # the same files, and a run in a new place compiles for half a minute
         return
     own_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
-    run(venv / "bin/epg", "--preset=paper", *TINY, "--epochs=1", "--out=run", env=own_cache)
+    run(venv / "bin/epg", "--preset=paper", *TINY, NO_PPO, "--epochs=1", "--out=run", env=own_cache)
     assert epg.load("run").meta["env"] == "DirHopper"
 
 

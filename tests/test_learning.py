@@ -14,8 +14,9 @@ def gain(better, worse):
 
 
 def test_on_point_goal_a_short_evolution_of_guided_or_credit_beats_tuned_ppo():
-    short = {"env": "PointGoal", "updates": 6, "epochs": 20, "seed": 1, "workers": 1}
-    small = {"lifetime.hidden": [16], "lifetime.passes": 4}
+    short = {"env": "PointGoal", "updates": 12, "epochs": 20, "seed": 1, "workers": 1}
+    # The shape of the stored runs, so that its updates and PPO's are compiled once for all.
+    small = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.passes": 4}
     runs = [epg.train(**short, loss=loss, set=small, out=loss) for loss in ("guided", "credit")]
     for report in epg.test(runs, tasks=48, against="ppo", workers=1):
         results = report.results

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EPG, TINY, fingerprint, mpirun, quick_property, rows, run
+from support import EPG, TINY, fingerprint, mpirun, quick_property, rows, run, run_here
 
 from epg.parallel.batch import Batch
 from epg.parallel.dealing import JobQueue, hands_of
@@ -136,5 +136,5 @@ def test_a_periodic_test_runs_beside_the_next_epoch_which_cannot_lose_it(launche
     command += ["--population=2", f"--workers={1 if launcher else 2}"]
     run(*launcher, *command, "--env=toy_envs:Overtaken", "--out=run", status=1)
     assert [row["test_return"] != "" for row in rows("run")] == [True, True]
-    run(*command, "--env=toy_envs:Side", "--out=plain", "--stop-after=2", status=75)
+    run_here(*command, "--env=toy_envs:Side", "--out=plain", "--stop-after=2", status=75)
     assert fingerprint("run") == fingerprint("plain")

@@ -19,6 +19,7 @@ from support import (
     open_mpi,
     rows,
     run,
+    run_here,
     stalled_workers,
 )
 
@@ -26,34 +27,35 @@ from epg.parallel.cores import BLAS_THREAD_VARIABLES, fair_share
 
 SIDE = [*EPG, *TINY, "--env=toy_envs:Side", "--epochs=2"]
 FAULTY = [*EPG, *TINY, "--env=toy_envs:Faulty", "--epochs=3", "--out=run"]
+HOPPER = [
+    *(*EPG, "--updates=10", "--population=10", "--epochs=4", "--set=rehearsal.generations=2"),
+    *("--set=run.test_tasks=2", "--set=run.test_every=2", "--workers=1"),
+]
 UNSET_THREADS = dict.fromkeys((*BLAS_THREAD_VARIABLES, "PJRT_NPROC"))
 
 
 @pytest.fixture(scope="module")
 def serial_side(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serial")
-    run(*SIDE, "--workers=1", "--out", folder)
+    run_here(*SIDE, "--out", folder)
     return fingerprint(folder)
 
 
-def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
-    hopper = [
-        *EPG,
-        "--updates=10",
-        "--population=10",
-        "--epochs=4",
-        "--set=rehearsal.generations=2",
-    ]
-    hopper += ["--set=run.test_tasks=2", "--set=run.test_every=2"]
-    run(*hopper, "--workers=1", "--out=serial")
-    cold_cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
-    parallel = run(*mpirun(3), *hopper, "--workers=2", "--out=parallel", env=cold_cache)
-    run(*hopper, "--stop-after=2", "--out=resumed", status=75)
+@pytest.fixture(scope="module")
+def serial_hopper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serial")
+    run_here(*HOPPER, "--out", folder)
+    return folder
+
+
+def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume(serial_hopper):
+    parallel = run(*mpirun(3), *HOPPER, "--workers=2", "--out=parallel")
+    run_here(*HOPPER, "--workers=2", "--stop-after=2", "--out=resumed", status=75)
     assert len(rows("resumed")) == 2
     run(*mpirun(2), *EPG, "--resume", "--out=resumed", "--set=parallel.mode=queue")
 
-    assert fingerprint("serial") == fingerprint("parallel") == fingerprint("resumed")
-    assert all(float(row["update_ratio"]) > 0 for row in rows("serial"))
+    assert fingerprint(serial_hopper) == fingerprint("parallel") == fingerprint("resumed")
+    assert all(float(row["update_ratio"]) > 0 for row in rows(serial_hopper))
     assert parallel.stdout.count("ranks 3, workers 6") == 1
     assert parallel.stderr == ""
 
@@ -61,27 +63,26 @@ def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume():
 def test_a_module_that_seeds_numpy_when_imported_gives_one_result_on_any_layout():
     Path("seeding.py").write_text("import numpy; from toy_envs import *; numpy.random.seed(0)")
     for workers in (1, 2):
-        run(*SIDE, "--env=seeding:Unseeded", f"--workers={workers}", f"--out={workers}")
+        run_here(*SIDE, "--env=seeding:Unseeded", f"--workers={workers}", f"--out={workers}")
     assert fingerprint("1") == fingerprint("2")
 
 
 def test_more_ranks_than_candidates():
-    run(*SIDE, "--population=2", "--out=serial")
-    run(*mpirun(4), *SIDE, "--population=2", "--out=parallel")
+    run_here(*SIDE, "--population=2", "--out=serial")
+    run(*mpirun(3), *SIDE, "--population=2", "--out=parallel")
     assert fingerprint("serial") == fingerprint("parallel")
 
 
-def test_8_ranks_fill_an_empty_cache_at_once_and_the_next_run_only_reads_it():
-    command = [*SIDE, "--env=PointGoal", "--population=8"]
+def test_8_ranks_fill_an_empty_cache_at_once_and_the_next_run_only_reads_it(serial_hopper):
     cache = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
 
     def cached():
         return {file: file.stat().st_mtime_ns for file in Path("cache").rglob("*.*")}
 
-    assert run(*mpirun(8), *command, "--out=cold", env=cache).stderr == ""
+    assert run(*mpirun(8), *HOPPER, "--out=cold", env=cache).stderr == ""
     filled = cached()
-    warm = run(*command, "--out=warm", env=cache | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert fingerprint("cold") == fingerprint("warm")
+    warm = run(*HOPPER, "--out=warm", env=cache | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert fingerprint("cold") == fingerprint("warm") == fingerprint(serial_hopper)
     assert cached() == filled != {}
     imported = {line.split("|")[-1].strip() for line in warm.stderr.splitlines()}
     assert imported & {"numba", "jax"} == {"numba"}

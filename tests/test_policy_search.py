@@ -6,11 +6,10 @@ import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
-from support import DATA, EPG, SAMPLE_RUN, fingerprint, mpirun, rows, run
+from support import DATA, EPG, SAMPLE_RUN, fingerprint, mpirun, rows, run, run_here
 
 import epg
 from epg.core.seeds import Purpose, Stream, generator, job_seed, small_seed
-from epg.launch.main import main
 
 ALGOS = ("es", "ars", "ga", "cma")
 OWN = {
@@ -35,7 +34,7 @@ def train(algo, env, epochs, settings=None, out="run", **options):
 def test_a_run_is_the_same_on_any_layout_and_across_a_resume(algo):
     command = [*EPG, f"--algo={algo}", *DIARY, *OWN[algo], "--epochs=10"]
     mode = ["--set=parallel.mode=queue"] if algo == "es" else []
-    assert main([*command[len(EPG) :], "--workers=1", "--out=whole"]) == 0
+    run_here(*command, "--workers=1", "--out=whole")
     run(*mpirun(3), *command, "--workers=1", "--out=parts", "--stop-after=5", *mode, status=75)
     epg.train(out="parts", resume=True, workers=2)
     assert fingerprint("parts") == fingerprint("whole")
@@ -246,4 +245,4 @@ def test_a_policy_with_damaged_statistics_is_refused(refusal, variance):
     with np.load(stored("ars") / "thetas/best.npz") as file:
         entries = dict(file) | {"observation_variance": variance}
     np.savez("bad.npz", **{name: array for name, array in entries.items() if array is not None})
-    assert "bad.npz is damaged" in refusal("test", "bad.npz")
+    assert "bad.npz is damaged" in refusal("test", "bad.npz", "--workers=1")

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import DATA, EPG, SAMPLE_RUN, TINY, events, fingerprint, rows, run
+from support import DATA, EPG, NO_PPO, SAMPLE_RUN, TINY, events, fingerprint, rows, run, run_here
 
 import epg
 
@@ -32,7 +32,7 @@ def unbroken(tmp_path_factory):
 @pytest.fixture(scope="module")
 def half_done(tmp_path_factory):
     folder = tmp_path_factory.mktemp("half")
-    run(*TEN_EPOCHS, "--out", folder, "--resume", "--stop-after=5", status=75)
+    run_here(*TEN_EPOCHS, "--out", folder, "--resume", "--stop-after=5", status=75)
     return folder
 
 
@@ -68,7 +68,8 @@ def test_the_metrics(unbroken):
 
 def test_a_run_loads_no_torch_and_leaves_it_importable():
     Path("torch.py").write_text("print('torch was loaded')\nTensor = None\n")
-    train = "epg.train(env='PointGoal', epochs=1, population=2, updates=1, workers=1, out='run')"
+    small = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.updates": 1}
+    train = f"epg.train(env='PointGoal', epochs=1, population=2, set={small}, workers=1, out='run')"
     script = f"import epg; {train}; print('trained'); import torch"
     assert run(sys.executable, "-c", script).stdout.endswith("trained\ntorch was loaded\n")
 
@@ -82,7 +83,7 @@ def test_the_best_theta_is_the_one_that_tested_best(unbroken):
 def test_periodic_tests_use_the_final_ppo_share_whatever_the_current_one(unbroken):
     # At a share of 1 all pairs tie, so theta does not move; nor does it here, at a share of 0.5.
     constant = ["--set=ppo_share.start=0.5", "--set=es.learning_rate=1e-30", "--stop-after=1"]
-    run(*TEN_EPOCHS, *constant, "--out=run", status=75)
+    run_here(*TEN_EPOCHS, *constant, "--out=run", status=75)
     assert column("run", "test_return")[0] == column(unbroken, "test_return")[0]
 
 
@@ -111,8 +112,8 @@ def test_progress_is_a_bar_on_a_terminal_and_a_new_folder_is_named():
 
 
 def test_the_saved_config_repeats_the_run_and_another_seed_does_not(unbroken):
-    run(*EPG, "--config", unbroken / "config.toml", "--out=again")
-    other = epg.train(config=unbroken / "config.toml", seed=1, stop_after=1, out="other")
+    run_here(*EPG, "--config", unbroken / "config.toml", "--workers=1", "--out=again")
+    other = epg.train(config=unbroken / "config.toml", seed=1, stop_after=1, workers=1, out="other")
     assert fingerprint("again") == fingerprint(unbroken)
     assert (other.finished, other.epochs, other.path) == (False, 1, Path("other"))
     assert other.history[0]["return_mean"] != column(unbroken, "return_mean")[0]
@@ -123,7 +124,7 @@ def test_five_epochs_and_five_more_equal_ten(unbroken, half_done):
     shutil.copytree(half_done, "moved")
     with Path("moved/progress.csv").open("a") as file:
         file.write("6,123,45")  # as if it was killed while writing the next row
-    run(*TEN_EPOCHS, "--out=moved", "--resume")
+    run_here(*TEN_EPOCHS, "--out=moved", "--resume")
     assert fingerprint("moved") == fingerprint(unbroken)
     assert np.all(np.diff(column("moved", "elapsed_s")) > 0)
     expected = np.column_stack([range(1, 11), column(unbroken, "return_mean")])
@@ -135,25 +136,26 @@ def test_five_epochs_and_five_more_equal_ten(unbroken, half_done):
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(unbroken, half_done):
     shutil.copytree(half_done, "run")
     os.truncate("run/checkpoint/latest.npz", 1000)
-    assert "Going back to previous.npz" in run(*EPG, "--out=run", "--resume").stderr
+    resumed = run(*EPG, "--out=run", "--resume", "--workers=1")
+    assert "Going back to previous.npz" in resumed.stderr
     assert fingerprint("run") == fingerprint(unbroken)
     assert Path("run/checkpoint/damaged.npz").stat().st_size == 1000
 
 
 def test_resuming_a_finished_run_changes_nothing(unbroken):
     shutil.copytree(unbroken, "run")
-    assert epg.train(out="run", resume=True).finished
+    assert epg.train(out="run", resume=True, workers=1).finished
     assert rows("run") == rows(unbroken)
 
 
 @pytest.mark.parametrize("stage", ["half_done", "unbroken"])
 def test_a_lengthened_run_keeps_its_schedules_and_can_be_repeated(unbroken, stage, request):
     shutil.copytree(request.getfixturevalue(stage), "run")
-    run(*EPG, "--out=run", "--resume", "--epochs=13")
+    run_here(*EPG, "--out=run", "--resume", "--epochs=13", "--workers=1")
     assert fingerprint("run")[1][:10] == fingerprint(unbroken)[1]
     rates = column("run", "learning_rate")
     assert rates[10:] == pytest.approx([0.1 * rates[0]] * 3)
-    run(*EPG, "--config=run/config.toml", "--out=again")
+    run_here(*EPG, "--config=run/config.toml", "--workers=1", "--out=again")
     assert fingerprint("again") == fingerprint("run")
 
 
@@ -172,18 +174,26 @@ def test_an_existing_run_is_neither_overwritten_nor_changed(refusal, half_done):
 
 
 def test_a_length_in_steps_leaves_periodic_tests_out():
-    run(*POINT, "--total-steps=1.6e3", "--set=run.test_every=1", "--out=run")
+    run_here(*POINT, "--total-steps=1.6e3", "--set=run.test_every=1", "--out=run")
     assert column("run", "train_steps") == [768, 1536, 2304]
 
 
 def test_a_time_limit_stops_the_run_with_a_theta_to_test():
-    run(*POINT, "--epochs=1e6", "--max-time=1s", "--out=run", status=75)
+    run_here(*POINT, "--epochs=1e6", "--max-time=1s", "--out=run", status=75)
     assert epg.load("run").meta["epoch"] == len(rows("run")) == 1
 
 
 def test_shipped_settings_for_the_env_lie_under_a_preset_and_options():
     options = ["--population=3", "--set=evolution.repeats=2", "--set=lifetime.gpi=true"]
-    run(*EPG, "--preset=paper", "--env=PointGoal", *options, "--epochs=2", "--out=run")
+    run_here(
+        *EPG,
+        "--preset=paper",
+        "--env=PointGoal",
+        *options,
+        "--epochs=2",
+        "--workers=1",
+        "--out=run",
+    )
     config = tomllib.loads(Path("run/config.toml").read_text())
     assert (config["lifetime"]["updates"], config["es"]["mirrored"]) == (32, False)
     assert column("run", "train_steps")[0] == 3 * 2 * (32 * 64 + 3 * 32)
@@ -211,7 +221,7 @@ def test_a_stored_run_of_format_1_resumes():
     shutil.copytree(SAMPLE_RUN, "run")
     with np.load("run/checkpoint/latest.npz") as stored:
         theta, second_moment = stored["state.theta"], stored["state.second_moment"]
-    resumed = epg.train(out="run", resume=True)
+    resumed = epg.train(out="run", resume=True, workers=1)
     assert (resumed.finished, resumed.epochs) == (True, 3)
     assert rows("run")[:2] == rows(SAMPLE_RUN)
     assert 0 < np.abs(resumed.theta - theta).max() < 2 * resumed.history[-1]["learning_rate"]
@@ -237,7 +247,7 @@ def test_stored_runs_of_the_other_losses_score_as_they_did_and_resume(loss):
 
 
 def test_mujoco_makes_no_noise_and_leaves_no_log():
-    trained = run(*EPG, *TINY, "--env=HalfCheetah-v5", "--epochs=1", "--out=run")
+    trained = run(*EPG, *TINY, NO_PPO, "--env=HalfCheetah-v5", "--epochs=1", "--out=run")
     (only_line,) = trained.stderr.splitlines()
     assert "runs as a single task" in only_line
     assert os.listdir() == ["run"]
@@ -245,4 +255,4 @@ def test_mujoco_makes_no_noise_and_leaves_no_log():
 
 def test_a_runs_folder_that_links_to_nowhere_is_refused(refusal):
     Path("runs").symlink_to("purged")
-    assert "cannot make the run folder" in refusal("--env=toy_envs:Side")
+    assert "cannot make the run folder" in refusal("--env=toy_envs:Side", "--workers=1")

@@ -94,7 +94,8 @@ from epg.strategies.registry import STRATEGIES
 )
 def test_bad_input_gets_one_message_and_changes_nothing(refusal, arguments, message):
     shutil.copytree(SAMPLE_RUN, "sample")
-    assert message in refusal(*arguments.split())
+    has_no_pool = arguments.startswith(("export", "--workers"))
+    assert message in refusal(*arguments.split(), *([] if has_no_pool else ["--workers=1"]))
 
 
 @pytest.mark.parametrize(

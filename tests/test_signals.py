@@ -7,7 +7,7 @@ from signal import SIGINT, SIGKILL, SIGTERM, SIGUSR1
 
 import psutil
 import pytest
-from support import EPG, TRAPPED, finish, mpirun, rank_process, rows, run, stalled_job, start
+from support import TRAPPED, finish, mpirun, rank_process, rows, run, stalled_job, start
 
 import epg
 
@@ -94,8 +94,8 @@ def test_a_script_ends_with_75_and_gets_its_handlers_back_after_a_run():
 
 def test_the_time_limit_holds_within_an_epoch(untrapped):
     Path("stall").touch()
-    stopped = run(*TRAPPED, "--max-time=12s", status=75)
+    stopped = run(*TRAPPED, "--max-time=8s", status=75)
     assert f"Stopped after epoch {len(rows('run'))}." in stopped.stdout
     Path("stall").unlink()
-    run(*EPG, "--resume", "--out=run", "--workers=1")
+    resume()
     untrapped()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import stats
-from support import EPG, GUIDED_RUN, SAMPLE_RUN, TINY, TINY_LIFETIME, mpirun, run
+from support import EPG, GUIDED_RUN, NO_PPO, SAMPLE_RUN, TINY, TINY_LIFETIME, mpirun, run, run_here
 
 import epg
 from epg.algorithms import ppo_baseline
@@ -22,7 +22,7 @@ from epg.tasks.settings import TaskSettings
 
 @pytest.fixture(scope="module")
 def report():
-    return epg.test(SAMPLE_RUN, tasks=5, seed=3, against="ppo")
+    return epg.test(SAMPLE_RUN, tasks=5, seed=3, against="ppo", workers=1)
 
 
 def test_the_report_has_the_promised_shape(report):
@@ -45,7 +45,8 @@ def test_json_is_all_that_is_printed_and_is_the_same_under_mpirun(report):
 
 def test_the_table_shows_the_same_numbers(report):
     shutil.copytree(SAMPLE_RUN, "[bold]run")
-    printed = run(*EPG, "test", "[bold]run", "--tasks=5", "--seed=3", "--against=ppo").stdout
+    options = ["--tasks=5", "--seed=3", "--against=ppo", "--workers=1"]
+    printed = run(*EPG, "test", "[bold]run", *options).stdout
     assert printed.startswith("[bold]run/thetas/best.npz on PointGoal: 5 unseen tasks")
     for name, result in report.results.items():
         assert re.search(rf"{name} +{result.mean:.1f} +{result.ci95[0]:.1f} to", printed)
@@ -57,7 +58,7 @@ def test_the_table_shows_the_same_numbers(report):
 
 def test_several_thetas_meet_the_same_tasks_and_options_override_saved_settings(report):
     thetas = [SAMPLE_RUN / "thetas/last.npz", SAMPLE_RUN]
-    options = ["--tasks=6", "--split=left", "--updates=5", "--json"]
+    options = ["--tasks=6", "--split=left", "--updates=5", "--json", "--workers=1"]
     first, second = json.loads(run(*EPG, "test", *thetas, *options).stdout)
     assert first["tasks"] == second["tasks"] != report.tasks
     assert all(task["goal"][0] < 0 for task in first["tasks"])
@@ -68,7 +69,7 @@ def test_several_thetas_meet_the_same_tasks_and_options_override_saved_settings(
 
 
 def test_a_theta_evolved_with_implicitfast_is_tested_with_the_models_integrator():
-    run(*EPG, *TINY, "--epochs=1", "--integrator=implicitfast", "--out=run")
+    run_here(*EPG, *TINY, NO_PPO, "--epochs=1", "--integrator=implicitfast", "--out=run")
     default, model, fast = (
         epg.test("run", tasks=4, integrator=integrator, workers=1)
         for integrator in (None, "model", "implicitfast")
@@ -78,7 +79,7 @@ def test_a_theta_evolved_with_implicitfast_is_tested_with_the_models_integrator(
 
 
 def test_a_users_env_may_talk_use_numpy_in_tasks_and_fail_now_and_then(refusal):
-    run(*EPG, *TINY, "--env=toy_envs:make_side", "--epochs=1", "--out=run")
+    run_here(*EPG, *TINY, "--env=toy_envs:make_side", "--epochs=1", "--out=run")
     test = [*EPG, "test", "run", "--tasks=8", "--json", "--workers=1"]
     talked = run(*test, "--env=toy_envs:Unseeded")
     assert "chatter" in talked.stderr
@@ -91,8 +92,8 @@ def test_a_users_env_may_talk_use_numpy_in_tasks_and_fail_now_and_then(refusal):
     assert f"{sides.count(-1)} of 8 lifetimes for 'theta'" in spoilt.stderr
     Path("all-bad").touch()
     assert "8 of 8" in run(*test, "--env=toy_envs:Spoilt", env=variables, status=1).stderr
-    assert "evolved on different tasks" in refusal("test", "run", SAMPLE_RUN)
-    assert "no 'rgb_array'" in refusal("test", "run", "--video=clip.gif")
+    assert "evolved on different tasks" in refusal("test", "run", SAMPLE_RUN, "--workers=1")
+    assert "no 'rgb_array'" in refusal("test", "run", "--video=clip.gif", "--workers=1")
 
 
 def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):

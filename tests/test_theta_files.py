@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DATA, EPG, SAMPLE_RUN, run
+from support import DATA, EPG, NO_PPO, SAMPLE_RUN, run_here
 
 import epg
 from epg.core.shapes import Shapes
@@ -69,16 +69,17 @@ def flip_a_byte(path):
 )
 def test_a_damaged_theta_is_refused(refusal, damage, message):
     damage(Path("bad.npz"))
-    assert message in refusal("test", "bad.npz")
+    assert message in refusal("test", "bad.npz", "--workers=1")
 
 
 def test_a_theta_for_another_env_states_both_shapes(refusal):
     for command in (["test", SAMPLE], ["train", "--init", SAMPLE]):
-        message = refusal(*command, "--env=DirHopper")
+        message = refusal(*command, "--env=DirHopper", "--workers=1")
         assert "8513 numbers for 2 observations and 2 continuous actions" in message
         assert "9857 for 11 observations and 3 continuous actions" in message
     # CartPole's theta has the same size by chance.
-    assert "4 observations and discrete actions" in refusal("test", SAMPLE, "--env=CartPole-v1")
+    message = refusal("test", SAMPLE, "--env=CartPole-v1", "--workers=1")
+    assert "4 observations and discrete actions" in message
 
 
 def test_a_save_that_fails_leaves_the_old_file():
@@ -123,16 +124,17 @@ def originals_theta():
 
 def test_the_originals_theta_is_tested_on_the_env_that_is_named(refusal, originals_theta):
     assert "--env" in refusal("test", "theta.npy")
-    assert "has 9857 numbers, but PointGoal" in refusal("test", "theta.npy", "--env=PointGoal")
+    message = refusal("test", "theta.npy", "--env=PointGoal", "--workers=1")
+    assert "has 9857 numbers, but PointGoal" in message
     np.save("gpi.npy", np.concatenate([originals_theta, np.zeros(5123, np.float32)]))
-    plain, gpi = epg.test(["theta.npy", "gpi.npy"], env="DirHopper", tasks=2, updates=2)
+    plain, gpi = epg.test(["theta.npy", "gpi.npy"], env="DirHopper", tasks=2, updates=2, workers=1)
     assert np.isfinite([plain.results.theta.mean, gpi.results.theta.mean]).all()
     assert plain.results.before.mean != gpi.results.before.mean
 
 
 def test_the_originals_theta_is_a_starting_point_that_keeps_its_inputs(originals_theta):
-    small = ["--epochs=1", "--updates=2", "--population=2", "--set=run.test_tasks=1"]
-    run(*EPG, "--init=theta.npy", "--preset=paper", *small, "--out=run")
+    small = ["--epochs=1", "--updates=2", "--population=2", "--set=run.test_tasks=1", "--workers=1"]
+    run_here(*EPG, "--init=theta.npy", "--preset=paper", *small, NO_PPO, "--out=run")
     evolved = epg.load("run")
     assert np.abs(evolved.theta - originals_theta).max() == pytest.approx(0.01, rel=1e-3)
     paper = evolved.meta["settings"]["paper"]
@@ -148,16 +150,17 @@ def test_the_originals_run_folder_gives_its_settings(refusal, originals_theta):
     assert (meta["env"], meta["settings"]["lifetime"]["steps"]) == ("DirHopper", 128)
     assert (meta["settings"]["paper"]["buffer"], meta["settings"]["paper"]["memory"]) == (64, True)
     small = ["--epochs=2", "--updates=1", "--population=2", "--set=run.test_tasks=1", "--workers=1"]
-    command = [*EPG, "--init=old", "--preset=paper", *small, "--out=run", "--resume"]
-    run(*command, "--stop-after=1", status=75)
-    run(*command)
+    command = [*EPG, "--init=old", "--preset=paper", *small, NO_PPO, "--out=run", "--resume"]
+    run_here(*command, "--stop-after=1", status=75)
+    run_here(*command)
     assert epg.load("run").meta["settings"]["paper"].items() >= meta["settings"]["paper"].items()
     Path("old/metadata.json").write_text("{")
     assert "metadata.json" in refusal("test", "old")
 
 
 def test_starting_from_our_theta_takes_over_its_env_and_lifetime():
-    started = epg.train(init=SAMPLE, epochs=1, population=2, set="run.test_tasks=1", out="run")
+    small = {"epochs": 1, "population": 2, "set": "run.test_tasks=1", "workers": 1}
+    started = epg.train(init=SAMPLE, **small, out="run")
     np.testing.assert_array_equal(started.theta, epg.load(SAMPLE))  # all tie at a PPO share of 1
     for section in ("task", "lifetime", "paper"):
         stored = epg.load(SAMPLE).meta["settings"][section]

@@ -7,7 +7,19 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 from PIL import ImageGrab
-from support import EPG, SAMPLE_RUN, TINY, finish, need, need_program, run, start, wait_until
+from support import (
+    EPG,
+    NO_PPO,
+    SAMPLE_RUN,
+    TINY,
+    finish,
+    need,
+    need_program,
+    run,
+    run_here,
+    start,
+    wait_until,
+)
 
 SHORT = ["--tasks=2", "--workers=1"]
 FIRST_PANEL = np.s_[48:288, 5:235]
@@ -17,7 +29,7 @@ FIRST_PANEL = np.s_[48:288, 5:235]
 def hopper(tmp_path_factory):
     """Evolved where asking for OpenGL would fail."""
     folder = tmp_path_factory.mktemp("hopper")
-    run(*EPG, *TINY, "--epochs=1", "--out", folder, env={"MUJOCO_GL": "no-such-backend"})
+    run(*EPG, *TINY, NO_PPO, "--epochs=1", "--out", folder, env={"MUJOCO_GL": "no-such-backend"})
     return folder
 
 
@@ -54,7 +66,7 @@ def test_with_no_opengl_the_bodies_are_drawn_and_a_message_says_what_to_install(
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Reacher-v5"])
 def test_gymnasiums_own_envs_are_filmed(env):
-    run(*EPG, *TINY, "--env", env, "--epochs=1", "--workers=1", "--out=run")
+    run_here(*EPG, *TINY, NO_PPO, "--env", env, "--epochs=1", "--out=run")
     filmed = run(*EPG, "test", "run", *SHORT, "--video=clip.gif", env={"MUJOCO_GL": "disable"})
     assert all(line.startswith("note: ") for line in filmed.stderr.splitlines())
     assert_it_moves(frames_of("clip.gif"))
@@ -70,14 +82,15 @@ def test_render_opens_a_window_and_ends():
     with subprocess.Popen(xvfb, stdout=subprocess.PIPE, text=True) as server:
         try:
             display = f":{server.stdout.readline().strip()}"
-            job = start(*EPG, "test", SAMPLE_RUN, *SHORT, "--render", env={"DISPLAY": display})
+            command = [*EPG, "test", SAMPLE_RUN, *SHORT, "--env=toy_envs:Lawn", "--render"]
+            job = start(*command, env={"DISPLAY": display})
 
-            def shows_the_goal():
+            def shows_the_lawn():
                 assert job.poll() is None, job.communicate()
                 screen = np.asarray(ImageGrab.grab(xdisplay=display))
                 return (screen == (80, 180, 100)).all(2).any()
 
-            wait_until(shows_the_goal)
+            wait_until(shows_the_lawn)
             finish(job)
         finally:
             server.terminate()

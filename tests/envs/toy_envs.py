@@ -193,6 +193,26 @@ class Reporter(Side):
         Path(f"worker-{os.getpid()}.json").write_text(json.dumps(facts))
 
 
+class Lawn(gymnasium.Env):
+    """Has the spaces of PointGoal, and a film that is green and soon over."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Box(-1, 1, (2,))
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def reset(self, *, seed=None, options=None):
+        self.clock = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.clock += 1
+        return np.zeros(2, np.float32), float(action[0]), False, self.clock >= 5, {}
+
+    def render(self):
+        return np.full((8, 8, 3), (80, 180, 100), np.uint8)
+
+
 class Counter(gymnasium.Env):
     """Observes the step's number and pays 1. Step 5 ends an episode in the way that is asked."""
 
