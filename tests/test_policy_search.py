@@ -63,10 +63,14 @@ def test_each_observation_of_training_is_counted_once_and_none_of_a_test(ranks):
     np.testing.assert_allclose(saved["observation_variance"], trained.var(0), rtol=1e-8)
 
 
-def test_a_saved_policy_scores_in_test_mode_as_it_does_by_hand_on_gymnasiums_own_env():
-    train("ars", "Hopper-v5", 6, population=8)
-    report = json.loads(run(*EPG, "test", "run", "--tasks=3", "--json", "--workers=1").stdout)
-    with np.load("run/thetas/best.npz") as file:
+@pytest.fixture(scope="module")
+def hopper(tmp_path_factory):
+    return train("ars", "Hopper-v5", 6, population=8, out=tmp_path_factory.mktemp("hopper")).path
+
+
+def test_a_saved_policy_scores_in_test_mode_as_it_does_by_hand_on_gymnasiums_own_env(hopper):
+    report = json.loads(run(*EPG, "test", hopper, "--tasks=3", "--json", "--workers=1").stdout)
+    with np.load(hopper / "thetas/best.npz") as file:
         weights, mean = file["theta"].reshape(11, 3), file["observation_mean"]
         spread = np.sqrt(file["observation_variance"])
     env, returns = gymnasium.make("Hopper-v5"), []
@@ -82,11 +86,10 @@ def test_a_saved_policy_scores_in_test_mode_as_it_does_by_hand_on_gymnasiums_own
     assert np.abs(mean).max() > 1
 
 
-def test_test_mode_leaves_the_twin_for_gymnasiums_own_env():
+def test_test_mode_leaves_the_twin_for_gymnasiums_own_env(hopper):
     """Only the real one rounds its rewards to float32 on the way."""
-    train("ars", "Hopper-v5", 1, population=4)
     asked = ({}, {"task.compiled": False}, {"task.compiled": True})
-    usual, real, twin = (epg.test("run", tasks=1, workers=1, set=each) for each in asked)
+    usual, real, twin = (epg.test(hopper, tasks=1, workers=1, set=each) for each in asked)
     assert usual == real != twin
     assert twin.results.theta.mean == pytest.approx(real.results.theta.mean)
 

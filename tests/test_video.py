@@ -67,14 +67,14 @@ def test_with_no_opengl_the_bodies_are_drawn_and_a_message_says_what_to_install(
 @pytest.mark.parametrize("env", ["CartPole-v1", "Reacher-v5"])
 def test_gymnasiums_own_envs_are_filmed(env):
     run_here(*EPG, *TINY, NO_PPO, "--env", env, "--epochs=1", "--out=run")
-    filmed = run(*EPG, "test", "run", *SHORT, "--video=clip.gif", env={"MUJOCO_GL": "disable"})
+    filmed = run(*EPG, "test", "run", *SHORT, "--video=clip.mp4", env={"MUJOCO_GL": "disable"})
     assert all(line.startswith("note: ") for line in filmed.stderr.splitlines())
-    assert_it_moves(frames_of("clip.gif"))
+    assert_it_moves(frames_of("clip.mp4"))
 
 
 def test_several_thetas_get_a_row_each():
-    run(*EPG, "test", *[SAMPLE_RUN] * 3, *SHORT, "--video=point.gif")
-    assert_it_moves(frames_of("point.gif"), rows=3)
+    run(*EPG, "test", *[SAMPLE_RUN] * 3, *SHORT, "--video=point.mp4")
+    assert_it_moves(frames_of("point.mp4"), rows=3)
 
 
 def test_render_opens_a_window_and_ends():
