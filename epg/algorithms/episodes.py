@@ -30,8 +30,7 @@ class EpisodeObjective:
         return scored_of(candidates.map(self.executor, job, seeds))
 
     def test(self, vector: np.ndarray, seeds: Sequence[int]) -> Pending[Evaluation]:
-        episodes = start_tests(self.executor, self.policy, vector, seeds)
-        return lambda: Evaluation(*scored_of(episodes())[:2], curve=np.zeros(0))
+        return start_evaluation(self.executor, self.policy, vector, seeds)
 
     def shapes(self) -> dict[str, Any]:
         return asdict(self.policy.shapes)
@@ -45,6 +44,13 @@ class EpisodeObjective:
 def scored_of(episodes: Sequence[Episode]) -> Scored:
     scores, steps = np.array([e.score for e in episodes]), sum(e.steps for e in episodes)
     return Scored.of(scores, steps, [name_of(e.task) for e in episodes])._replace(jobs=episodes)
+
+
+def start_evaluation(
+    executor: Executor, policy: Policy, theta: np.ndarray, seeds: Sequence[int]
+) -> Pending[Evaluation]:
+    episodes = start_tests(executor, policy, theta, seeds)
+    return lambda: Evaluation(*scored_of(episodes())[:2], curve=np.zeros(0))
 
 
 def start_tests(

@@ -14,9 +14,10 @@ from epg.cluster.sizing import Size, Wishes, size_for
 from epg.core.errors import EpgError, UsageError
 from epg.core.notices import notice
 from epg.core.settings import Bounds, Settings, checked_value
+from epg.learning.replay import ReplaySettings
 from epg.parallel.executor import Executor
 from epg.parallel.lead import WORKERS
-from epg.runs import checkpoint
+from epg.runs import checkpoint, evolved_loss
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
 from epg.runs.config import OPTION_KEYS, merged, options_layer, user_path
 from epg.runs.folder import RunFolder
@@ -24,6 +25,7 @@ from epg.runs.limits import Limits, seconds_in
 from epg.runs.opening import driver_for, is_resumed
 from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta, is_a_loss
+from epg.sampling.stream import SamplingSettings
 from epg.tasks.settings import TaskSettings
 
 USUAL_WARNING_S, LONGEST_WARNING_S = 60, 65_535  # the second is SLURM's limit
@@ -78,15 +80,24 @@ def plan(executor: Executor, request: Request, train: Mapping[str, Any]) -> tupl
     runs = [_settings_of(*run, train["resume"]) for run in _runs(layers, out, seeds)]
     _try_out(executor, *runs[0], has_setup=bool(request.setup))
     settings = runs[0][0]
-    jobs = settings[EvolutionSettings].population * settings[EvolutionSettings].repeats
+    jobs, kind = _jobs_at_once(settings)
     size = size_for(jobs, wishes, slurm.partition_named(request.partition))
 
-    _mention_cuts(jobs, "lifetimes" if is_a_loss(settings.table()) else "episodes", wishes, size)
+    _mention_cuts(jobs, kind, wishes, size)
     if request.warning and warning_s < seconds_in(request.warning):
         notice(f"the warning comes {warning_s} s before the limit, to leave the job time to work.")
     passed = [f"--{name.replace('_', '-')}={train[name]}" for name in PASSED_ON if train[name]]
     arguments = [*passed, *options_for(layers)]
     return Job(size, minutes, warning_s, directives, request.setup, seeds, arguments), settings
+
+
+def _jobs_at_once(settings: Settings) -> tuple[int, str]:
+    if EvolutionSettings in settings:
+        jobs = settings[EvolutionSettings].population * settings[EvolutionSettings].repeats
+        return jobs, "lifetimes" if is_a_loss(settings.table()) else "episodes"
+    if ReplaySettings in settings:
+        return settings[SamplingSettings].streams + 1, "jobs at once (the streams and the learner)"
+    return settings[SamplingSettings].streams, "streams"
 
 
 def _runs(
@@ -108,6 +119,7 @@ def _settings_of(
         saved, _ = checkpoint.load(folder.checkpoint)
         return for_resumed_run(layers, saved.settings, folder), None
     settings, init = for_new_run(layers)
+    evolved_loss.state_for(settings)
     if resume and folder:
         what = f"{settings[RunSettings].algo} on {settings[TaskSettings].env}"
         notice(f"{folder.path} holds no run yet, so the job starts one: {what}.")

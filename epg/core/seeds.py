@@ -17,6 +17,9 @@ class Purpose(IntEnum):
     TEST = 5
     SURVEY = 6
     REHEARSAL = 7
+    STREAM_EPISODE = 8
+    EXPLORATION = 9
+    UPDATE = 10
 
 
 class Stream(IntEnum):

@@ -63,6 +63,16 @@ class Section:
         }
         return cls(**checked)
 
+    def refuse_changes(self, keys: Iterable[str], circumstance: str) -> None:
+        """Refuse any of these keys that is not at its default, since nothing would read it."""
+        for key in keys:
+            if getattr(self, key) != getattr(type(self), key):
+                raise UsageError(
+                    f"{self.NAME}.{key} has no effect {circumstance}. Leave it out, or if a preset "
+                    f"or file sets it, add --set {self.NAME}.{key}="
+                    f"{str(getattr(type(self), key)).lower()}."
+                )
+
 
 S = TypeVar("S", bound=Section)
 
@@ -75,6 +85,9 @@ class Settings:
 
     def __getitem__(self, kind: type[S]) -> S:
         return cast(S, self._sections[kind])
+
+    def __contains__(self, kind: type[Section]) -> bool:
+        return kind in self._sections
 
     def replacing(self, *sections: Section) -> "Settings":
         return Settings([*self._sections.values(), *sections])

@@ -12,7 +12,11 @@ from epg.launch.options import COUNT
 
 
 @click.command()
-@click.option("--algo", metavar="NAME", help="epg (default), es, ars, ga or cma.")
+@click.option(
+    "--algo",
+    metavar="NAME",
+    help="epg (default), es, ars, ga, cma, vpg, ppo, trpo, ddpg, td3 or dqn.",
+)
 @options.env
 @click.option("--init", metavar="THETA", help="Start from a saved theta.")
 @click.option("--preset", metavar="NAME", help="A named set of settings; see `epg list`.")
@@ -23,7 +27,11 @@ from epg.launch.options import COUNT
 @click.option("--total-steps", type=COUNT, help="The run's length in training steps.")
 @click.option("--population", type=COUNT, help="Candidates an epoch. Default: 32.")
 @options.workers
-@click.option("--loss", metavar="NAME", help="guided (default), credit or paper.")
+@click.option(
+    "--loss",
+    metavar="NAME",
+    help="guided (default), credit or paper. For ppo: a saved credit theta.",
+)
 @options.updates
 @click.option("--steps", type=COUNT, help="Environment steps between updates.")
 @options.integrator

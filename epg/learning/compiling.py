@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -34,8 +34,9 @@ class Iterated:
     Each of the three lies flat in a float32 vector, which holds integers up to 2²⁴ exactly.
     """
 
-    def __init__(self, recipe: Recipe, state: Any, constants: Any) -> None:
-        self._recipe, self._examples = recipe, (state, constants)
+    def __init__(self, recipe: Recipe, state: Any, constants: Any, apart: bool = True) -> None:
+        """Unless it is made `apart`, missing code is made sooner, but JAX stays in this process."""
+        self._recipe, self._examples, self._apart = recipe, (state, constants), apart
         self.state = flat.join(_leaves(state))  # it changes in place
         self._constants = flat.join(_leaves(constants))
         self._run: Callable[[], None] | None = None
@@ -44,10 +45,22 @@ class Iterated:
         """The inputs must have the same shapes every time."""
         if self._run is None:
             self._inputs = flat.join(_leaves(inputs))
-            runnable = _runnable(self._recipe, (*self._examples, inputs))
+            runnable = _runnable(self._recipe, (*self._examples, inputs), self._apart)
             self._run = runnable.bound_to(self.state, self._constants, self._inputs)
         np.concatenate(_leaves(inputs), axis=None, out=self._inputs)
         self._run()
+
+    def now(self) -> Any:
+        """The state in the form that it was given in, as views that follow it."""
+        example = self._examples[0]
+        views = flat.split(self.state, [leaf.shape for leaf in _leaves(example)])
+        return _rebuilt(example, iter(views))
+
+
+def _rebuilt(tree: Any, leaves: Iterator[np.ndarray]) -> Any:
+    if not isinstance(tree, tuple):
+        return next(leaves)
+    return getattr(tree, "_make", tuple)([_rebuilt(branch, leaves) for branch in tree])
 
 
 def _leaves(tree: Any) -> list[Any]:
@@ -63,14 +76,16 @@ def _leaves(tree: Any) -> list[Any]:
 _LOADED: dict[Hashable, Runnable] = {}
 
 
-def _runnable(recipe: Recipe, examples: tuple[Any, ...]) -> Runnable:
+def _runnable(recipe: Recipe, examples: tuple[Any, ...], apart: bool = True) -> Runnable:
     key = (recipe, tuple((leaf.shape, leaf.dtype) for leaf in _leaves(examples)))
     if key not in _LOADED:
-        _LOADED[key] = _from_cache_or_source(repr(key), recipe, examples)
+        _LOADED[key] = _from_cache_or_source(repr(key), recipe, examples, apart)
     return _LOADED[key]
 
 
-def _from_cache_or_source(description: str, recipe: Recipe, examples: tuple[Any, ...]) -> Runnable:
+def _from_cache_or_source(
+    description: str, recipe: Recipe, examples: tuple[Any, ...], apart: bool
+) -> Runnable:
     name = hashlib.sha256(f"{description} {_compilers()}".encode()).hexdigest()
     folder = folder_for_source()
     with first_goes_alone(folder, name):
@@ -78,9 +93,9 @@ def _from_cache_or_source(description: str, recipe: Recipe, examples: tuple[Any,
             if folder and (code := machine.Code.from_bytes((folder / name).read_bytes())):
                 return machine.Program(code)
         mark = folder and folder / f"{name}.needs-xla"
-        loads_jax_anyway = "jax" in sys.modules or (mark and mark.exists())
-        apart = None if loads_jax_anyway else translated_apart(recipe, examples)
-        made = apart or _compiled_here(recipe, examples)
+        stays_here = not apart or "jax" in sys.modules or (mark and mark.exists())
+        code = None if stays_here else translated_apart(recipe, examples)
+        made = code or _compiled_here(recipe, examples)
         if not isinstance(made, machine.Code):
             if mark:
                 with suppress(OSError):

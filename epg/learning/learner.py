@@ -60,7 +60,7 @@ class Learner:
         start = Training.starting_from(weights)
         update = UpdateRecipe(shapes, net, value_net, loss, uses_ppo=plan.ppo_share > 0)
         self._training = Iterated(update, start, knobs)
-        self._now = Training(*flat.split(self._training.state, list(map(np.shape, start))))  # views
+        self._now = self._training.now()
         self._normaliser = RunningNormaliser(shapes.observations)
         self._reward_scale = RewardScale() if own.scale_rewards else None
         self._minibatches = draw_minibatches(generator(seed, Stream.MINIBATCHES), own)

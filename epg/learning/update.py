@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from epg.core import flat
@@ -13,15 +12,15 @@ from epg.core.adam import adam
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.core.statistics import standardised
+from epg.learning.descending import MOMENTUM
 from epg.learning.update_recipe import Knobs, Training
 from epg.losses.advantages import gae
 from epg.losses.ppo import ppo_loss
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Agent, Experience, Loss
+from epg.nets.forward import tensors_of
 from epg.nets.mlp import Mlp
 from epg.nets.policy import Distribution, forward
-
-MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
@@ -105,8 +104,6 @@ class Update:
 
     def _parts(self, weights: Array) -> tuple[list[Array], Array, list[Array], Array]:
         layout = [*self.policy_net.layout, (self.shapes.continuous,), *self.value_net.layout]
-        # The gradient of one split is one concatenation; that of slices is a sum of paddings.
-        *pieces, loss_weights = jnp.split(weights, np.cumsum([flat.size([s]) for s in layout]))
-        tensors = [piece.reshape(shape) for piece, shape in zip(pieces, layout, strict=True)]
+        *tensors, loss_weights = tensors_of(weights, [*layout, (len(weights) - flat.size(layout),)])
         layers = len(self.policy_net.layout)
         return tensors[:layers], tensors[layers], tensors[layers + 1 :], loss_weights

@@ -74,7 +74,11 @@ def credited(theta: CreditTheta, experience: Experience) -> Experience:
 
 
 def credit_terms(
-    theta: CreditTheta, policy: Distribution, value: Array, experience: Experience, rows: Array
+    theta: CreditTheta,
+    policy: Distribution,
+    value: Array,
+    experience: Experience,
+    rows: Array | slice,
 ) -> Array:
     """PPO and the evolved entropy bonus, on `rows` of a `credited` experience."""
     weight: Array = theta.entropy[0] + theta.entropy[1] * experience.age

@@ -29,16 +29,25 @@ class CreditSettings(Section):
 
     hidden: int = setting(8, least=0, most=4096)
 
+    @classmethod
+    def fitting(cls, size: int) -> "CreditSettings":
+        """Those whose theta has this many numbers."""
+        return cls((size - cls(hidden=0).size) // (FEATURES + 1))
+
     @property
     def layout(self) -> flat.Layout:
         return [(FEATURES,), (FEATURES, self.hidden), (self.hidden,), (1,), (2,), (1,)]
+
+    @property
+    def size(self) -> int:
+        return flat.size(self.layout)
 
     def unpack(self, theta: Any) -> CreditTheta:
         return CreditTheta(*flat.split(theta, self.layout))
 
     def initial_theta(self, shapes: Shapes, rng: np.random.Generator) -> np.ndarray:
         """Every output is zero, so the loss starts as PPO."""
-        theta = np.zeros(flat.size(self.layout), np.float32)
+        theta = np.zeros(self.size, np.float32)
         self.unpack(theta).hidden[:] = rng.normal(0, FEATURES**-0.5, (FEATURES, self.hidden))
         return theta
 

@@ -6,6 +6,8 @@ from jax import Array
 from epg.losses.protocol import Agent, Experience
 from epg.nets.policy import Distribution
 
+DPO_ALPHA, DPO_BETA = 2.0, 0.6
+
 
 def clipped_policy_loss(log_ratio: Array, advantage: Array, *, clip: float) -> Array:
     """Return PPO's surrogate as a scalar to minimise (Schulman et al. 2017, Eq. 7).
@@ -16,12 +18,42 @@ def clipped_policy_loss(log_ratio: Array, advantage: Array, *, clip: float) -> A
     return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
 
 
+def plain_policy_loss(log_ratio: Array, advantage: Array) -> Array:
+    """L = -mean(r A). At r = 1, its gradient is the policy gradient."""
+    return -(jnp.exp(log_ratio) * advantage).mean()
+
+
+def drift(log_ratio: Array, advantage: Array) -> Array:
+    """[T] what Discovered Policy Optimisation takes off r A (Lu et al. 2022).
+
+    f = max(0, x - c tanh(x / c)), with x = (r - 1) A and c = 2 for A ≥ 0, or A log r and 0.6
+    """
+    is_good = advantage >= 0
+    x = jnp.where(is_good, jnp.exp(log_ratio) - 1, log_ratio) * advantage
+    scale = jnp.where(is_good, DPO_ALPHA, DPO_BETA)
+    return jnp.maximum(0, x - scale * jnp.tanh(x / scale))
+
+
+def surrogate(objective: str, log_ratio: Array, advantage: Array, clip: float) -> Array:
+    """`objective` is "clip", "dpo", or else anything that is held in check by a KL."""
+    if objective == "clip":
+        return clipped_policy_loss(log_ratio, advantage, clip=clip)
+    loss = plain_policy_loss(log_ratio, advantage)
+    return loss + drift(log_ratio, advantage).mean() if objective == "dpo" else loss
+
+
 def ppo_loss(agent: Agent, experience: Experience, rows: Array) -> Array:
     observation = experience.observation[rows]
     return ppo_terms(agent.policy(observation), agent.value(observation), experience, rows)
 
 
-def ppo_terms(new: Distribution, value: Array, experience: Experience, rows: Array) -> Array:
+def ppo_terms(
+    new: Distribution,
+    value: Array,
+    experience: Experience,
+    rows: Array | slice,
+    objective: str = "clip",
+) -> Array:
     """The surrogate, a KL penalty, the value's squared error and an entropy bonus.
 
     `new` and `value` are the agent's outputs on `rows`.
@@ -30,7 +62,7 @@ def ppo_terms(new: Distribution, value: Array, experience: Experience, rows: Arr
     log_ratio = new.log_prob(action) - old.log_prob(action)
     value_error = value - experience.value_target[rows]
     return (
-        clipped_policy_loss(log_ratio, experience.advantage[rows], clip=settings.clip)
+        surrogate(objective, log_ratio, experience.advantage[rows], settings.clip)
         + settings.kl_weight * old.kl(new).mean()
         + settings.value_weight * (value_error**2).mean()
         - settings.entropy_weight * new.entropy().mean()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 CONSTANT_BELOW = 1e-7  # a column with less spread is left unscaled
-STORED_AS = ("observation_count", "observation_mean", "observation_variance")
+STORED_AS = ("count", "mean", "variance")
 
 
 class Moments(NamedTuple):
@@ -27,12 +27,12 @@ class Moments(NamedTuple):
         return cls(len(batch), mean, np.square(batch - mean).sum(0) / len(batch))
 
     @classmethod
-    def stored_in(cls, arrays: Mapping[str, np.ndarray]) -> "Moments":
-        rows, mean, variance = (arrays[name] for name in STORED_AS)
+    def stored_in(cls, arrays: Mapping[str, np.ndarray], of: str = "observation") -> "Moments":
+        rows, mean, variance = (arrays[f"{of}_{name}"] for name in STORED_AS)
         return cls(int(rows), mean, variance)
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return dict(zip(STORED_AS, map(np.asarray, self), strict=True))
+    def arrays(self, of: str = "observation") -> dict[str, np.ndarray]:
+        return {f"{of}_{name}": np.asarray(x) for name, x in zip(STORED_AS, self, strict=True)}
 
     def joined(self, other: "Moments") -> "Moments":
         """Those of both sets of rows together (Chan et al. 1979)."""

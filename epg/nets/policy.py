@@ -28,7 +28,7 @@ class Distribution:
     output: Array  # [T, A] the Gaussian's means, then each choice's logits
     log_std: Array  # [continuous]
 
-    def at(self, rows: Array) -> "Distribution":
+    def at(self, rows: Array | slice) -> "Distribution":
         return Distribution(self.shapes, self.output[rows], self.log_std)
 
     @property

@@ -15,6 +15,7 @@ class Order(NamedTuple):
     function: bytes
     kind: str
     settings: ParallelSettings
+    worker: int | None = None  # of the rank, by its place in the pool; None for the first free one
 
     @classmethod
     def of(cls, function: Callable[..., Any], settings: ParallelSettings) -> "Order":

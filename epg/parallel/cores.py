@@ -15,6 +15,7 @@ BLAS_THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+USERS_PLATFORMS = "EPG_JAX_PLATFORMS"  # in a worker: what JAX_PLATFORMS was in its rank
 
 
 def thread_limits(environment: Mapping[str, str]) -> dict[str, str]:

@@ -6,18 +6,20 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from types import ModuleType
 from typing import Any
 
-from multiprocess import resource_tracker
+from multiprocess import connection, resource_tracker
 from multiprocess.context import SpawnContext, SpawnProcess
+from multiprocess.pool import ApplyResult
 from pathos.helpers import ProcessPool
 
 from epg.parallel import stops
-from epg.parallel.cores import thread_limits
+from epg.parallel.cores import USERS_PLATFORMS, thread_limits
+from epg.parallel.inbox import Inbox, Outbox
 from epg.parallel.worker import NO_JOB, settle_in
 
 SHUTDOWN_S = 2.0
@@ -37,7 +39,9 @@ class Worker(SpawnProcess):  # type: ignore[misc]
     ticket: ctypes.c_int64  # of the job that it is in; shared, so that it outlasts the worker
 
     def start(self) -> None:
-        with stops.held_back():
+        reader, writer = connection.Pipe(duplex=False)
+        self._args: tuple[Any, ...] = (Inbox(self._args[0], reader), *self._args[1:])
+        with reader, stops.held_back():
             warden = subprocess.Popen(
                 ["/bin/sh", "-c", WARDEN],
                 stdin=subprocess.PIPE,
@@ -48,7 +52,8 @@ class Worker(SpawnProcess):  # type: ignore[misc]
             self._group, self._rank_pid = warden.pid, os.getpid()
             with _variables(self.environment), _main_module_hidden():
                 super().start()
-        self._warden = warden  # not before, since the worker gets a copy of this object
+        # Not before, since the worker gets a copy of this object.
+        self._warden, self.outbox = warden, Outbox(writer)
 
     def run(self) -> None:
         with suppress(OSError):
@@ -68,6 +73,7 @@ class Worker(SpawnProcess):  # type: ignore[misc]
         """Call this once."""
         self.terminate()
         self._warden.communicate()
+        self.outbox.close()
 
 
 class _Context(SpawnContext):  # type: ignore[misc]
@@ -77,6 +83,7 @@ class _Context(SpawnContext):  # type: ignore[misc]
         self._environment = {
             **thread_limits(os.environ),
             "JAX_PLATFORMS": "cpu",
+            USERS_PLATFORMS: os.environ.get("JAX_PLATFORMS", ""),
             "MPI4PY_RC_INITIALIZE": "0",  # even if a user's module imports mpi4py
             "PYTHONHASHSEED": "0",  # the order of a set can reach an observation
             "PYGAME_HIDE_SUPPORT_PROMPT": "1",
@@ -101,6 +108,12 @@ class Crew(ProcessPool):  # type: ignore[misc]
         with stops.held_back(), _variables({"PYTHONWARNINGS": "ignore"}):
             resource_tracker.ensure_running()
         super().__init__(size, context=context)
+
+    def apply_on(
+        self, worker: Worker, function: Any, arguments: Any, callback: Callable[[Any], None]
+    ) -> None:
+        """Like `apply_async`, for one worker."""
+        worker.outbox.put((ApplyResult(self, callback, None)._job, 0, function, arguments, {}))
 
     def replace(self, dead: list[Worker]) -> None:
         for worker in dead:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from epg.core.notices import notice
 from epg.parallel import stops
+from epg.parallel.batch import Batch
 from epg.parallel.places import Place
 from epg.parallel.settings import ParallelSettings
 
@@ -44,6 +45,17 @@ class Executor(ABC):
 
         Vectors travel as float32. The results are in the order of the jobs.
         """
+
+    def start_at(self, seat: int, function: Callable[..., Any], job: Any) -> Batch:
+        """Queue one job for one of all the workers, ahead of the jobs that any may take.
+
+        A seat's jobs meet the same process unless that dies, so it can keep a cache for them.
+        """
+        raise NotImplementedError
+
+    def wait_for_any(self, batches: Collection[Batch]) -> None:
+        """Wait until one of these, from `start_at`, is over."""
+        raise NotImplementedError
 
     def map(
         self,

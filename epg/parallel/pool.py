@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -34,6 +34,7 @@ class _Job:
     running_s: float = 0.0
     timed_out: bool = False
     failures: int = 0
+    sent_to: Worker | None = None
 
 
 class Pool(Executor):
@@ -58,6 +59,14 @@ class Pool(Executor):
         vectors: np.ndarray | None = None,
     ) -> Pending[list[Result]]:
         return partial(self._collect, self.submit(Order.of(function, self.settings), jobs, vectors))
+
+    def start_at(self, seat: int, function: Callable[..., Any], job: Any) -> Batch:
+        return self.submit(Order.of(function, self.settings)._replace(worker=seat), [job], None)
+
+    def wait_for_any(self, batches: Collection[Batch]) -> None:
+        while not any(batch.is_over for batch in batches):
+            self.attend(POLL_S)
+            self.heed_stops()  # before any error, which the same signal may have caused
 
     def submit(self, order: Order, jobs: Sequence[Any], vectors: np.ndarray | None) -> Batch:
         """Queue jobs, which start in order. The batch fills up as `attend` is called."""
@@ -84,9 +93,7 @@ class Pool(Executor):
         self._crew.disband()
 
     def _collect(self, batch: Batch) -> list[Any]:
-        while not batch.is_over:
-            self.attend(POLL_S)
-            self.heed_stops()  # before any error, which the same signal may have caused
+        self.wait_for_any([batch])
         return batch.results()
 
     def _queue(self, job: _Job) -> None:
@@ -94,7 +101,11 @@ class Pool(Executor):
         self._jobs[ticket := next(self._tickets)] = job
         job.running_s, job.timed_out = 0.0, False
         call = (self._rank, ticket, job.order.function, job.arguments)
-        self._crew.apply_async(run_job, call, callback=self._finished.put)
+        if job.order.worker is None:
+            self._crew.apply_async(run_job, call, callback=self._finished.put)
+        else:
+            job.sent_to = self._crew.workers[job.order.worker]
+            self._crew.apply_on(job.sent_to, run_job, call, self._finished.put)
 
     def _take(self, ticket: int, answer: bytes) -> None:
         if job := self._jobs.pop(ticket, None):
@@ -126,6 +137,8 @@ class Pool(Executor):
             lost += self._jobs_of_the_lost_crew(idle[0])
         else:
             self._crew.replace(dead)
+            unread = [ticket for ticket, job in self._jobs.items() if job.sent_to in dead]
+            lost += map(self._jobs.pop, unread)
         for job in lost:
             self._queue(job)
 

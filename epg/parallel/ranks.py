@@ -6,7 +6,7 @@ and take a core from a worker; a barrier would need every sleeper to wake, sever
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -20,7 +20,7 @@ from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped
 from epg.parallel import stops
 from epg.parallel.batch import Batch, Order
 from epg.parallel.cores import container_quota, fair_share
-from epg.parallel.dealing import JobQueue, Share, deal, hands_of
+from epg.parallel.dealing import JobQueue, Share, deal, hands_of, seats_of
 from epg.parallel.executor import Executor, Pending, Result
 from epg.parallel.naps import busy_nap_after, nap_after
 from epg.parallel.places import Place
@@ -74,7 +74,7 @@ class Ranks(Executor):
         self._awaited: dict[int, _Awaited] = {}  # on rank 0, by task
         self._sending: list[MPI.Request] = []
         self._heard_at = time.monotonic()
-        self._is_queued = False  # whether the latest share came from the queue
+        self._is_urgent = False  # whether the latest share was a single job, queued or seated
         with self._abort_if_broken_off():
             self._pool = Pool(workers, rank=self.rank)
         self._pool.warn = self._pass_on_warning
@@ -94,6 +94,27 @@ class Ranks(Executor):
                 self._scatter(batch, order, jobs, vectors)
             self._finish_sending()  # a long message moves only while its sender calls MPI
         return partial(self._collect, batch)
+
+    def start_at(self, seat: int, function: Callable[..., Any], job: Any) -> Batch:
+        ranks, batch = seats_of(self.workers), Batch(1)
+        rank, worker = int(ranks[seat]), int((ranks[:seat] == ranks[seat]).sum())
+        share = Share(Order.of(function, self.settings)._replace(worker=worker), [job], None)
+        with self._abort_if_broken_off():
+            self._assign(rank, share, _Awaited(batch, [0], None), None)
+            self._finish_sending()
+        return batch
+
+    def wait_for_any(self, batches: Collection[Batch]) -> None:
+        while not any(batch.is_over for batch in batches):
+            with self._abort_if_broken_off():
+                message = self._listen()
+                if isinstance(message, _Answer):
+                    self._file(message)
+            if isinstance(message, stops.Request):
+                stops.request(message.number)
+            elif isinstance(message, str):
+                self.warn(message)
+            self.heed_stops()
 
     def serve(self) -> Any:
         """Work for rank 0 until dismissed, and return what it says then."""
@@ -156,7 +177,8 @@ class Ranks(Executor):
 
     def _take_on(self, task: _Task, dealt: np.ndarray | None) -> None:
         order, jobs, vectors = task.share
-        self._heard_at, self._is_queued = time.monotonic(), order.settings.mode == "queue"
+        self._heard_at = time.monotonic()
+        self._is_urgent = order.settings.mode == "queue" or order.worker is not None
         if isinstance(vectors, tuple):
             padded = np.empty(vectors, np.float32)
             self._comm.Scatter(dealt, padded)
@@ -166,16 +188,7 @@ class Ranks(Executor):
 
     def _collect(self, batch: Batch) -> list[Any]:
         """Gather a batch's results. Its first error is raised at once; another batch's waits."""
-        while not batch.is_over:
-            with self._abort_if_broken_off():
-                message = self._listen()
-                if isinstance(message, _Answer):
-                    self._file(message)
-            if isinstance(message, stops.Request):
-                stops.request(message.number)
-            elif isinstance(message, str):
-                self.warn(message)
-            self.heed_stops()
+        self.wait_for_any([batch])
         return batch.results()
 
     def _file(self, answer: _Answer) -> None:
@@ -198,8 +211,8 @@ class Ranks(Executor):
         if not self._running:
             time.sleep(nap_after(waited_s))
         else:
-            # With a queue, a free worker somewhere may be waiting for this rank to look.
-            is_needed = self._is_queued and (not self.rank or len(self._running) < self._seats)
+            # With single jobs, a free worker somewhere may be waiting for this rank to look.
+            is_needed = self._is_urgent and (not self.rank or len(self._running) < self._seats)
             self._pool.attend((nap_after if is_needed else busy_nap_after)(waited_s))
         return None
 

@@ -29,13 +29,29 @@ class Plots:
     def __call__(self, status: Status) -> None:
         if status.stopping or monotonic() > self.due_at:
             self.due_at = monotonic() + REDRAW_AFTER_S
-            plot_evolution(self.folder / "evolution.png", self.title, status.rows)
+            if "sampling_s" in status.rows[-1]:
+                plot_learning(self.folder / "learning.png", self.title, status.rows)
+            else:
+                plot_evolution(self.folder / "evolution.png", self.title, status.rows)
             if any(map(len, status.curves.values())):
                 plot_lifetimes(self.folder / "lifetimes.png", self.title, status.curves)
 
 
+def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
+    column = _columns(rows)
+    steps, tested = column["train_steps"], np.isfinite(column["test_return"])
+    axes = new_axes(f"{title}: learning", "training steps", "return of an episode")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.locator_params(axis="x", nbins=6)
+    spread = (column["return_min"], column["return_max"])
+    axes.fill_between(steps, *spread, alpha=0.2, linewidth=0, label="training, worst to best")
+    axes.plot(steps, column["return_mean"], label="training, mean")
+    axes.plot(steps[tested], column["test_return"][tested], "o-", label="test without noise")
+    save(axes, path)
+
+
 def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
-    column = {name: np.array([row[name] for row in rows]) for name in rows[-1]}
+    column = _columns(rows)
     epoch, tested = column["epoch"], np.isfinite(column["test_return"])
     score = "return of an episode" if "episodes" in column else "final return of a lifetime"
     axes = new_axes(f"{title}: evolution", "epoch", score)
@@ -66,6 +82,10 @@ def plot_lifetimes(path: Path, title: str, curves: dict[int, np.ndarray]) -> Non
         curve, label = curves[epochs[index]], f"epoch {epochs[index]}"
         axes.plot(np.arange(len(curve)) + 1, curve, color=colormaps["viridis"](shade), label=label)
     save(axes, path)
+
+
+def _columns(rows: Sequence[Metrics]) -> dict[str, np.ndarray]:
+    return {name: np.array([row[name] for row in rows]) for name in rows[-1]}
 
 
 def new_axes(title: str, x_label: str, y_label: str) -> Any:

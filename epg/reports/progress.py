@@ -51,21 +51,33 @@ def showing_progress(progress: float) -> Iterator[Callback]:
 
         def move_bar(status: Status) -> None:
             row = status.rows[-1]
-            if math.isfinite(row["test_return"]) or row.get("non_finite"):
+            if (
+                math.isfinite(row["test_return"])
+                or row.get("non_finite")
+                or row.get("skipped_steps")
+            ):
                 bar.console.print(summary(row), highlight=False)
-            text = f"epoch {row['epoch']}  return {row['return_mean']:.1f}"
+            text = _headline(row)
             left = time_left.after(status.progress)
             bar.update(task, completed=status.progress, description=f"{text}  {left}")
 
         yield move_bar
 
 
+def _headline(row: Metrics) -> str:
+    mean = row["return_mean"]
+    outcome = "no episode has ended" if math.isnan(mean) else f"return {mean:.1f}"
+    return f"epoch {row['epoch']}  {outcome}"
+
+
 def summary(row: Metrics) -> str:
-    parts = [f"epoch {row['epoch']}", f"return {row['return_mean']:.1f}"]
+    parts = [_headline(row)]
     if row.get("ppo_share"):
         parts.append(f"PPO share {row['ppo_share']:.2f}")
     if row.get("non_finite"):
         parts.append(f"non-finite {row['non_finite']}")
+    if row.get("skipped_steps"):
+        parts.append(f"gradient steps skipped as non-finite {row['skipped_steps']}")
     if row.get("flat"):
         parts.append("rewards were flat, so nothing was learned")
     if math.isfinite(row["test_return"]):

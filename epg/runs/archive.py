@@ -94,6 +94,15 @@ def unpack(
     return meta, arrays
 
 
+def read_meta(path: Path) -> dict[str, Any]:
+    """Without reading the arrays."""
+    try:
+        with np.load(path, allow_pickle=False) as loaded:
+            return dict(json.loads(str(loaded["meta"])))
+    except Exception as error:
+        raise DamagedFileError(path, error) from error
+
+
 def read_numpy(path: Path) -> np.ndarray | Arrays:
     """Read an .npy or .npz file, whatever its name."""
     try:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
+from epg.learning.on_policy_recipe import PpoRunSettings
+from epg.losses.registry import LOSSES
 from epg.parallel.settings import ParallelSettings
 from epg.runs import fitting, shipped, theta_file
 from epg.runs.config import (
@@ -53,7 +55,7 @@ def for_new_run(layers: Layers) -> tuple[Settings, Theta | None]:
     chosen = [layers.preset, inherited, layers.file, layers.options]
     untuned = resolve(chosen)
     tuned = tuned_layer(untuned[RunSettings].algo, untuned[TaskSettings].env)
-    return _with_absolute_init(resolve(chosen, tuned)), init
+    return _with_absolute_paths(resolve(chosen, tuned)), init
 
 
 def for_resumed_run(layers: Layers, saved: Table, folder: RunFolder) -> Settings:
@@ -67,7 +69,7 @@ def for_resumed_run(layers: Layers, saved: Table, folder: RunFolder) -> Settings
         value = old.table().get(section, {}).get(key)
         if value and (other := given.get(section, {}).get(key, value)) != value:
             raise _cannot_change([f"{section}.{key} from {value!r} to {other!r}"])
-    asked = _with_absolute_init(resolve([saved, *on_disk, *layers]))
+    asked = _with_absolute_paths(resolve([saved, *on_disk, *layers]))
     return _continued(old.replacing(asked[ParallelSettings]), asked)
 
 
@@ -111,9 +113,14 @@ def _no_shorter(old: int, new: int) -> bool:
     return new >= old > 0 or new == old == 0
 
 
-def _with_absolute_init(settings: Settings) -> Settings:
+def _with_absolute_paths(settings: Settings) -> Settings:
     """So that config.toml repeats the run from any working directory."""
-    run = settings[RunSettings]
-    if not run.init or shipped.theta_named(user_path(run.init)):
-        return settings
-    return settings.replacing(replace(run, init=os.path.abspath(user_path(run.init))))
+    if PpoRunSettings in settings and (ppo := settings[PpoRunSettings]).loss not in LOSSES:
+        settings = settings.replacing(replace(ppo, loss=_absolute(ppo.loss)))
+    return settings.replacing(replace(run := settings[RunSettings], init=_absolute(run.init)))
+
+
+def _absolute(theta: str) -> str:
+    if not theta or shipped.theta_named(user_path(theta)):
+        return theta
+    return os.path.abspath(user_path(theta))

@@ -98,12 +98,20 @@ def merged(layers: Iterable[Table]) -> Table:
 
 def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
     """Check every key and value. Later wins: the algorithm's defaults, `tuned`, the loss's."""
-    table = merged(layers := list(layers))
-    chosen = Choice.of(table)
-    chosen.refuse_unread(table)
+    chosen = Choice.of(merged(layers := list(layers)))
+    if chosen.algo == "ppo":
+        layers = list(map(_with_the_loss_for_ppo, layers))
+    chosen.refuse_unread(merged(layers))
     defaults = [_defaults("algorithms", chosen.algo), tuned or {}, _defaults("losses", chosen.loss)]
     table = merged([*defaults, *layers, chosen.layer()])
     return Settings(section.read(table.get(section.NAME, {})) for section in chosen.sections())
+
+
+def _with_the_loss_for_ppo(layer: Table) -> Table:
+    """`--loss` is read before the algorithm is known."""
+    lifetime = dict(layer.get("lifetime", {}))
+    loss = {"loss": lifetime.pop("loss")} if "loss" in lifetime else {}
+    return layer | {"lifetime": lifetime, "ppo": layer.get("ppo", {}) | loss}
 
 
 def _as_table(document: Mapping[str, Any]) -> Table:

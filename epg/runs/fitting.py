@@ -12,6 +12,7 @@ from epg.losses.guided_recipe import GuidedSettings
 from epg.nets.moments import Moments
 from epg.runs.theta_file import Theta, inheritable, is_a_loss, saved_shapes
 from epg.sampling.episode import Policy, PolicySettings
+from epg.strategies.registry import STRATEGIES
 from epg.tasks.settings import TaskSettings
 
 
@@ -20,8 +21,10 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
     saved = theta.meta["settings"]
     layer, kinds = inheritable(saved), {True: "a loss", False: "a policy"}
     if "algo" in asked.get("run", {}) and is_a_loss(asked) != is_a_loss(saved):
+        algo = asked["run"]["algo"]
+        verb = "evolves" if is_a_loss(asked) or algo in STRATEGIES else "trains"
         raise UsageError(
-            f"{theta.path} is {kinds[is_a_loss(saved)]}, and {asked['run']['algo']} evolves "
+            f"{theta.path} is {kinds[is_a_loss(saved)]}, and {algo} {verb} "
             f"{kinds[is_a_loss(asked)]}."
         )
     if is_a_loss(saved):

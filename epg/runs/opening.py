@@ -14,7 +14,7 @@ from epg.core.shapes import Shapes
 from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
 from epg.parallel.timeouts import LEAST_S
-from epg.runs import checkpoint, fitting
+from epg.runs import checkpoint, evolved_loss, fitting
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
 from epg.runs.config import PathLike, user_path
@@ -48,10 +48,11 @@ def open_run(
             yield _resumed(executor, layers, folder, lock)
         return
     settings, init = for_new_run(layers)
+    given = evolved_loss.state_for(settings)
     settings, driver = driver_for(executor, settings, _probed(executor, settings), init)
     makes_a_loss = ALGORITHMS[settings[RunSettings].algo].makes_a_loss
     plain = lacking_tasks(executor, settings[TaskSettings]) if makes_a_loss else []
-    start = Checkpoint(settings.table(), Position(), driver.init(), curves={})
+    start = Checkpoint(settings.table(), Position(), driver.init() | given, curves={})
 
     folder = folder or RunFolder.new(settings)
     folder.make()

@@ -1,6 +1,6 @@
 """Which sections a run reads, given its algorithm, strategy and loss. Other keys are refused."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from epg.algorithms.epg import sections_of
@@ -21,12 +21,14 @@ LOSS_SECTIONS = [section for name in LOSSES for section in sections_of(name)]
 
 class Choice(NamedTuple):
     algo: str
-    strategy: str
+    strategy: str | None  # None if the algorithm follows gradients
     loss: str | None  # None if the algorithm makes a policy
 
     @classmethod
     def of(cls, table: Table) -> "Choice":
         algo, evolution = RunSettings.read(table.get("run", {})).algo, table.get("evolution", {})
+        if EvolutionSettings not in ALGORITHMS[algo].sections:
+            return cls(algo, None, None)
         strategy = EvolutionSettings.read(evolution).strategy
         if ALGORITHMS[algo].makes_a_loss:
             return cls(algo, strategy, _loss_of(table))
@@ -39,46 +41,71 @@ class Choice(NamedTuple):
 
     def layer(self) -> Table:
         loss = {"lifetime": {"loss": self.loss}} if self.loss else {}
-        return {"evolution": {"strategy": self.strategy}} | loss
+        return ({"evolution": {"strategy": self.strategy}} if self.strategy else {}) | loss
 
     def sections(self) -> Sections:
-        own = [*ALGORITHMS[self.algo].sections, STRATEGIES[self.strategy].settings]
+        of_strategy = [STRATEGIES[self.strategy].settings] if self.strategy else []
         of_loss = sections_of(self.loss) if self.loss else ()
-        return [RunSettings, TaskSettings, ParallelSettings, *own, *of_loss]
+        own = [*ALGORITHMS[self.algo].sections, *of_strategy, *of_loss]
+        return [RunSettings, TaskSettings, ParallelSettings, *own]
 
     def refuse_unread(self, table: Table) -> None:
         read = self.sections()
-        for sections, owner, reader, option in self._roads_not_taken():
-            for section in (each for each in sections if each not in read):
-                for key in sorted(table.get(section.NAME, {}).keys() & section.keys()):
-                    raise UsageError(
-                        f"{section.NAME}.{key} is a setting of {owner}, and has no effect on "
-                        f"{reader}. Leave it out, with any preset that sets it, or use {option}."
-                    )
+        given = [(name, key) for name, values in table.items() for key in values]
+        unread = [each for each in given if not _is_among(read, *each)]
+        for name, key in unread:
+            if elsewhere := self._home_of(name, key):
+                owner, reader, option = elsewhere
+                twins = [f"{each.NAME}.{key}" for each in read if key in each.keys()]  # noqa: SIM118
+                advice = f"Leave it out, with any preset that sets it, or use {option}."
+                raise UsageError(
+                    f"{name}.{key} is a setting of {owner}, and has no effect on {reader}. "
+                    + (f"Did you mean '{twins[0]}'?" if twins and not self.strategy else advice)
+                )
         known = {each.NAME: each.keys() for each in [*read, *(LOSS_SECTIONS if self.loss else ())]}
-        for name, values in table.items():
-            for key in values:
-                if key not in known.get(name, ()):
-                    raise _unknown_key(name, key, known)
+        for name, key in unread:
+            raise _unknown_key(name, key, known)
 
-    def _roads_not_taken(self) -> Iterator[tuple[Sections, str, str, str]]:
-        """Sections, whose they are, what was chosen instead, and the option that chooses them."""
-        for name, entry in STRATEGIES.items():
-            option = f"--set evolution.strategy={name}" if self.loss else f"--algo {name}"
-            yield [entry.settings], f"the {name} strategy", self.strategy, option
-        if self.loss:
-            for name in sorted(LOSSES):
-                yield sections_of(name), f"the {name} loss", self.loss, f"--loss {name}"
-            yield ALGORITHMS["es"].sections, "policy search", self.algo, "--algo es, ars, ga or cma"
-        else:
-            yield [*ALGORITHMS["epg"].sections, *LOSS_SECTIONS], "epg", self.algo, "--algo epg"
+    def _home_of(self, name: str, key: str) -> tuple[str, str, str] | None:
+        """Whose setting it is, what was chosen instead, and the option that would choose that."""
+        for strategy, entry in STRATEGIES.items():
+            if _is_among([entry.settings], name, key):
+                option = (
+                    f"--set evolution.strategy={strategy}" if self.loss else f"--algo {strategy}"
+                )
+                return f"the {strategy} strategy", self.strategy or self.algo, option
+        for loss in sorted(LOSSES):
+            if _is_among(sections_of(loss), name, key):
+                if self.loss:
+                    return f"the {loss} loss", self.loss, f"--loss {loss}"
+                return "epg", self.algo, "--algo epg"
+        owners = [
+            algo for algo, entry in ALGORITHMS.items() if _is_among(entry.sections, name, key)
+        ]
+        if not owners:
+            return None
+        searches = [algo for algo in owners if algo in STRATEGIES]
+        named = ["policy search" if algo in searches else algo for algo in owners]
+        return (
+            _listed(list(dict.fromkeys(named)), "and"),
+            self.algo,
+            f"--algo {_listed(owners, 'or')}",
+        )
 
 
 def is_a_setting(name: str, key: str) -> bool:
     """Of any run."""
-    choices = [Choice(algo, algo, None) for algo in STRATEGIES] + [Choice("epg", "es", None)]
-    every = [*LOSS_SECTIONS, *(section for choice in choices for section in choice.sections())]
-    return any(name == section.NAME and key in section.keys() for section in every)  # noqa: SIM118
+    own = [section for entry in ALGORITHMS.values() for section in entry.sections]
+    own += [entry.settings for entry in STRATEGIES.values()]
+    return _is_among([RunSettings, TaskSettings, ParallelSettings, *own, *LOSS_SECTIONS], name, key)
+
+
+def _is_among(sections: Sections, name: str, key: str) -> bool:
+    return any(name == section.NAME and key in section.keys() for section in sections)  # noqa: SIM118
+
+
+def _listed(names: Sequence[str], conjunction: str) -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def without_other_losses(layer: Table, saved: Table) -> Table:

@@ -1,6 +1,6 @@
 """A saved theta: finding, reading and writing it."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from epg.runs import archive, original, shipped
 from epg.runs.archive import DamagedFileError
 from epg.runs.config import PathLike, resolve, user_path
 from epg.runs.settings import RunSettings
+from epg.sampling.episode import PolicySettings
 from epg.tasks.settings import TaskSettings
 
 FORMAT_VERSION = 1
@@ -89,7 +90,8 @@ def is_a_loss(table: Table) -> bool:
 def inheritable(table: Table) -> Table:
     """The part of a run's settings that says how its theta is used."""
     if not is_a_loss(table):
-        return {name: dict(table[name]) for name in ("task", "policy")}
+        # A key that an older file lacks must not get another algorithm's default.
+        return {"task": dict(table["task"]), "policy": asdict(PolicySettings()) | table["policy"]}
     names = ("task", "lifetime", "ppo", table["lifetime"]["loss"])
     layer = {name: dict(table.get(name, {})) for name in names}
     return layer | {"ppo_share": {"end": table.get("ppo_share", {}).get("end", 0.0)}}

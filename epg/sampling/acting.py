@@ -9,9 +9,11 @@ from epg.core import tanh
 from epg.core.compiling import compiled
 from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
+from epg.nets.network import GATES, NORM_GUARD
 
 _VECTOR, _COUNTS = types.float32[::1], types.intp[::1]
-ACTOR = types.NamedTuple([_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR], Actor)
+_ARRAYS = [_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR, _VECTOR]
+ACTOR = types.NamedTuple([*_ARRAYS, types.float64, *[types.boolean] * 3], Actor)
 ACT = types.boolean(ACTOR, types.float32[:, ::1], _VECTOR, _VECTOR, _VECTOR, _VECTOR)
 
 
@@ -59,26 +61,76 @@ def _tanh(values: np.ndarray) -> None:
         values[i] = (half + half) / (f(1) + half * half) if values[i] == values[i] else values[i]
 
 
+@compiled()
+def _layer_norm(values: np.ndarray, weights: np.ndarray) -> None:
+    """In place. `weights` start with the gains and the offsets."""
+    f, width = np.float32, len(values)
+    mean = variance = f(0)
+    for value in values:
+        mean += value / f(width)
+    for value in values:
+        variance += (value - mean) * (value - mean) / f(width)
+    spread = np.sqrt(variance + f(NORM_GUARD))
+    for i in range(width):
+        values[i] = (values[i] - mean) / spread * weights[i] + weights[width + i]
+
+
+@compiled()
+def _remember(memory: np.ndarray, weights: np.ndarray, seen: np.ndarray, room: np.ndarray) -> int:
+    """One step of `nets.forward.remembered`, in place. Return how many weights it read."""
+    f, size = np.float32, len(memory)
+    own, given = room[1][: GATES * size], room[2][: GATES * size]
+    first = (len(seen) + 1) * len(given)
+    _dense(seen, weights, given)
+    _dense(memory, weights[first:], own)
+    for i in range(2 * size):
+        given[i] = f(0.5) * (given[i] + own[i])
+    _tanh(given[: 2 * size])
+    for i in range(size):
+        given[2 * size + i] += (f(0.5) + f(0.5) * given[i]) * own[2 * size + i]
+    _tanh(given[2 * size :])
+    for i in range(size):
+        news = given[2 * size + i]
+        memory[i] = news + (f(0.5) + f(0.5) * given[size + i]) * (memory[i] - news)
+    return first + (size + 1) * len(own)
+
+
 @compiled((ACTOR,), keeps_arrays=True)
 def room_for(actor: Actor) -> np.ndarray:
-    """Two rows that the layers' values take turns in."""
-    widest = 0
+    """Rows that the layers' values take turns in."""
+    widest = GATES * len(actor.memory)
     for width in actor.widths:
         widest = max(widest, width)
-    return np.empty((2, widest), np.float32)
+    return np.empty((3, widest), np.float32)
 
 
 @compiled()
 def _forward(actor: Actor, room: np.ndarray, observation: np.ndarray, output: np.ndarray) -> None:
     layer, weights = room[0][: len(observation)], actor.weights
+    clip = np.float32(actor.clip)
     for i in range(len(layer)):
-        layer[i] = (observation[i] - actor.shift[i]) / actor.scale[i]
+        value = (observation[i] - actor.shift[i]) / actor.scale[i]
+        layer[i] = clip if value > clip else -clip if value < -clip else value
+    if len(actor.memory):
+        weights = weights[_remember(actor.memory, weights, layer, room) :]
+        layer = room[0][: actor.widths[0]]
+        for i, value in enumerate(actor.memory):
+            layer[len(observation) + i] = value
     for depth in range(1, len(actor.widths) - 1):
         hidden = room[depth % 2][: actor.widths[depth]]
         _dense(layer, weights, hidden)
-        _tanh(hidden)
         layer, weights = hidden, weights[(len(layer) + 1) * len(hidden) :]
+        if actor.layer_norm:
+            _layer_norm(layer, weights)
+            weights = weights[2 * len(layer) :]
+        if actor.relu:
+            for i in range(len(layer)):
+                layer[i] = np.float32(0) if layer[i] < 0 else layer[i]
+        else:
+            _tanh(layer)
     _dense(layer, weights, output)
+    if actor.squash:
+        _tanh(output[: len(actor.std)])
 
 
 @compiled(ACT)

@@ -54,6 +54,8 @@ def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_epis
     for t in range(len(noise)):
         if episodes.clock == 0:
             reset(state, episodes.rng)
+            for i in range(len(actor.memory)):
+                actor.memory[i] = 0
         observe(state, out.observation[t])
         if not act(actor, room, out.observation[t], noise[t], out.output[t], out.action[t]):
             return t

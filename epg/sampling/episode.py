@@ -1,5 +1,6 @@
 """What a plain policy's episode is given and what it gives back. Importing this loads no numba."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
-from epg.nets.mlp import Mlp
 from epg.nets.moments import Moments
+from epg.nets.network import Network
 from epg.tasks.settings import TaskSettings
 
 
@@ -20,6 +21,11 @@ class PolicySettings(Section):
     hidden: tuple[int, ...] = setting((), least=1, most=4096)
     output_bias: bool = True
     normalise: bool = True
+    clip: float = setting(0.0, least=0)  # 0 is no limit
+    activation: str = setting("tanh", choices=("tanh", "relu"))
+    layer_norm: bool = False
+    memory: int = setting(0, least=0, most=1024)
+    squash: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,30 +38,56 @@ class Policy:
     moments: Moments
 
     @property
-    def net(self) -> Mlp:
-        return Mlp((self.shapes.observations, *self.settings.hidden, self.shapes.actions))
+    def net(self) -> Network:
+        own, shapes = self.settings, self.shapes
+        return Network(
+            (shapes.observations + own.memory, *own.hidden, shapes.actions),
+            relu=own.activation == "relu",
+            layer_norm=own.layer_norm,
+            memory=own.memory,
+            squashed=shapes.continuous if own.squash else 0,
+            output_bias=own.output_bias,
+        )
 
     @property
     def theta_size(self) -> int:
-        return self.net.size - (0 if self.settings.output_bias else self.shapes.actions)
+        return self.net.size
 
     def initial_theta(self, rng: np.random.Generator) -> np.ndarray:
-        if not self.settings.hidden:
+        if not (self.settings.hidden or self.settings.memory):
             return np.zeros(self.theta_size, np.float32)
-        return self.net.initial_weights(rng)[: self.theta_size]
+        return self.net.initial_weights(rng)
+
+    def seen(self, observation: np.ndarray) -> np.ndarray:
+        """What the network is given for `observation` [..., O]."""
+        shift, scale = self._shift_and_scale()
+        return np.asarray(np.clip((observation - shift) / scale, -self._clip, self._clip))
 
     def actor(self, theta: np.ndarray) -> Actor:
         net, shapes = self.net, self.shapes
-        weights = np.zeros(net.size, np.float32)
-        weights[: self.theta_size] = theta
-        moments = self.moments if self.settings.normalise else Moments.empty(shapes.observations)
+        weights = np.zeros(len(theta) + (0 if net.output_bias else shapes.actions), np.float32)
+        weights[: len(theta)] = theta
         return Actor(
             weights,
             np.array(net.widths, np.intp),
             np.zeros(shapes.continuous, np.float32),
             np.array(shapes.choices, np.intp),
-            *moments.shift_and_scale(),
+            *self._shift_and_scale(),
+            memory=np.zeros(net.memory, np.float32),
+            clip=self._clip,
+            relu=net.relu,
+            layer_norm=net.layer_norm,
+            squash=self.settings.squash,
         )
+
+    @property
+    def _clip(self) -> float:
+        return self.settings.clip if self.settings.clip and self.settings.normalise else math.inf
+
+    def _shift_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.settings.normalise:
+            return self.moments.shift_and_scale()
+        return Moments.empty(self.shapes.observations).shift_and_scale()
 
 
 class Brief(NamedTuple):

@@ -34,6 +34,7 @@ class PythonLoop:
             if self._observation is None:
                 self._observation = flatten(self.env.reset(seed=self._seed)[0])
                 self._seed = None
+                actor.memory.fill(0)
             before[:] = self._observation
             if not _act_unchecked(actor, room, before, luck, output, action):
                 return t

@@ -24,15 +24,26 @@ def open_env(
     """Return the task of the job with this seed, and an environment that is set to it."""
     _warm_up(settings)
     seed_global_generators(seed)
-    env, rng = make_env(settings, **keywords), generator(seed, Stream.TASK)
+    env = make_env(settings, **keywords)
+    return _set_task(env, settings, seed, turn), env
+
+
+def give_task(env: Env, settings: TaskSettings, seed: int) -> None:
+    """Set an environment that is open already to the task of this seed."""
+    seed_global_generators(seed)
+    _set_task(env, settings, seed, None)
+
+
+def _set_task(env: Env, settings: TaskSettings, seed: int, turn: int | None) -> Any:
     if not env.has_wrapper_attr("sample_task"):
-        return {}, env  # a family of one task
+        return {}  # a family of one task
+    rng = generator(seed, Stream.TASK)
     if settings.env in FAMILIES:
         task = load_family(settings.env).draw_task(rng, settings, turn)
     else:
         task = env.get_wrapper_attr("sample_task")(rng)
     env.get_wrapper_attr("set_task")(task)
-    return task, env
+    return task
 
 
 def make_env(settings: TaskSettings, **keywords: Any) -> Env:

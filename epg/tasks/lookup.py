@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, parse_env_id
 from epg.core.errors import UsageError, nearest, unknown
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES
+from epg.tasks.variants import VARIANTS
 
 
 def construct(name: str, keywords: dict[str, Any]) -> Any:
@@ -21,6 +22,8 @@ def construct(name: str, keywords: dict[str, Any]) -> Any:
     import_mujoco()  # after the user's module, which may choose MUJOCO_GL
     if factory := getattr(module, attribute, None):
         return factory(**keywords)
+    if name in VARIANTS:
+        return VARIANTS[name](**keywords)
     if _is_registered(attribute):
         return gymnasium.make(attribute, disable_env_checker=True, **keywords)
     if module is None:
@@ -48,7 +51,7 @@ def _is_registered(name: str) -> bool:
 
 
 def _unknown_env(name: str) -> UsageError:
-    if match := nearest(name, [*FAMILIES, *gymnasium.registry]):
+    if match := nearest(name, [*FAMILIES, *VARIANTS, *gymnasium.registry]):
         return unknown("environment", name, [match])
     return UsageError(
         f"unknown environment {name!r}. Give a family ({', '.join(FAMILIES)}), "

@@ -33,6 +33,7 @@ class FlatSpaces:
                 )
         self._observation_space = observation_space
         self._observes_a_box = isinstance(observation_space, spaces.Box)
+        self.actions_are_bounded = True  # so that [-1, 1] reaches them all
         self._continuous = 0
         self._choices: list[int] = []
         self._decode = self._decoder(action_space)
@@ -58,6 +59,7 @@ class FlatSpaces:
             case spaces.Box():
                 at = slice(self._continuous, self._continuous + space.low.size)
                 self._continuous = at.stop
+                self.actions_are_bounded &= bool(_bounded(space).all())
                 into_box = _box_mapping(space)
                 return lambda numbers, _: into_box(numbers[at])
             case spaces.Discrete():
@@ -113,14 +115,18 @@ def _is_flattenable(space: spaces.Space[Any]) -> bool:
         return False
 
 
+def _bounded(space: spaces.Box) -> np.ndarray:
+    half_range = space.high.astype(np.float64) / 2 - space.low.astype(np.float64) / 2
+    return np.asarray(half_range <= WIDEST_RESCALED_RANGE / 2)
+
+
 def _box_mapping(space: spaces.Box) -> Callable[[np.ndarray], np.ndarray]:
     """Map [-1, 1] onto each bounded range, then clip. An integer box is rounded too."""
     whole = not np.issubdtype(space.dtype, np.floating)
     # Past these limits a cast from float64 to the space's type would overflow.
     limit = 2.0**62 if whole else float(np.finfo(space.dtype.name).max)
     low, high = (np.clip(end.astype(np.float64), -limit, limit) for end in (space.low, space.high))
-    bounded = np.isfinite(space.low) & np.isfinite(space.high)
-    bounded &= high / 2 - low / 2 <= WIDEST_RESCALED_RANGE / 2
+    bounded = _bounded(space)
     centre = np.where(bounded, low / 2 + high / 2, np.clip(0.0, low, high))
     radius = np.where(bounded, high / 2 - low / 2, 1.0)
 

@@ -1,0 +1,133 @@
+"""What the on-policy and the off-policy driver share: the streams' record, tests and checks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from epg.algorithms.driver import Evaluation, Export, Metrics
+from epg.algorithms.episodes import start_evaluation
+from epg.core.errors import EpgError, UsageError
+from epg.core.seeds import Purpose, job_seed
+from epg.core.settings import Settings
+from epg.core.shapes import Shapes
+from epg.nets.moments import Moments
+from epg.parallel.executor import Executor, Pending
+from epg.sampling.episode import Policy, PolicySettings
+from epg.sampling.stream import Bookmark, Harvest, SamplingSettings, arrays_of, bookmarks_in
+from epg.strategies.protocol import State
+from epg.tasks.settings import TaskSettings
+
+LEAST_EPISODES = 10  # in an epoch's mean return
+RETURN = "discounted_return"
+LARGEST_MESSAGE_BYTES = 2**30  # MPI's limit is twice this
+
+
+@dataclass(frozen=True)
+class Footing:
+    """A learner's environment and policy. Its part of the state is the streams and normalisers."""
+
+    executor: Executor
+    sampling: SamplingSettings
+    first_policy: Policy
+    seed: int
+    start: Export | None  # a saved policy to begin from
+
+    @classmethod
+    def of(
+        cls, settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
+    ) -> "Footing":
+        task, own = settings[TaskSettings], settings[SamplingSettings]
+        policy = settings[PolicySettings]
+        if len(task.families()) > 1:
+            raise UsageError("a policy is trained for one environment, so give --env only one.")
+        if not (policy.memory or own.first_ready):
+            own.refuse_changes(["chunk"], "without policy.memory or sampling.first_ready")
+        elif own.steps % own.chunk:
+            raise UsageError(
+                f"sampling.steps ({own.steps}) must be a multiple of sampling.chunk ({own.chunk})."
+            )
+        if not shapes.continuous:
+            policy.refuse_changes(["squash"], "on discrete actions")
+        refuse_if_too_large(own.batch, shapes, "sampling.streams times sampling.steps")
+        moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
+        return cls(executor, own, Policy(task, policy, shapes, moments), seed, start)
+
+    def init(self) -> State:
+        bookmarks = [Bookmark.at_the_start_of(0, self.first_policy)] * self.sampling.streams
+        returns = {k: self.inherited(k, x) for k, x in Moments.empty(1).arrays(RETURN).items()}
+        state = arrays_of(bookmarks) | self.first_policy.moments.arrays() | returns
+        return state | {"episodes": np.zeros((0, 2))}
+
+    def initial_theta(self, rng: np.random.Generator) -> np.ndarray:
+        return self.start.theta if self.start else self.first_policy.net.initial_weights(rng)
+
+    def inherited(self, name: str, fresh: np.ndarray) -> np.ndarray:
+        """The array of this name in the saved policy's file, if it has one that fits."""
+        saved = self.start.arrays.get(name, fresh) if self.start else fresh
+        fits = (saved.shape, saved.dtype) == (fresh.shape, fresh.dtype)
+        return saved if fits and np.isfinite(saved).all() else fresh
+
+    def policy(self, state: State) -> Policy:
+        return replace(self.first_policy, moments=Moments.stored_in(state))
+
+    def after(self, state: State, harvests: Sequence[Harvest]) -> State:
+        """Move the bookmarks, and count every step once in each normaliser."""
+        bookmarks = bookmarks_in(state)
+        for harvest in harvests:
+            bookmarks[harvest.stream] = harvest.bookmark
+        seen = reduce(Moments.joined, (h.seen for h in harvests), Moments.stored_in(state))
+        returns = Moments.stored_in(state, RETURN)
+        returns = reduce(Moments.joined, (h.discounted for h in harvests), returns)
+        return state | arrays_of(bookmarks) | seen.arrays() | returns.arrays(RETURN)
+
+    def reward_scale(self, state: State) -> float:
+        """Rewards are divided by the spread of their discounted sum."""
+        spread = math.sqrt(max(Moments.stored_in(state, RETURN).variance[0], 0))
+        size = abs(Moments.stored_in(state, RETURN).mean[0])
+        # A sum that hardly varies would blow its constant part up.
+        return (max(spread, 0.01 * size) or 1.0) if self.sampling.scale_rewards else 1.0
+
+    def summed_up(self, state: State, harvests: Sequence[Harvest]) -> tuple[State, int, Metrics]:
+        """End an epoch. Where few episodes ended in it, the latest before it make up the number."""
+        ended = np.array([each for h in harvests for each in h.episodes]).reshape(-1, 2)
+        episodes = np.concatenate([state["episodes"], ended])[-max(len(ended), LEAST_EPISODES) :]
+        returns, lengths = episodes.T if len(episodes) else np.full((2, 1), math.nan)
+        metrics = {
+            "return_mean": float(returns.mean()),
+            "return_min": float(returns.min()),
+            "return_max": float(returns.max()),
+            "episodes": len(ended),
+            "episode_length": float(lengths.mean()),
+            "non_finite": sum(harvest.non_finite for harvest in harvests),
+        }
+        steps = sum(harvest.steps for harvest in harvests)
+        return state | {"episodes": episodes[-LEAST_EPISODES:]}, steps, metrics
+
+    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
+        seeds = [job_seed(self.seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]
+        return start_evaluation(self.executor, self.policy(state), self.theta(state), seeds)
+
+    def theta(self, state: State) -> np.ndarray:
+        return state["policy.weights"][: self.first_policy.theta_size]
+
+    def export(self, state: State, **arrays: np.ndarray) -> Export:
+        moments = Moments.stored_in(state).arrays() | Moments.stored_in(state, RETURN).arrays(
+            RETURN
+        )
+        return Export(self.theta(state), asdict(self.first_policy.shapes), moments | arrays)
+
+
+def refuse_if_too_large(steps: int, shapes: Shapes, source: str) -> None:
+    if (size := 8 * steps * (shapes.observations + shapes.actions + 2)) > LARGEST_MESSAGE_BYTES:
+        raise UsageError(
+            f"{source} is {steps:,} steps, or {size / 2**30:,.1f} GiB in one message. "
+            "The limit is 1 GiB."
+        )
+
+
+def stop_unless_finite(*weights: np.ndarray) -> None:
+    if not all(np.isfinite(each).all() for each in weights):
+        raise EpgError("a weight overflowed. Lower the step sizes. The epochs before are saved.")

@@ -1,0 +1,63 @@
+"""The form of a plain policy's or a critic's network, and its weights as one flat vector."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from epg.core import flat
+from epg.nets.mlp import LAST_LAYER_LENGTH, random_directions
+
+GATES = 3  # of a GRU: reset, keep, and the news itself
+NORM_GUARD = 1e-5
+
+
+@dataclass(frozen=True)
+class Network:
+    """With the defaults it is an `Mlp`.
+
+    With `memory`, a GRU reads each observation, and the layers read the observation and the GRU.
+    """
+
+    widths: tuple[int, ...]  # inputs (memory included), hidden layers, outputs
+    relu: bool = False  # otherwise tanh
+    layer_norm: bool = False
+    memory: int = 0
+    squashed: int = 0  # how many of the first outputs go through tanh
+    output_bias: bool = True
+
+    @property
+    def memory_layout(self) -> flat.Layout:
+        """The weights and biases for the observation, and then those for the memory."""
+        gates = GATES * self.memory
+        own = [(self.widths[0] - self.memory, gates), (gates,), (self.memory, gates), (gates,)]
+        return own if self.memory else []
+
+    @property
+    def layout(self) -> flat.Layout:
+        """A hidden layer has weights [inputs, outputs], biases, and any gains and offsets."""
+        layout = list(self.memory_layout)
+        for inputs, outputs in pairwise(self.widths[:-1]):
+            layout += [(inputs, outputs), *[(outputs,)] * (3 if self.layer_norm else 1)]
+        return [*layout, self.widths[-2:], *[self.widths[-1:]] * self.output_bias]
+
+    @property
+    def size(self) -> int:
+        return flat.size(self.layout)
+
+    def critic(self, more_inputs: int = 0) -> "Network":
+        """The same hidden layers, from what this one's first layer reads to a single number."""
+        widths = (self.widths[0] + more_inputs, *self.widths[1:-1], 1)
+        return replace(self, widths=widths, memory=0, squashed=0, output_bias=True)
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        """As `Mlp` draws them. ReLU layers and the GRU get a variance of 1 / inputs instead."""
+        tensors: list[np.ndarray] = []
+        for shape in self.memory_layout[::2]:
+            tensors += [rng.normal(0, shape[0] ** -0.5, shape), np.zeros(shape[1])]
+        for inputs, outputs in pairwise(self.widths[:-1]):
+            length = (outputs / inputs) ** 0.5 if self.relu else 1.0
+            tensors += [length * random_directions(rng, inputs, outputs), np.zeros(outputs)]
+            tensors += [np.ones(outputs), np.zeros(outputs)] * self.layer_norm
+        tensors += [LAST_LAYER_LENGTH * random_directions(rng, *self.widths[-2:])]
+        return flat.join(tensors + [np.zeros(self.widths[-1])] * self.output_bias)

@@ -1,0 +1,38 @@
+"""The saved loss that `--algo ppo --loss THETA` trains with."""
+
+from epg.algorithms.on_policy import LOSS_THETA
+from epg.core.errors import UsageError
+from epg.core.settings import Settings
+from epg.learning.on_policy_recipe import PpoRunSettings
+from epg.learning.plan import LifetimeSettings
+from epg.losses.credit_recipe import CreditSettings
+from epg.losses.registry import LOSSES
+from epg.runs import shipped, theta_file
+from epg.runs.archive import DamagedFileError
+from epg.runs.config import resolve, user_path
+from epg.strategies.protocol import State
+
+ADVICE = "Give the path of a theta from `epg train --loss credit`."
+
+
+def state_for(settings: Settings) -> State:
+    """It joins a new run's state, so a resume does not need the file."""
+    if PpoRunSettings not in settings or not (source := settings[PpoRunSettings].loss):
+        return {}
+    if source in LOSSES and not user_path(source).exists():
+        raise UsageError(f"ppo takes a loss that is evolved already, not {source!r}. {ADVICE}")
+    theta = theta_file.load(source)
+    name = shipped.label(theta.path)
+    if not theta_file.is_a_loss(theta.meta["settings"]):
+        raise UsageError(f"{name} is a policy, which --init takes, and not a loss. {ADVICE}")
+    saved = resolve([theta.meta["settings"]])
+    if not (lifetime := saved[LifetimeSettings]).is_portable:
+        kind = f"the {lifetime.loss} loss" + " with lifetime.gpi" * lifetime.gpi
+        raise UsageError(f"{name} is a theta of {kind}, which is not portable. {ADVICE}")
+    # The factor on a lifetime's step size is no part of the loss.
+    vector = theta.theta[: len(theta.theta) - lifetime.evolve_rate]
+    if len(vector) != saved[CreditSettings].size:
+        raise DamagedFileError(
+            theta.path, "its theta does not have the size that its settings need"
+        )
+    return {LOSS_THETA: vector}
