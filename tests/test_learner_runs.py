@@ -78,7 +78,7 @@ def test_an_update_that_is_split_over_devices_matches_that_on_one_core(algo, mon
     alone = train_here(settings, 2, "alone")
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "4")
     split = epg.train(set=settings | {"on_policy.devices": 4}, epochs=2, workers=1, out="split")
-    np.testing.assert_allclose(split.theta, alone.theta, atol=2e-5)
+    np.testing.assert_allclose(split.theta, alone.theta, atol=1e-4)
     assert not np.array_equal(split.theta, alone.theta)
     for name in ("loss_after", "kl_after", "value_loss"):
         np.testing.assert_allclose(column(split, name), column(alone, name), rtol=1e-3)

@@ -51,13 +51,16 @@ class Network:
         return replace(self, widths=widths, memory=0, squashed=0, output_bias=True)
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
-        """As `Mlp` draws them. ReLU layers and the GRU get a variance of 1 / inputs instead."""
+        """As `Mlp` draws them, but for ReLU layers. The GRU's have a variance of 1 / inputs."""
         tensors: list[np.ndarray] = []
         for shape in self.memory_layout[::2]:
             tensors += [rng.normal(0, shape[0] ** -0.5, shape), np.zeros(shape[1])]
         for inputs, outputs in pairwise(self.widths[:-1]):
-            length = (outputs / inputs) ** 0.5 if self.relu else 1.0
-            tensors += [length * random_directions(rng, inputs, outputs), np.zeros(outputs)]
+            if self.relu:
+                # Without biases, a value would start out growing with its inputs, and can diverge.
+                tensors += [rng.uniform(-1, 1, (inputs + 1, outputs)) * inputs**-0.5]
+            else:
+                tensors += [random_directions(rng, inputs, outputs), np.zeros(outputs)]
             tensors += [np.ones(outputs), np.zeros(outputs)] * self.layer_norm
         tensors += [LAST_LAYER_LENGTH * random_directions(rng, *self.widths[-2:])]
         return flat.join(tensors + [np.zeros(self.widths[-1])] * self.output_bias)
