@@ -64,4 +64,5 @@ reproduce: install
 	$(BIN)/python benchmarks/ppo_steps.py
 	$(BIN)/python benchmarks/transfer.py
 	$(BIN)/python benchmarks/policies.py
+	$(BIN)/python benchmarks/learners.py
 	$(BIN)/pytest -m long

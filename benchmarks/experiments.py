@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from epg.core.statistics import interval_95
 
 FOLDER = Path("runs/reproduce")
 TEST_TASKS = 48
+SEEDS = (0, 1, 2)
 TUNING_SEED = 100  # settings were chosen on seeds from here up, and test mode's seed is 0
 
 
@@ -54,3 +55,32 @@ def print_table(titles: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     for cells in (titles, ["---"] * len(titles), *rows):
         print("|", " | ".join(map(str, cells)), "|")
     print(flush=True)
+
+
+def mean_return(name: str, theta: object) -> float:
+    return float(returns(tested(name, theta), "theta").mean())
+
+
+class PolicyRow(NamedTuple):
+    cells: list[str]
+    median: float  # over the seeds, of their best thetas
+    is_met: bool
+
+
+def policy_row(
+    algo: str, env: str, target: float | None = None, variant: str = "", **options: Any
+) -> PolicyRow:
+    """Train a policy for each seed with the shipped settings, and test it."""
+    name = "-".join(filter(None, (algo, env, variant)))
+    runs = [evolved(f"{name}-{seed}", algo=algo, env=env, seed=seed, **options) for seed in SEEDS]
+    best = [returns(tested(run.name, run), "theta") for run in runs]
+    last = [mean_return(f"{run.name}-last", run / "thetas/last.npz") for run in runs]
+    median = float(np.median([each.mean() for each in best]))
+    cells = [", ".join(filter(None, (f"`{algo}`", env, variant))), *map(with_interval, best)]
+    cells += [number(median), "" if target is None else number(target), number(np.median(last))]
+    return PolicyRow(cells, median, target is None or median >= target)
+
+
+def print_policies(rows: Sequence[PolicyRow]) -> None:
+    titles = ["Run", *(f"Seed {seed}" for seed in SEEDS), "Median", "Target", "Last theta, median"]
+    print_table(titles, [row.cells for row in rows])

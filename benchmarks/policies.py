@@ -3,12 +3,22 @@
 import sys
 
 import numpy as np
-from experiments import evolved, kept, number, print_table, returns, tested, with_interval
+from experiments import (
+    SEEDS,
+    evolved,
+    kept,
+    mean_return,
+    policy_row,
+    print_policies,
+    print_table,
+    returns,
+    tested,
+    with_interval,
+)
 from scipy.optimize import rosen
 
 import epg
 
-SEEDS = (0, 1, 2)
 TARGETS = {
     ("ars", "Swimmer-v5"): 240,
     ("ars", "Hopper-v5"): 3000,
@@ -23,23 +33,10 @@ MAZE_SIGMAS, MAZE_SOLVED = (0.1, 0.3, 1.0), 0.4
 BODIES = {f"task.{key}": [0.5, 2.0] for key in ("mass", "friction", "damping", "gravity")}
 
 
-def mean_return(name: str, theta: object, **options: object) -> float:
-    return float(returns(tested(name, theta, **options), "theta").mean())
-
-
 def against_the_targets() -> bool:
-    rows, all_met = [], True
-    for (algo, env), target in TARGETS.items():
-        runs = [evolved(f"{algo}-{env}-{seed}", algo=algo, env=env, seed=seed) for seed in SEEDS]
-        best = [returns(tested(run.name, run), "theta") for run in runs]
-        last = [mean_return(f"{run.name}-last", run / "thetas/last.npz") for run in runs]
-        median = np.median([each.mean() for each in best])
-        all_met &= bool(median >= target)
-        cells = [*map(with_interval, best), *map(number, (median, target, np.median(last)))]
-        rows.append([f"`{algo}`, {env}", *cells])
-    seeds = [f"Seed {seed}" for seed in SEEDS]
-    print_table(["Run", *seeds, "Median", "Target", "Last theta, median"], rows)
-    return all_met
+    rows = [policy_row(algo, env, target) for (algo, env), target in TARGETS.items()]
+    print_policies(rows)
+    return all(row.is_met for row in rows)
 
 
 def rosenbrock() -> bool:

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, SAMPLE_RUN
 
 import epg
-from epg.algorithms import policy_search
+from epg.algorithms.registry import ALGORITHMS
 from epg.launch.main import main
 from epg.losses.registry import LOSSES
 from epg.runs.config import file_layer, options_layer, preset_layer, presets, resolve, tuned_layer
@@ -187,9 +187,10 @@ def test_the_manual_gives_every_setting_with_its_default():
     defaults = {}
     for strategy in STRATEGIES:
         defaults |= resolve([{"evolution": {"strategy": strategy}}]).table()
-    defaults |= {section.NAME: asdict(section()) for section in policy_search.SECTIONS}
     for loss in reversed(LOSSES):  # the default loss comes last
         defaults |= resolve([options_layer(None, loss=loss)]).table()
+    for section in (each for entry in ALGORITHMS.values() for each in entry.sections):
+        defaults[section.NAME] = asdict(section()) | defaults.get(section.NAME, {})
     assert json.dumps(layer, sort_keys=True) == json.dumps(defaults, sort_keys=True)
 
 

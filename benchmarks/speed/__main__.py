@@ -15,6 +15,7 @@ PARTS = (
     "memory",
     "cluster",
     "policy_search",
+    "learners",
 )
 
 
