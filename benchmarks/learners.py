@@ -18,7 +18,7 @@ TARGETS = {
     ("dqn", "CartPole-v1"): 450,
 }
 BLIND = ("ppo", "CartPoleNoVel-v1")
-NO_MEMORY = {"policy.memory": 0, "sampling.chunk": 32, "policy.hidden": [64, 64]}
+NO_MEMORY = {"policy.memory": 0}
 
 
 def variants() -> dict[str, dict[str, Any]]:

@@ -107,6 +107,34 @@ def test_a_pool_whose_idle_worker_was_killed_goes_on_and_leaves_no_process():
     wait_until(lambda: all_gone([second]))
 
 
+def test_jobs_for_a_seat_keep_to_its_worker_and_those_behind_its_death_are_not_lost(monkeypatch):
+    def process_id(load):
+        if not load and Path("die").exists():
+            Path("die").unlink()
+            os._exit(7)
+        return os.getpid()
+
+    with closing(Pool(2)) as pool:
+
+        def at(seats, loads):
+            jobs = [pool.start_at(s, process_id, x) for s, x in zip(seats, loads, strict=True)]
+            for job in jobs:
+                pool.wait_for_any([job])
+            return [job.results()[0] for job in jobs]
+
+        first, second, *others = at([0, 1, 1, 0, 1], [b""] * 5)
+        assert (others, first != second) == ([second, first, second], True)
+        Path("die").touch()
+        # The last two are more than a pipe holds.
+        assert len(set(at([0, 0, 0], [b"", bytes(10**6), bytes(10**6)])) - {first, second}) == 1
+        assert at([1], [b""]) == [second]
+
+        monkeypatch.setattr("epg.parallel.pool.LONGEST_START_S", 2.0)
+        pool.settings = ParallelSettings(timeout_s=0.5)
+        os.kill(second, signal.SIGSTOP)
+        assert at([1], [b""]) != [second]
+
+
 def test_a_pool_whose_workers_cannot_start_gives_up():
     with closing(Pool(1, environment={"PYTHONHOME": "/nowhere"})) as pool:
         pool.settings = ParallelSettings(retries=1)

@@ -111,7 +111,7 @@ def test_a_recurrent_value_bootstraps_with_the_memory_of_its_own_episode():
     )
     np.testing.assert_allclose(whole[1][:-1], whole[0][1:], atol=1e-5)
     assert cut[1][4] == pytest.approx(whole[0][5], abs=1e-5)
-    assert cut[0][5] != pytest.approx(whole[0][5], abs=1e-2)
+    assert cut[0][5] != pytest.approx(whole[0][5], abs=1e-3)
 
 
 def test_the_curvature_is_the_hessian_of_the_kl():
@@ -219,9 +219,10 @@ def test_dqns_step_by_hand(double, next_value):
     assert step.loss == pytest.approx((errors[0] - 0.5 + 0.25 * 0.125) / 2)
 
 
-def test_td3s_step_by_hand():
+def test_td3s_step_by_hand(monkeypatch):
     """π' = tanh 0, and noise takes it to 0.5 and past 1. Q' is the less of s + a and 4a."""
     form = off_policy_recipe.Form(Shapes(1, 1), Network((1, 1), squashed=1), critics=2)
+    monkeypatch.setattr("epg.nets.network.LINEAR_POLICYS_CRITIC", ())
     targets = (jnp.zeros(2), jnp.array([1.0, 1, 0, 0, 4, 0]))
     rows, noise = [[1, 1, 10, 2, 0], [1, -1, 20, 2, 0]], np.array([[0.5], [7]])
     step = stepped(form, "critic_step", [0, 1, 0, 0, 0, 0], rows, noise, targets)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from support import DATA, EPG, GUIDED_RUN, fingerprint, mpirun, rows, run
 
 import epg
+from epg.parallel.pool import Pool
 from epg.runs.subjects import prepare
 from epg.runs.testing import run_trials
 
@@ -84,6 +86,16 @@ def test_an_update_that_is_split_over_devices_matches_that_on_one_core(algo, mon
         np.testing.assert_allclose(column(split, name), column(alone, name), rtol=1e-3)
 
 
+def test_each_device_gets_its_own_share_of_the_rows():
+    def share(_):
+        from epg.learning.devices import _shardings
+
+        return _shardings(4)[1].shard_shape((64, 1, 9))
+
+    with closing(Pool(1, environment={"JAX_NUM_CPU_DEVICES": "4"})) as pool:
+        assert pool.map(share, [None]) == [(16, 1, 9)]
+
+
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
     shutil.copytree(stored(algo), "run")
@@ -122,6 +134,8 @@ def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
         ("ppo Maze on_policy.devices=3", "must be a multiple of on_policy.devices (3)"),
         ("ppo Maze on_policy.devices=2", "but JAX finds 1 (cpu)"),
         ("ppo Maze sampling.streams=4096 sampling.steps=1e6", "The limit is 1 GiB."),
+        ("vpg Maze on_policy.baseline=linear on_policy.passes=3", "vpg with a linear baseline"),
+        ("ppo Maze ppo.objective=dpo ppo.final_clip_factor=0", "when ppo.objective is 'dpo'"),
         ("td3 Maze policy.memory=4", "cannot train a policy.memory"),
         ("td3 Maze policy.squash=false", "set policy.squash=true"),
         ("td3 Maze replay.importance=1", "has no effect without replay.priority"),

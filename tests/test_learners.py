@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 from learners import ALGOS, OFF_POLICY, RECURRENT, column, small, state_of, train_here
 from support import DATA, fingerprint
 
 import epg
 from epg.learning import compiling
+from epg.learning.compiling import Part
 from epg.native.machine import Program
+from epg.reports.progress import summary
 
 CREDIT_RUN = DATA / "credit_run_format_1"
 QUICK = {"ppo": {"ppo.learning_rate": 3e-3}, "vpg": {"vpg.learning_rate": 0.03}}
@@ -40,14 +43,11 @@ def reward_a_step(run):
     ],
 )
 def test_it_learns_to_follow_a_mark_in_machine_code_and_resumes_exactly(algo, settings):
-    compiled_before = set(compiling._LOADED)
     whole = train_here(quick(algo) | settings, 30, "whole")
     assert whole.history[0]["return_mean"] / whole.history[0]["episode_length"] < 0.45
     assert reward_a_step(whole) > 0.65
-    assert all(
-        isinstance(compiling._LOADED[key], Program)
-        for key in compiling._LOADED.keys() - compiled_before
-    )
+    parts = [code for (recipe, _), code in compiling._LOADED.items() if isinstance(recipe, Part)]
+    assert set(map(type, parts)) == {Program}
 
     train_here(quick(algo) | settings, 30, "parts", stop_after=5)
     assert len(state_of("parts")["streams.actions"])  # it stopped within episodes
@@ -131,8 +131,9 @@ def test_rewards_that_are_always_zero_leave_everything_finite(algo):
     assert all(np.isfinite(array).all() for array in state_of("run").values())
 
 
-def test_an_environment_that_ignores_its_seed_resumes_with_new_episodes_and_one_warning(capfd):
-    train_here(small("ppo", "Forgetful"), 6, stop_after=3)
+@pytest.mark.parametrize("env", ["Forgetful", "Ageing"])
+def test_an_environment_that_does_not_repeat_resumes_with_new_episodes_and_a_warning(env, capfd):
+    train_here(small("ppo", env), 6, stop_after=3)
     assert "did not repeat" not in capfd.readouterr().err
     assert train_here({}, None).finished
     assert capfd.readouterr().err.count("did not repeat an episode") == 1
@@ -169,3 +170,27 @@ def test_a_policy_from_an_older_file_gets_none_of_the_learners_own_defaults():
     train_here({"sampling.steps": 8}, 1, algo="ppo", init=DATA / "es_run_format_1")
     policy = epg.load("run").meta["settings"]["policy"]
     assert (policy["hidden"], policy["clip"]) == ([4], 0)
+
+
+@pytest.mark.parametrize(("algo", "env"), [("ppo", "Choose"), ("dqn", "Choose"), ("td3", "Chase")])
+def test_a_resume_refuses_an_environment_that_has_shrunk(algo, env, monkeypatch):
+    train_here(small(algo, env), 2, stop_after=1)
+    kind, smaller = ("action", Discrete(2)) if env == "Choose" else ("observation", Box(-1, 1))
+    monkeypatch.setattr(f"learner_envs.{env}.{kind}_space", smaller)
+    with pytest.raises(epg.UsageError, match="which the saved run does not fit"):
+        train_here({}, None)
+
+
+def test_a_finished_run_that_is_made_longer_goes_on_learning_or_says_why_not():
+    short = train_here(small("ppo"), 2)
+    assert not np.array_equal(train_here({}, 3).theta, short.theta)
+    train_here(small("ppo") | {"update.final_rate_factor": 0}, 2, "spent")
+    assert "fallen to 0" in summary(train_here({}, 3, "spent").history[-1])
+    cold = train_here(small("td3") | {"replay.warm_up": 9999}, 1, "cold")
+    assert "warming up" in summary(cold.history[-1])
+
+
+def test_a_buffer_that_could_not_fit_in_memory_is_mentioned(capfd, monkeypatch):
+    monkeypatch.setattr("os.sysconf", lambda name: 10**5)
+    train_here(small("td3") | {"replay.capacity": 10**9}, 1)
+    assert "takes 28 GB of memory and of disk, and this host has 10 GB" in capfd.readouterr().err

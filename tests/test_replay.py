@@ -37,7 +37,7 @@ def test_it_holds_the_newest_rows_and_little_more(sizes, capacity, is_prioritise
 def test_prioritised_draws_follow_the_latest_errors_and_their_weights_undo_that():
     buffer = filled([6], capacity=4, priority=0.5)
     buffer = buffer.with_errors(
-        np.array([[2, 3, 4], [5, 3, 4]]), np.array([[1, 99, 0], [np.inf, -4, 25]])
+        np.array([[2, 3, 4], [5, 3, 4]]), np.array([[1, 99, 0], [1e30, -4, 25]])
     )
     steps, weights = buffer.draw(np.random.default_rng(0), (1, 100_000), importance=0.5)
     np.testing.assert_allclose(np.bincount(steps[0])[2:5] / 1e5, [1 / 8, 2 / 8, 5 / 8], atol=0.005)
@@ -83,5 +83,5 @@ def test_a_harmed_block_sends_a_resume_back_an_epoch_or_is_named(short_blocks, h
     np.testing.assert_equal(state_of("run"), state_of("whole"))
     assert "Going back to previous.npz" in Path("run/log.txt").read_text()
     harm(Path("lost/checkpoint/lasting", oldest.name))
-    with pytest.raises(UsageError, match=oldest.name):
+    with pytest.raises(UsageError, match=f"{oldest.name}.*--init lost/thetas/last.npz"):
         train_here(short_blocks, 3, "lost")

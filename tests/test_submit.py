@@ -81,6 +81,15 @@ def test_a_dry_run_prints_a_sound_script_and_writes_nothing(submit, stand_in):
     run(need_program("shellcheck", "shellcheck"), "job", *(ROOT / "launch").iterdir())
 
 
+@pytest.mark.parametrize(("algo", "cores"), [("ppo", 6), ("td3", 7)])
+def test_a_gradient_learner_gets_a_core_for_each_stream_and_any_learner(
+    submit, stand_in, algo, cores
+):
+    stand_in(sinfo="echo 'big* 48'")
+    script = submit("--dry-run", f"--algo={algo}", "--env=Maze", "--set=sampling.streams=6").out
+    assert f"--cpus-per-task={cores}" in directives(script)
+
+
 def test_users_text_reaches_train_as_it_was_typed_and_nothing_in_it_is_run(submit, monkeypatch):
     text = "a b'\"$(touch ran)`touch ran`;*\n#SBATCH --x\\ é %j"
     Path(text).mkdir()

@@ -92,7 +92,7 @@ def test_a_users_env_may_talk_use_numpy_in_tasks_and_fail_now_and_then(refusal):
     assert f"{sides.count(-1)} of 8 lifetimes for 'theta'" in spoilt.stderr
     Path("all-bad").touch()
     assert "8 of 8" in run(*test, "--env=toy_envs:Spoilt", env=variables, status=1).stderr
-    assert "evolved on different tasks" in refusal("test", "run", SAMPLE_RUN, "--workers=1")
+    assert "made on different tasks" in refusal("test", "run", SAMPLE_RUN, "--workers=1")
     assert "no 'rgb_array'" in refusal("test", "run", "--video=clip.gif", "--workers=1")
 
 

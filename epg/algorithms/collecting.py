@@ -76,7 +76,7 @@ class Collector:
         self, conduct: Conduct, bookmarks: list[Bookmark], number: int, timers: Timers
     ) -> Collected:
         """A seat gets another chunk as soon as it is free, until the batch is full."""
-        chunk, under_way, collected = self.settings.chunk, self._under_way, Collected([], [])
+        chunk, under_way, collected = self.settings.chunk_steps, self._under_way, Collected([], [])
         stale, errands = set() if self.keeps_stale_steps else set(under_way), count()
         while len(collected.batch) < self.settings.batch // chunk:
             for seat in self._turns.keys() - under_way.keys():

@@ -45,12 +45,11 @@ class Footing:
             raise UsageError("a policy is trained for one environment, so give --env only one.")
         if not (policy.memory or own.first_ready):
             own.refuse_changes(["chunk"], "without policy.memory or sampling.first_ready")
-        elif own.steps % own.chunk:
+        elif own.steps % own.chunk_steps:
             raise UsageError(
                 f"sampling.steps ({own.steps}) must be a multiple of sampling.chunk ({own.chunk})."
             )
-        if not shapes.continuous:
-            policy.refuse_changes(["squash"], "on discrete actions")
+        policy.refuse_unread(shapes)
         refuse_if_too_large(own.batch, shapes, "sampling.streams times sampling.steps")
         moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
         return cls(executor, own, Policy(task, policy, shapes, moments), seed, start)

@@ -4,6 +4,7 @@ In each round of an epoch, one worker trains on the replay buffer while the othe
 start from what the round before left, so it does not matter which is done first.
 """
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ class OffPolicy:
         descents = (Descent.starting_from(policy), Descent.starting_from(critics))
         state = footing.init() | _arrays_of(Pupil(*descents, policy, critics, updates=0))
         replay = Replay.empty(self.replay, 2 * form.shapes.observations + form.shapes.actions + 2)
+        _warn_if_large(footing.executor, self.replay.capacity * replay.tail.shape[1] * 4)
         return state | replay.arrays() | {"weight_noise": np.array(exploration.FIRST_WEIGHT_NOISE)}
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
@@ -93,7 +95,8 @@ class OffPolicy:
         return self.footing.evaluate(state, tasks)
 
     def export(self, state: State) -> Export:
-        return self.footing.export(state, critic_weights=state["critics.weights"])
+        export = self.footing.export(state, critic_weights=state["critics.weights"])
+        return export._replace(theta=state["policy.weights"])  # uncut, so that a misfit shows
 
     def _round(
         self, state: State, number: int, progress: float, timers: Timers
@@ -201,7 +204,19 @@ def _refuse_unusable_policy(method: Method, policy: PolicySettings, shapes: Shap
             f"{method.NAME} replays single steps, so it cannot train a policy.memory. Use ppo."
         )
     if shapes.continuous and not policy.squash:
-        raise UsageError(f"{method.NAME} needs actions within bounds, so set policy.squash=true.")
+        raise UsageError(
+            f"{method.NAME} needs actions within bounds, so set policy.squash=true. "
+            "That changes the actions of a saved policy that was made without it."
+        )
+
+
+def _warn_if_large(executor: Executor, buffer_bytes: int) -> None:
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if buffer_bytes > memory_bytes / 2:
+        executor.warn(
+            f"a full replay buffer takes {buffer_bytes / 1e9:,.0f} GB of memory and of disk, and "
+            f"this host has {memory_bytes / 1e9:,.0f} GB of memory. replay.capacity sets its size."
+        )
 
 
 def _table_of(harvest: Harvest) -> np.ndarray:

@@ -34,6 +34,8 @@ from epg.sampling.stream import Conduct, Harvest, SamplingSettings, bookmarks_in
 from epg.strategies.protocol import State
 
 SECTIONS = (PolicySettings, SamplingSettings, UpdateSettings, OnPolicySettings)
+KEYS_OF = {"clip": ("clip", "final_clip_factor"), "kl": ("target_kl",)}  # PPO's objectives
+DEVICES_SEAT = 0  # only one process may hold them
 LOSS_THETA = "loss_theta"  # the state's entry for an evolved loss
 
 
@@ -46,10 +48,14 @@ class OnPolicy:
     def init(self) -> State:
         footing, (form, method, own, _) = self.footing, self.course
         if own.devices:  # not sooner: the host that submits a job need not have them
-            footing.executor.map(_refuse_missing, [own.devices])
+            check = footing.executor.start_at(DEVICES_SEAT, _refuse_missing, own.devices)
+            footing.executor.wait_for_any([check])
+            check.results()
         rng = np.random.default_rng(job_seed(footing.seed, Purpose.INITIAL_THETA))
         log_std = np.full(form.shapes.continuous, np.log(own.initial_std), np.float32)
-        policy = np.concatenate([footing.initial_theta(rng), footing.inherited("log_std", log_std)])
+        if own.initial_std == OnPolicySettings.initial_std:
+            log_std = footing.inherited("log_std", log_std)
+        policy = np.concatenate([footing.initial_theta(rng), log_std])
         if form.is_linear:
             baseline = np.zeros(linear_baseline.size(form.shapes.observations), np.float32)
         else:
@@ -89,7 +95,7 @@ class OnPolicy:
 
     def _conduct(self, state: State) -> Conduct:
         footing, policy = self.footing, self.footing.policy(state)
-        chunk = footing.sampling.chunk if policy.settings.memory else 0
+        chunk = footing.sampling.chunk_steps if policy.settings.memory else 0
         theta, std = footing.theta(state), np.exp(self._log_std(state))
         return Conduct(policy, theta, std, footing.seed, self.course.method.gamma, chunk=chunk)
 
@@ -99,7 +105,7 @@ class OnPolicy:
             course = course._replace(form=replace(course.form, credit=CreditSettings.fitting(size)))
         descents = (Descent.stored_in(state, name) for name in ("policy", "baseline"))
         job = partial(_learn, course, Pupil._make([*descents, float(state["kl_weight"])]))
-        seat = 0 if course.on_policy.devices else self.collector.free_seat()
+        seat = DEVICES_SEAT if course.on_policy.devices else self.collector.free_seat()
         pupil, metrics = timers.result(
             self.footing.executor.start_at(seat, job, lesson), seat, LEARNING
         )
@@ -122,9 +128,12 @@ def build(
     own, method, objective = settings[OnPolicySettings], settings[section], "plain"
     if isinstance(method, PpoRunSettings):
         objective = method.objective
-        unread = {"clip": ["target_kl"], "kl": ["clip"], "dpo": ["clip", "target_kl"]}[objective]
+        unread = [key for other, keys in KEYS_OF.items() if other != objective for key in keys]
         method.refuse_changes(unread, f"when ppo.objective is {objective!r}")
         method.refuse_changes(["objective"] if method.loss else [], "on an evolved loss")
+    elif own.baseline == "linear":
+        method.refuse_changes(["value_learning_rate"], "on a linear baseline")
+        own.refuse_changes(["passes"], f"on {method.NAME} with a linear baseline")
     if not shapes.continuous:
         own.refuse_changes(["initial_std"], "on discrete actions")
     _refuse_unfit_sizes(footing, settings[UpdateSettings].minibatch, own.devices)
@@ -138,7 +147,7 @@ def _refuse_unfit_sizes(footing: Footing, minibatch: int, devices: int) -> None:
     batch, has_memory = footing.sampling.batch, footing.first_policy.settings.memory
     if batch < 2:
         raise UsageError("advantages are compared within a batch, so raise sampling.steps above 1.")
-    units = {"sampling.chunk": footing.sampling.chunk if has_memory else 0}
+    units = {"sampling.chunk": footing.sampling.chunk_steps if has_memory else 0}
     units = {name: n for name, n in (units | {"on_policy.devices": devices}).items() if n}
     unit = int(np.prod(list(units.values())))
     sizes = {"update.minibatch": minibatch, "sampling.streams times sampling.steps": batch}

@@ -130,6 +130,7 @@ def build(
         raise UsageError(
             f"episodes.least_steps is for es and ars. An epoch of {name} is sized by --population."
         )
+    settings[PolicySettings].refuse_unread(shapes)
     strategy = strategy_of(settings, seed)
     moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
     policy = Policy(task, settings[PolicySettings], shapes, moments)

@@ -23,7 +23,7 @@ from epg.launch.options import COUNT
 @click.option("--config", metavar="FILE.toml", help="Settings, laid over the preset's.")
 @options.assignments
 @click.option("--seed", type=COUNT, help="The one source of all randomness. Default: 0.")
-@click.option("--epochs", type=COUNT, help="The run's length in epochs. Default: 100.")
+@click.option("--epochs", type=COUNT, help="The run's length in epochs. For epg: 100.")
 @click.option("--total-steps", type=COUNT, help="The run's length in training steps.")
 @click.option("--population", type=COUNT, help="Candidates an epoch. Default: 32.")
 @options.workers

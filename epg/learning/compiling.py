@@ -5,9 +5,10 @@ import hashlib
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -21,6 +22,17 @@ class Recipe(Hashable, Protocol):
     """Stands for a function without loading JAX. Its `repr` names the function in the cache."""
 
     def build(self) -> Callable[..., Any]: ...
+
+
+@dataclass(frozen=True)
+class Part:
+    """The recipe for the method of this name in `form.maths()`."""
+
+    form: Any
+    name: str
+
+    def build(self) -> Callable[..., Any]:
+        return cast(Callable[..., Any], getattr(self.form.maths(), self.name))
 
 
 class Runnable(Protocol):

@@ -49,8 +49,10 @@ def _shardings(devices: int) -> tuple[NamedSharding, NamedSharding]:
         jax.config.update("jax_platforms", os.environ[USERS_PLATFORMS] or None)
     try:
         found = jax.devices()
-    except RuntimeError as error:
-        raise UsageError(f"on_policy.devices is {devices}, but JAX has none: {error}") from error
+    except (AssertionError, RuntimeError) as error:  # the first is for a missing plug-in
+        raise UsageError(
+            f"on_policy.devices is {devices}, but JAX finds none ({error!r}). Check JAX_PLATFORMS."
+        ) from error
     if len(found) < devices:
         raise UsageError(
             f"on_policy.devices is {devices}, but JAX finds {len(found)} ({found[0].platform}). "

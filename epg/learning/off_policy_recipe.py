@@ -1,6 +1,5 @@
 """What an off-policy update is given, and what it is specialised to. This loads no JAX."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -82,6 +81,11 @@ class Form:
     critics: int  # 0 for DQN
     double: bool = False
 
+    def maths(self) -> Any:
+        from epg.learning.off_policy_maths import OffPolicyMaths
+
+        return OffPolicyMaths(self)
+
     @property
     def critic(self) -> Network:
         return self.net.critic(more_inputs=self.shapes.actions)
@@ -110,17 +114,3 @@ class Lesson(NamedTuple):
     importance: np.ndarray  # [minibatches, B]
     progress: float
     seed: int
-
-
-@dataclass(frozen=True)
-class Part:
-    """The recipe for one method of `OffPolicyMaths`."""
-
-    form: Form
-    name: str
-
-    def build(self) -> Callable[..., Any]:
-        from epg.learning.off_policy_maths import OffPolicyMaths
-
-        function: Callable[..., Any] = getattr(OffPolicyMaths(self.form), self.name)
-        return function

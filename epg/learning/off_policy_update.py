@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epg.learning.compiling import Iterated
+from epg.learning.compiling import Iterated, Part
 from epg.learning.descent import Descent
 from epg.learning.off_policy_recipe import (
     Course,
@@ -12,7 +12,6 @@ from epg.learning.off_policy_recipe import (
     DqnSettings,
     Knobs,
     Lesson,
-    Part,
     Pupil,
     Step,
     Td3Settings,

@@ -1,6 +1,5 @@
 """What an on-policy update is given, and what it is specialised to. This loads no JAX."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -109,6 +108,11 @@ class Form:
     objective: str  # a choice of `ppo.objective`, or "plain"
     credit: CreditSettings | None = None
 
+    def maths(self) -> Any:
+        from epg.learning.on_policy_maths import OnPolicyMaths
+
+        return OnPolicyMaths(self)
+
     def rows_of(self, table: Any) -> Rows:
         shapes = self.shapes
         widths = [shapes.observations, shapes.actions, shapes.actions, self.net.memory]
@@ -139,17 +143,3 @@ class Lesson(NamedTuple):
     loss_theta: np.ndarray
     progress: float
     seed: int
-
-
-@dataclass(frozen=True)
-class Part:
-    """The recipe for one method of `OnPolicyMaths`."""
-
-    form: Form
-    name: str
-
-    def build(self) -> Callable[..., Any]:
-        from epg.learning.on_policy_maths import OnPolicyMaths
-
-        function: Callable[..., Any] = getattr(OnPolicyMaths(self.form), self.name)
-        return function

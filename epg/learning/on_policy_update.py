@@ -8,13 +8,12 @@ import numpy as np
 from epg.core import columns
 from epg.core.schedules import linear
 from epg.learning import linear_baseline
-from epg.learning.compiling import Iterated
+from epg.learning.compiling import Iterated, Part
 from epg.learning.on_policy_recipe import (
     Course,
     Knobs,
     Lesson,
     Measures,
-    Part,
     PpoRunSettings,
     Pupil,
     Rows,

@@ -12,6 +12,7 @@ from epg.core.settings import Section, setting
 
 BLOCK_BYTES = 2**19
 LEAST_ERROR = 1e-6  # so that every step can be drawn again
+MOST_ERROR = 1e15  # a step that overflows every gradient would otherwise be in every minibatch
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,12 @@ class Replay:
         return Draw(first + chosen, (drawn.min(1, keepdims=True) / drawn) ** np.float32(importance))
 
     def with_errors(self, steps: np.ndarray, errors: np.ndarray) -> "Replay":
-        """pᵢ = (|δᵢ| + ε)^α, from each step's latest error. A non-finite error counts as 0."""
+        """pᵢ = (|δᵢ| + ε)^α, from each step's latest error. One past `MOST_ERROR` counts as 0."""
         if not self.settings.priority:
             return self
         places, latest = np.unique(steps.ravel()[::-1] - (self.count - self.held), True)
-        sizes = np.nan_to_num(np.abs(errors.ravel()[::-1][latest]), posinf=0.0)
+        sizes = np.abs(errors.ravel()[::-1][latest])
+        sizes = np.where(sizes < MOST_ERROR, sizes, 0.0)
         priorities = self.priorities.copy()
         priorities[places] = (sizes + LEAST_ERROR) ** self.settings.priority
         return replace(self, priorities=priorities)

@@ -1,5 +1,6 @@
 """Traces and translates in a short-lived process, so that JAX's 130 MB do not stay in a worker."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -25,6 +26,7 @@ def translated_apart(recipe: Any, examples: tuple[Any, ...]) -> Code | None:
 
 
 def _serve() -> None:
+    gc.disable()  # it has only seconds to live
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # a recipe may print
         recipe, examples = pickle.load(sys.stdin.buffer)

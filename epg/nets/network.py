@@ -10,6 +10,7 @@ from epg.nets.mlp import LAST_LAYER_LENGTH, random_directions
 
 GATES = 3  # of a GRU: reset, keep, and the news itself
 NORM_GUARD = 1e-5
+LINEAR_POLICYS_CRITIC = (64, 64)  # a linear one would favour the same action everywhere
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Network:
 
     def critic(self, more_inputs: int = 0) -> "Network":
         """The same hidden layers, from what this one's first layer reads to a single number."""
-        widths = (self.widths[0] + more_inputs, *self.widths[1:-1], 1)
+        widths = (self.widths[0] + more_inputs, *(self.widths[1:-1] or LINEAR_POLICYS_CRITIC), 1)
         return replace(self, widths=widths, memory=0, squashed=0, output_bias=True)
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:

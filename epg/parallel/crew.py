@@ -116,10 +116,12 @@ class Crew(ProcessPool):  # type: ignore[misc]
         worker.outbox.put((ApplyResult(self, callback, None)._job, 0, function, arguments, {}))
 
     def replace(self, dead: list[Worker]) -> None:
+        """The living keep their places, which seats go by."""
         for worker in dead:
             worker.dismiss()
-            self.workers.remove(worker)
-        self._repopulate_pool()
+            del self.workers[place := self.workers.index(worker)]
+            self._repopulate_pool()
+            self.workers.insert(place, self.workers.pop())
 
     def disband(self) -> None:
         # A worker that died holding one of the pool's locks would block this for ever.

@@ -22,6 +22,7 @@ from epg.parallel.timeouts import Timeouts
 from epg.parallel.worker import NO_JOB, run_job
 
 POLL_S = 0.05
+LONGEST_START_S = 60.0  # of a new worker
 LONGEST_TICK_S = 1.0  # a longer gap between two looks is no job's fault: all may have been paused
 
 
@@ -32,6 +33,7 @@ class _Job:
     batch: Batch
     number: int
     running_s: float = 0.0
+    unread_s: float = 0.0  # while the worker that it was sent to had nothing else to do
     timed_out: bool = False
     failures: int = 0
     sent_to: Worker | None = None
@@ -99,7 +101,7 @@ class Pool(Executor):
     def _queue(self, job: _Job) -> None:
         """Each try has a new ticket, so a late result of an earlier one is not counted twice."""
         self._jobs[ticket := next(self._tickets)] = job
-        job.running_s, job.timed_out = 0.0, False
+        job.running_s, job.unread_s, job.timed_out = 0.0, 0.0, False
         call = (self._rank, ticket, job.order.function, job.arguments)
         if job.order.worker is None:
             self._crew.apply_async(run_job, call, callback=self._finished.put)
@@ -121,6 +123,11 @@ class Pool(Executor):
                 if job.running_s > self._limit_s(job):
                     job.timed_out = True
                     worker.terminate()
+        for job in self._jobs.values():
+            if job.sent_to and job.sent_to.ticket.value == NO_JOB:  # no other worker can take it
+                job.unread_s += tick_s
+                if job.unread_s > self._limit_s(job) + LONGEST_START_S:
+                    job.sent_to.terminate()
 
     def _limit_s(self, job: _Job) -> float:
         return job.order.settings.timeout_s or self._timeouts.limit_s(job.order.kind, job.failures)

@@ -45,7 +45,7 @@ def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
     axes.locator_params(axis="x", nbins=6)
     spread = (column["return_min"], column["return_max"])
     axes.fill_between(steps, *spread, alpha=0.2, linewidth=0, label="training, worst to best")
-    axes.plot(steps, column["return_mean"], label="training, mean")
+    axes.plot(steps, column["return_mean"], ".-" if len(rows) < 20 else "-", label="training, mean")
     axes.plot(steps[tested], column["test_return"][tested], "o-", label="test without noise")
     save(axes, path)
 

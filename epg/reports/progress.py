@@ -78,6 +78,10 @@ def summary(row: Metrics) -> str:
         parts.append(f"non-finite {row['non_finite']}")
     if row.get("skipped_steps"):
         parts.append(f"gradient steps skipped as non-finite {row['skipped_steps']}")
+    if row.get("updates") == 0:
+        parts.append("warming up, so nothing is learned yet")
+    if "sampling_s" in row and 0 in (row.get("learning_rate"), row.get("max_kl")):
+        parts.append("the step size has fallen to 0, so nothing is learned")
     if row.get("flat"):
         parts.append("rewards were flat, so nothing was learned")
     if math.isfinite(row["test_return"]):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from epg.core.errors import UsageError
 from epg.core.lasting import is_lasting
 from epg.core.settings import Table
 from epg.runs import archive
@@ -67,7 +68,13 @@ def load(folder: Path) -> tuple[Checkpoint, DamagedFileError | None]:
     except DamagedFileError as error:
         if not (folder / PREVIOUS).exists():
             raise
-        return _read(folder / PREVIOUS), error
+        try:
+            return _read(folder / PREVIOUS), error
+        except DamagedFileError as second:
+            raise UsageError(
+                f"{second} Neither checkpoint can be resumed. To go on from the run's newest "
+                f"theta, start a new run with --init {folder.with_name('thetas') / 'last.npz'}."
+            ) from second
 
 
 def set_aside(folder: Path) -> str:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
 from epg.learning.on_policy_recipe import PpoRunSettings
-from epg.losses.registry import LOSSES
 from epg.parallel.settings import ParallelSettings
 from epg.runs import fitting, shipped, theta_file
 from epg.runs.config import (
@@ -20,6 +19,7 @@ from epg.runs.config import (
     tuned_layer,
     user_path,
 )
+from epg.runs.evolved_loss import names_a_kind
 from epg.runs.folder import RunFolder
 from epg.runs.sections import without_other_losses
 from epg.runs.settings import RunSettings
@@ -97,8 +97,8 @@ def _continued(saved: Settings, asked: Settings) -> Settings:
 
 def _cannot_change(changes: list[str]) -> UsageError:
     return UsageError(
-        f"cannot change {', or '.join(changes)} on resume: a run can only be made longer. "
-        "To go on with other settings, start a new run with --init."
+        f"cannot change {', or '.join(changes)} on resume: a run can only be made longer, in "
+        "the unit that it began with. To go on with other settings, start a new run with --init."
     )
 
 
@@ -115,7 +115,7 @@ def _no_shorter(old: int, new: int) -> bool:
 
 def _with_absolute_paths(settings: Settings) -> Settings:
     """So that config.toml repeats the run from any working directory."""
-    if PpoRunSettings in settings and (ppo := settings[PpoRunSettings]).loss not in LOSSES:
+    if PpoRunSettings in settings and not names_a_kind((ppo := settings[PpoRunSettings]).loss):
         settings = settings.replacing(replace(ppo, loss=_absolute(ppo.loss)))
     return settings.replacing(replace(run := settings[RunSettings], init=_absolute(run.init)))
 

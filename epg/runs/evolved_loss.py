@@ -15,11 +15,16 @@ from epg.strategies.protocol import State
 ADVICE = "Give the path of a theta from `epg train --loss credit`."
 
 
+def names_a_kind(source: str) -> bool:
+    """Of loss, as `--loss` does for epg. A user's own folder of that name wins."""
+    return source in LOSSES and not user_path(source).exists()
+
+
 def state_for(settings: Settings) -> State:
     """It joins a new run's state, so a resume does not need the file."""
     if PpoRunSettings not in settings or not (source := settings[PpoRunSettings].loss):
         return {}
-    if source in LOSSES and not user_path(source).exists():
+    if names_a_kind(source):
         raise UsageError(f"ppo takes a loss that is evolved already, not {source!r}. {ADVICE}")
     theta = theta_file.load(source)
     name = shipped.label(theta.path)

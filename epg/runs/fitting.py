@@ -25,7 +25,7 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
         verb = "evolves" if is_a_loss(asked) or algo in STRATEGIES else "trains"
         raise UsageError(
             f"{theta.path} is {kinds[is_a_loss(saved)]}, and {algo} {verb} "
-            f"{kinds[is_a_loss(asked)]}."
+            f"{kinds[is_a_loss(asked)]}." + " It takes a loss with --loss." * (algo == "ppo")
         )
     if is_a_loss(saved):
         loss = layer["lifetime"]["loss"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from epg.algorithms.driver import Driver, Metrics
+from epg.algorithms.driver import Driver, Export, Metrics
 from epg.algorithms.lifetimes import lacking_tasks, probe
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError
@@ -109,12 +109,16 @@ def _probed(executor: Executor, settings: Settings) -> Shapes:
     return probe(executor, settings[TaskSettings])
 
 
+def _sizes_of(export: Export) -> list[tuple[int, ...]]:
+    return [array.shape for array in (export.theta, *export.arrays.values())]
+
+
 def _resumed(executor: Executor, layers: Layers, folder: RunFolder, lock: Lock) -> OpenRun:
     start, damage = checkpoint.load(folder.checkpoint)
     settings = for_resumed_run(layers, start.settings, folder)
     shapes = _probed(executor, settings)
     _, driver = driver_for(executor, settings, shapes, None)
-    if driver.export(driver.init()).theta.shape != driver.export(start.state).theta.shape:
+    if _sizes_of(driver.export(driver.init())) != _sizes_of(driver.export(start.state)):
         raise UsageError(
             f"{settings[TaskSettings].env} now has {shapes}, which the saved run does not fit."
         )

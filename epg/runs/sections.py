@@ -56,11 +56,13 @@ class Choice(NamedTuple):
         for name, key in unread:
             if elsewhere := self._home_of(name, key):
                 owner, reader, option = elsewhere
-                twins = [f"{each.NAME}.{key}" for each in read if key in each.keys()]  # noqa: SIM118
+                if (name, key) == ("lifetime", "loss"):
+                    option = "--loss with --algo epg or ppo"
+                has_a_twin = not self.strategy and _is_among(read, self.algo, key)
                 advice = f"Leave it out, with any preset that sets it, or use {option}."
                 raise UsageError(
                     f"{name}.{key} is a setting of {owner}, and has no effect on {reader}. "
-                    + (f"Did you mean '{twins[0]}'?" if twins and not self.strategy else advice)
+                    + (f"Did you mean '{self.algo}.{key}'?" if has_a_twin else advice)
                 )
         known = {each.NAME: each.keys() for each in [*read, *(LOSS_SECTIONS if self.loss else ())]}
         for name, key in unread:

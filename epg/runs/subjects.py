@@ -44,7 +44,7 @@ def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list
     executor.settings = parallel
     if len({tuple(subject.plan.task for subject in each) for each in subjects}) > 1:
         raise UsageError(
-            "these thetas were evolved on different tasks. Choose the same for all with --env, "
+            "these thetas were made on different tasks. Choose the same for all with --env, "
             "--split or --set task.KEY=VALUE."
         )
     return [subject for each in subjects for subject in each]

@@ -27,6 +27,12 @@ class PolicySettings(Section):
     memory: int = setting(0, least=0, most=1024)
     squash: bool = False
 
+    def refuse_unread(self, shapes: Shapes) -> None:
+        if not shapes.continuous:
+            self.refuse_changes(["squash"], "on discrete actions")
+        if not self.hidden:
+            self.refuse_changes(["layer_norm"], "without policy.hidden")
+
 
 @dataclass(frozen=True)
 class Policy:

@@ -74,7 +74,9 @@ class LiveStream:
         taken = self.loop.roll(puppet(policy), bookmark.actions, replay, True)
         if taken < len(replay.ended) or replay.ended[-1]:
             return False
-        return np.array_equal(replay.next_observation[-1], bookmark.observation)
+        rounding = 1e-9 * np.abs(replay.reward).sum()  # they were added up in other groups
+        earns_the_same = abs(replay.reward.sum() - bookmark.total) <= rounding
+        return earns_the_same and np.array_equal(replay.next_observation[-1], bookmark.observation)
 
     def leave_at(self, bookmark: Bookmark) -> None:
         self._at = bookmark

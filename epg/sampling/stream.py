@@ -26,6 +26,10 @@ class SamplingSettings(Section):
     def batch(self) -> int:
         return self.streams * self.steps
 
+    @property
+    def chunk_steps(self) -> int:
+        return min(self.chunk, self.steps)
+
 
 class Bookmark(NamedTuple):
     """Where a stream is. Any worker can get there, from the episode's seed and the actions."""

@@ -94,6 +94,16 @@ class Forgetful(Chase):
         return super().reset(seed=int.from_bytes(os.urandom(4)))
 
 
+class Ageing(Chase):
+    """Pays more with every step that it has ever taken."""
+
+    age = 0
+
+    def reward(self, push):
+        self.age += 1
+        return self.age
+
+
 class Laggard(Chase):
     """It is slow in the first process to find the file "trap"."""
 
