@@ -14,6 +14,7 @@ from benchmarks.speed.measuring import Figure, default_settings, on_one_core, se
 
 ROUNDS = 7
 HOPPER, PENDULUM = "Hopper-v5", "Pendulum-v1"
+MOST_PEER_STEPS = 2**14  # whole batches
 STEPS = 10**6  # no run ends while it is timed
 
 
@@ -62,14 +63,16 @@ def _td3(library: Any, table: Mapping[str, Any]) -> Any:
 def _taking_turns(
     options: Sequence[str], epochs: int, steps: int, peers: Sequence[Any]
 ) -> np.ndarray:
-    """[1 + peers, ROUNDS] seconds for `epochs` of ours, which have `steps`, and for each peer."""
-    rows = []
+    """[1 + peers, ROUNDS] seconds a step: over `epochs` of ours, which have `steps`, and for each
+    peer over at most `MOST_PEER_STEPS`.
+    """
+    rows, theirs = [], min(steps, MOST_PEER_STEPS)
     with running([*EPG, *options, "--workers=1", f"--total-steps={STEPS}"]) as job:
         job.await_epoch()
         for _ in range(1 + ROUNDS):
-            ours = job.timed_epochs(epochs)[0]
-            learns = [lambda p=p: p.learn(steps, reset_num_timesteps=False) for p in peers]
-            rows.append([ours, *map(seconds_of, learns)])
+            ours = job.timed_epochs(epochs)[0] / steps
+            learns = [lambda p=p: p.learn(theirs, reset_num_timesteps=False) for p in peers]
+            rows.append([ours, *(seconds_of(learn) / theirs for learn in learns)])
     return np.transpose(rows[1:])
 
 
@@ -86,7 +89,7 @@ def measure() -> Iterator[Figure]:
         steps = epochs * table["sampling"]["streams"] * table["sampling"]["steps"]
         peers = [_ppo(stable_baselines3, table), _ppo(sbx, table, activation_fn=jax.nn.tanh)]
         ours, *theirs = _taking_turns(["--algo=ppo", f"--env={HOPPER}"], epochs, steps, peers)
-        yield Figure(f"A step of our PPO on {HOPPER}", 1e6 * ours / steps, " µs")
+        yield Figure(f"A step of our PPO on {HOPPER}", 1e6 * ours, " µs")
         yield Figure("Stable-Baselines3's time over ours", theirs[0] / ours, least=4)
         yield Figure("SBX's time over ours", theirs[1] / ours, least=1)
 
@@ -95,6 +98,6 @@ def measure() -> Iterator[Figure]:
         steps = epochs * table["replay"]["rounds"] * sampling["streams"] * sampling["steps"]
         peers = [_td3(stable_baselines3, table), _td3(sbx, table)]
         ours, *theirs = _taking_turns(["--algo=td3", f"--env={PENDULUM}"], epochs, steps, peers)
-        yield Figure(f"A step of our TD3 on {PENDULUM}", 1e3 * ours / steps, " ms")
+        yield Figure(f"A step of our TD3 on {PENDULUM}", 1e3 * ours, " ms")
         yield Figure("Stable-Baselines3's time over ours", theirs[0] / ours)
         yield Figure("SBX's time over ours", theirs[1] / ours, least=1)
