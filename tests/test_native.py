@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jax import lax
 from jax.extend.core import jaxprs_in_params
@@ -116,6 +116,7 @@ def test_what_is_not_finite_spreads_as_in_xla():
 
 @settings(quick_property, max_examples=12)
 @given(st.tuples(*[st.sampled_from([1, 3, 9, 16, 70, 129])] * 3))
+@example((130, 32, 80))  # the right side is turned in blocks, and packed
 def test_products_of_any_size_and_orientation(sizes):
     height, depth, width = sizes
     rng = np.random.default_rng(0)

@@ -76,28 +76,36 @@ def _taking_turns(
     return np.transpose(rows[1:])
 
 
+def _ppo_on_the_hopper() -> Iterator[Figure]:
+    import jax
+    import sbx
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(1)
+    table = default_settings(HOPPER, algo="ppo").table()
+    epochs = table["run"]["test_every"]  # so that each round has one test
+    steps = epochs * table["sampling"]["streams"] * table["sampling"]["steps"]
+    peers = [_ppo(stable_baselines3, table), _ppo(sbx, table, activation_fn=jax.nn.tanh)]
+    ours, *theirs = _taking_turns(["--algo=ppo", f"--env={HOPPER}"], epochs, steps, peers)
+    yield Figure(f"A step of our PPO on {HOPPER}", 1e6 * ours, " µs")
+    yield Figure("Stable-Baselines3's time over ours", theirs[0] / ours, least=4)
+    yield Figure("SBX's time over ours", theirs[1] / ours, least=1)
+
+
+def _td3_on_the_pendulum() -> Iterator[Figure]:
+    import sbx
+
+    table = default_settings(PENDULUM, algo="td3").table()
+    epochs, sampling = table["run"]["test_every"], table["sampling"]
+    steps = epochs * table["replay"]["rounds"] * sampling["streams"] * sampling["steps"]
+    options = ["--algo=td3", f"--env={PENDULUM}"]
+    ours, theirs = _taking_turns(options, epochs, steps, [_td3(sbx, table)])
+    yield Figure(f"A step of our TD3 on {PENDULUM}", 1e3 * ours, " ms")
+    yield Figure("SBX's time over ours", theirs / ours, least=1)
+
+
 def measure() -> Iterator[Figure]:
     with on_one_core():
-        import jax
-        import sbx
-        import stable_baselines3
-        import torch
-
-        torch.set_num_threads(1)
-        table = default_settings(HOPPER, algo="ppo").table()
-        epochs = table["run"]["test_every"]  # so that each round has one test
-        steps = epochs * table["sampling"]["streams"] * table["sampling"]["steps"]
-        peers = [_ppo(stable_baselines3, table), _ppo(sbx, table, activation_fn=jax.nn.tanh)]
-        ours, *theirs = _taking_turns(["--algo=ppo", f"--env={HOPPER}"], epochs, steps, peers)
-        yield Figure(f"A step of our PPO on {HOPPER}", 1e6 * ours, " µs")
-        yield Figure("Stable-Baselines3's time over ours", theirs[0] / ours, least=4)
-        yield Figure("SBX's time over ours", theirs[1] / ours, least=1)
-
-        table = default_settings(PENDULUM, algo="td3").table()
-        epochs, sampling = table["run"]["test_every"], table["sampling"]
-        steps = epochs * table["replay"]["rounds"] * sampling["streams"] * sampling["steps"]
-        peers = [_td3(stable_baselines3, table), _td3(sbx, table)]
-        ours, *theirs = _taking_turns(["--algo=td3", f"--env={PENDULUM}"], epochs, steps, peers)
-        yield Figure(f"A step of our TD3 on {PENDULUM}", 1e3 * ours, " ms")
-        yield Figure("Stable-Baselines3's time over ours", theirs[0] / ours)
-        yield Figure("SBX's time over ours", theirs[1] / ours, least=1)
+        yield from _ppo_on_the_hopper()
+        yield from _td3_on_the_pendulum()

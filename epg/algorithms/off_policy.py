@@ -19,7 +19,7 @@ from epg.algorithms.driver import Driver, Evaluation, Export, Metrics
 from epg.algorithms.exploration import ExplorationSettings
 from epg.algorithms.learners import Footing, refuse_if_too_large, stop_unless_finite
 from epg.algorithms.timers import LEARNING, Timers, timed
-from epg.core import columns, lasting
+from epg.core import columns, heap, lasting
 from epg.core.errors import UsageError
 from epg.core.schedules import linear
 from epg.core.seeds import Purpose, Stream, generator, job_seed
@@ -69,6 +69,7 @@ class OffPolicy:
         return state | replay.arrays() | {"weight_noise": np.array(exploration.FIRST_WEIGHT_NOISE)}
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
+        heap.keep_for_reuse()
         timers, harvests, found = Timers(self.footing.executor), [], []
         for number in range(epoch * self.replay.rounds, (epoch + 1) * self.replay.rounds):
             with timers.phase():
@@ -247,6 +248,7 @@ def _arrays_of(pupil: Pupil) -> State:
 def _learn(course: Course, pupil: Pupil, lesson: Lesson) -> Any:
     from epg.learning.off_policy_update import learned  # only workers load LLVM
 
+    heap.keep_for_reuse()
     return learned(course, pupil, lesson)
 
 

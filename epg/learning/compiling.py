@@ -1,6 +1,5 @@
 """Runs a JAX function many times over, as machine code that is made once a host."""
 
-import ctypes
 import hashlib
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -12,7 +11,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from epg.core import flat
+from epg.core import flat, heap
 from epg.core.cache import first_goes_alone, folder_for_source, source_digest
 from epg.learning.translator import translated_apart
 from epg.native import machine
@@ -123,9 +122,7 @@ def _compiled_here(recipe: Recipe, examples: tuple[Any, ...]) -> machine.Code | 
     from epg.learning.tracing import compile_flat
 
     made = compile_flat(recipe.build(), examples)
-    # glibc would hold on to what the compiler has just freed.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    heap.release()  # glibc would hold on to what the compiler has just freed
     return made
 
 

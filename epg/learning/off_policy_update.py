@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
+from epg.core.compiling import compiled
 from epg.learning.compiling import Iterated, Part
 from epg.learning.descent import Descent
 from epg.learning.off_policy_recipe import (
@@ -71,8 +73,14 @@ def _actor_critic(
         if (pupil.updates + number + 1) % delay == 0:
             acting.advance(table, critics.weights[: course.form.critic.size])
             for target, descent in zip(targets, (policy, critics), strict=True):
-                target += np.float32(method.tau) * (descent.weights - target)
+                _follow(target, descent.weights, np.float32(method.tau))
     return Pupil(policy, critics, *targets, pupil.updates)
+
+
+@compiled((types.float32[::1], types.float32[::1], types.float32))
+def _follow(target: np.ndarray, weights: np.ndarray, tau: np.float32) -> None:
+    for i in range(len(target)):
+        target[i] += tau * (weights[i] - target[i])
 
 
 def _fitting(course: Course, name: str, descent: Descent, rate: float, lesson: Lesson) -> Iterated:

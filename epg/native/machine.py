@@ -31,14 +31,13 @@ class Code(NamedTuple):
 
 
 class Program:
-    """Loaded code. All its calls share one scratch memory, so it is for one thread."""
+    """Loaded code. Programs share their scratch memory, so they are for one thread."""
 
     def __init__(self, code: Code) -> None:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
         self._engine.finalize_object()
-        memory = np.empty(code.scratch_bytes + ALIGNMENT, np.uint8)
-        self._scratch = memory[-memory.ctypes.data % ALIGNMENT :]
+        self._scratch = _scratch(2 ** code.scratch_bytes.bit_length())
 
     def bound_to(self, *vectors: np.ndarray) -> Any:
         """Return a function of no arguments that runs the code on these very arrays."""
@@ -47,6 +46,13 @@ class Program:
         function = signature(self._engine.get_function_address(ENTRY))
         function.program = self  # type: ignore[attr-defined]  # keeps the code loaded
         return partial(function, *pointers)
+
+
+@cache
+def _scratch(size: int) -> np.ndarray:
+    """Programs that take turns find it in the CPU's cache."""
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :]
 
 
 def assemble(source: str) -> bytes:

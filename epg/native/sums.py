@@ -6,13 +6,25 @@ from functools import partial
 from typing import Any
 
 from epg.native import elementwise
-from epg.native.arrays import FLOAT, INDEX, Array, Shape, Stored, UntranslatableError, filled, splat
+from epg.native.arrays import (
+    FLOAT,
+    INDEX,
+    INT,
+    Array,
+    Shape,
+    Stored,
+    UntranslatableError,
+    filled,
+    splat,
+)
 from epg.native.kernel import LANES, Kernel
 from epg.native.machine import cpu_features
 
 # How much of a product is summed at a time: as much as fills half of the CPU's registers.
 TILE_COLUMNS = 64 if "+avx512f" in cpu_features() else 16
 TILE_ROWS = 4
+# With this many rows, it pays to copy the right side's columns to aligned, adjacent memory.
+PACKED_FROM_ROWS = 128
 
 
 def _dot(kernel: Kernel, x: Array, y: Array, *, result: Shape, dimension_numbers: Any) -> Stored:
@@ -37,21 +49,44 @@ def _product(kernel: Kernel, left: Stored, right: Stored) -> Stored:
     """[M, N] = `left`ᵀ `right`, of [K, M] and [K, N]."""
     builder, (depth, height), (_, width) = kernel.builder, left.shape, right.shape
     if width > 1 and right.strides[1] != 1:
-        right = kernel.copy(right)
+        right = _with_adjacent_columns(kernel, right)
     out = kernel.new((height, width), FLOAT)
     for column, lanes in kernel.tiles(width, TILE_COLUMNS):
+        panel, start = right, column
+        if height >= PACKED_FROM_ROWS and lanes >= LANES:
+            panel, start = kernel.new((depth, lanes), FLOAT), INDEX(0)
+            for k, _ in kernel.tiles(depth, 1):
+                panel.write((k, start), right.read((k, column), lanes))
         # Narrow rows need more sums under way, or each would wait for its last addition.
         for top, count in kernel.tiles(height, TILE_ROWS * (2 if lanes <= LANES // 2 else 1)):
             rows = [builder.add(top, INDEX(offset)) for offset in range(count)]
             totals = [kernel.variable(filled(FLOAT, 0, lanes)) for _ in rows]
             for k, _ in kernel.tiles(depth, 1):
-                vector = right.read((k, column), lanes)
+                vector = panel.read((k, start), lanes)
                 for row, total in zip(rows, totals, strict=True):
                     item = builder.extract_element(left.read((k, row), 1), INDEX(0))
                     terms = (splat(builder, item, lanes), vector, builder.load(total))
                     builder.store(kernel.intrinsic("fmuladd", *terms), total)
             for row, total in zip(rows, totals, strict=True):
                 out.write((row, column), builder.load(total))
+    return out
+
+
+def _with_adjacent_columns(kernel: Kernel, x: Stored) -> Stored:
+    """A copy. A transposed matrix is turned in square blocks, which is far quicker than by item."""
+    if x.strides[0] != 1 or x.shape[0] % LANES or x.shape[1] % LANES:
+        return kernel.copy(x)
+    builder, out, source = kernel.builder, kernel.new(x.shape, FLOAT), x.transposed((1, 0))
+    half, mask = LANES // 2, filled(INT, 0, LANES).type
+    zips = [mask([at + i // 2 + i % 2 * LANES for i in range(LANES)]) for at in (0, half)]
+    for column, _ in kernel.tiles(x.shape[1], LANES):
+        for row, _ in kernel.tiles(x.shape[0], LANES):
+            block = [source.read((builder.add(column, INDEX(i)), row), LANES) for i in range(LANES)]
+            for _ in range(half.bit_length()):  # each interleaving rotates an item's index by a bit
+                pairs = zip(block[:half], block[half:], strict=True)
+                block = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
+            for i, vector in enumerate(block):
+                out.write((builder.add(row, INDEX(i)), column), vector)
     return out
 
 
