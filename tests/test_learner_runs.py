@@ -96,7 +96,7 @@ def test_each_device_gets_its_own_share_of_the_rows():
         assert pool.map(share, [None]) == [(16, 1, 9)]
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", [*ALGOS, "replay"])  # the last has a full block in its buffer
 def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
     shutil.copytree(stored(algo), "run")
     then = json.loads(Path("run/report.json").read_text())["results"]["theta"]["returns"]

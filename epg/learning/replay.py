@@ -10,7 +10,7 @@ from epg.core import lasting
 from epg.core.errors import UsageError
 from epg.core.settings import Section, setting
 
-BLOCK_BYTES = 2**19
+BLOCK_BYTES = 2**19  # stored checkpoints depend on it
 LEAST_ERROR = 1e-6  # so that every step can be drawn again
 MOST_ERROR = 1e15  # a step that overflows every gradient would otherwise be in every minibatch
 
