@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from epg.algorithms.candidates import Candidates
-from epg.algorithms.driver import Evaluation
+from epg.algorithms.driver import Evaluation, Export
 from epg.algorithms.evolution import Scored
 from epg.core.kinds import name_of
+from epg.core.settings import Settings
+from epg.core.shapes import Shapes
+from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
-from epg.sampling.episode import Brief, Episode, Policy
+from epg.sampling.episode import Brief, Episode, Policy, PolicySettings
+from epg.tasks.settings import TaskSettings
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,13 @@ class EpisodeObjective:
         """Shows before any work whether the environment gives what the brief asks for."""
         job = partial(_play, self.policy, self.brief, self.initial_theta)
         return self.executor.map(job, [0])[0]
+
+
+def starting_policy(settings: Settings, shapes: Shapes, start: Export | None) -> Policy:
+    """It has the normaliser of `start`, a saved policy to begin from."""
+    settings[PolicySettings].refuse_unread(shapes)
+    moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
+    return Policy(settings[TaskSettings], settings[PolicySettings], shapes, moments)
 
 
 def scored_of(episodes: Sequence[Episode]) -> Scored:

@@ -11,7 +11,7 @@ from epg.algorithms.candidates import Candidates
 from epg.algorithms.driver import Evaluation, Export, Metrics
 from epg.core.errors import EpgError
 from epg.core.kinds import are_kinds
-from epg.core.seeds import Purpose, job_seed
+from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
 from epg.parallel.executor import Pending
 from epg.strategies.protocol import State, Strategy
@@ -133,7 +133,7 @@ class Evolution:
         return state, metrics | strategy_metrics | scored.metrics
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
-        seeds = [job_seed(self.seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]
+        seeds = periodic_test_seeds(self.seed, tasks)
         return self.objective.test(self.strategy.estimate(state), seeds)
 
     def export(self, state: State) -> Export:

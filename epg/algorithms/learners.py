@@ -8,9 +8,9 @@ from functools import reduce
 import numpy as np
 
 from epg.algorithms.driver import Evaluation, Export, Metrics
-from epg.algorithms.episodes import start_evaluation
+from epg.algorithms.episodes import start_evaluation, starting_policy
 from epg.core.errors import EpgError, UsageError
-from epg.core.seeds import Purpose, job_seed
+from epg.core.seeds import periodic_test_seeds
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.nets.moments import Moments
@@ -40,19 +40,17 @@ class Footing:
         cls, settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
     ) -> "Footing":
         task, own = settings[TaskSettings], settings[SamplingSettings]
-        policy = settings[PolicySettings]
         if len(task.families()) > 1:
             raise UsageError("a policy is trained for one environment, so give --env only one.")
-        if not (policy.memory or own.first_ready):
+        if not (settings[PolicySettings].memory or own.first_ready):
             own.refuse_changes(["chunk"], "without policy.memory or sampling.first_ready")
         elif own.steps % own.chunk_steps:
             raise UsageError(
                 f"sampling.steps ({own.steps}) must be a multiple of sampling.chunk ({own.chunk})."
             )
-        policy.refuse_unread(shapes)
+        policy = starting_policy(settings, shapes, start)
         refuse_if_too_large(own.batch, shapes, "sampling.streams times sampling.steps")
-        moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
-        return cls(executor, own, Policy(task, policy, shapes, moments), seed, start)
+        return cls(executor, own, policy, seed, start)
 
     def init(self) -> State:
         bookmarks = [Bookmark.at_the_start_of(0, self.first_policy)] * self.sampling.streams
@@ -106,7 +104,7 @@ class Footing:
         return state | {"episodes": episodes[-LEAST_EPISODES:]}, steps, metrics
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
-        seeds = [job_seed(self.seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]
+        seeds = periodic_test_seeds(self.seed, tasks)
         return start_evaluation(self.executor, self.policy(state), self.theta(state), seeds)
 
     def theta(self, state: State) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from epg.algorithms.driver import Driver, Evaluation, Export, Metrics
-from epg.algorithms.episodes import EpisodeObjective, scored_of
+from epg.algorithms.episodes import EpisodeObjective, scored_of, starting_policy
 from epg.algorithms.evolution import Evolution, EvolutionSettings, Scored, strategy_of
 from epg.core.errors import UsageError
 from epg.core.seeds import Purpose, job_seed
@@ -17,7 +17,7 @@ from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
 from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
-from epg.sampling.episode import Brief, Episode, Policy, PolicySettings
+from epg.sampling.episode import Brief, Episode, PolicySettings
 from epg.strategies.novelty import NoveltySettings, archived, blended, novelty_of
 from epg.strategies.protocol import State
 from epg.strategies.ranking import is_flat
@@ -130,10 +130,8 @@ def build(
         raise UsageError(
             f"episodes.least_steps is for es and ars. An epoch of {name} is sized by --population."
         )
-    settings[PolicySettings].refuse_unread(shapes)
+    policy = starting_policy(settings, shapes, start)
     strategy = strategy_of(settings, seed)
-    moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
-    policy = Policy(task, settings[PolicySettings], shapes, moments)
     rng = np.random.default_rng(job_seed(seed, Purpose.INITIAL_THETA))
     theta = start.theta if start else policy.initial_theta(rng)
     behaviour = novelty.behaviour if novelty.weight else None

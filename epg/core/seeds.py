@@ -40,6 +40,11 @@ def job_seed(run_seed: int, purpose: Purpose, epoch: int = 0, index: int = 0) ->
     return int(sequence.generate_state(1, np.uint64)[0]) << 8 | purpose
 
 
+def periodic_test_seeds(run_seed: int, tasks: int) -> list[int]:
+    """They are the same in every epoch."""
+    return [job_seed(run_seed, Purpose.PERIODIC_TEST, index=i) for i in range(tasks)]
+
+
 def generator(seed: int, stream: Stream) -> np.random.Generator:
     """Return one of the streams of the job with this seed."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream),)))

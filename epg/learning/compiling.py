@@ -87,7 +87,7 @@ def _leaves(tree: Any) -> list[Any]:
 _LOADED: dict[Hashable, Runnable] = {}
 
 
-def _runnable(recipe: Recipe, examples: tuple[Any, ...], apart: bool = True) -> Runnable:
+def _runnable(recipe: Recipe, examples: tuple[Any, ...], apart: bool) -> Runnable:
     key = (recipe, tuple((leaf.shape, leaf.dtype) for leaf in _leaves(examples)))
     if key not in _LOADED:
         _LOADED[key] = _from_cache_or_source(repr(key), recipe, examples, apart)

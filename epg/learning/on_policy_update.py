@@ -71,12 +71,12 @@ class _Update:
         self._course, self._form, segment = course, course.form, lesson.segment
         self._rng = np.random.default_rng(lesson.seed)
         self._factor = course.update.rate_factor(lesson.progress)
-        self._ppo = _loss_settings(course, pupil.kl_weight, lesson.progress)
+        ppo = _loss_settings(course, pupil.kl_weight, lesson.progress)
         log_std, limit = (
             pupil.policy.weights[self._form.net.size :],
             course.update.max_gradient_norm,
         )
-        numbers = (log_std, 0, limit, lesson.progress, lesson.loss_theta, astuple(self._ppo))
+        numbers = (log_std, 0, limit, lesson.progress, lesson.loss_theta, astuple(ppo))
         self._knobs = Knobs(*(np.array(each, np.float32) for each in numbers))
 
         steps, sequences = len(segment.reward), len(lesson.memory)

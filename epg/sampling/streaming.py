@@ -56,8 +56,9 @@ class _Walk:
         self._conduct, self._stream, self._chunk = conduct, stream, conduct.chunk or steps
         self._noise = _noise(conduct, steps, np.random.default_rng(errand.seed))
         self._failures_in_a_row = 0
-        self.actor = puppet(policy)
-        if conduct.theta is not None:
+        if conduct.theta is None:
+            self.actor = puppet(policy)
+        else:
             self.actor = policy.actor(conduct.theta)._replace(std=conduct.std)
         self.bookmark, self.segment = bookmark, Segment.empty(steps, policy.shapes)
         self.memory = np.zeros((steps // self._chunk, policy.settings.memory), np.float32)
