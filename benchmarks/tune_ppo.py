@@ -21,6 +21,9 @@ SEARCHES = [
     ("DirHalfCheetah", 128, 18),
     ("GoalAnt", 256, 12),
     ("Maze", 128, 12),
+    ("VelHalfCheetah", 128, 12),
+    ("Navigation2D", 128, 24),
+    ("GridGoal", 128, 24),
 ]
 
 

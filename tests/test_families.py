@@ -67,6 +67,8 @@ def test_every_family_keeps_the_contract(name):
 
     def rewards(env):
         env.reset(seed=5)
+        if name == "GridGoal":
+            return tuple(env.step(action)[1] for action in (1, 1, 3, 3, 2, 2, 2, 2))
         return tuple(env.step(np.full(env.action_space.shape, 0.5))[1] for _ in range(10))
 
     assert list(map(rewards, envs)) == list(map(rewards, envs)), "a reset changes the task"
@@ -130,6 +132,39 @@ def test_the_cheetah_and_the_walker_match_gymnasiums(name, task, reference, keyw
     for ours, theirs in side_by_side(env_for(name, task), reference(**keywords)):
         np.testing.assert_allclose(ours[0], theirs[0], atol=1e-4)
         assert ours[1:3] == (pytest.approx(theirs[1], abs=1e-5), theirs[2])
+
+
+@pytest.mark.filterwarnings("ignore:.*settotalmass")
+def test_the_cheetah_pays_for_missing_its_speed():
+    env = env_for("VelHalfCheetah", {"velocity": 0.3})
+    for ours, theirs in side_by_side(env, HalfCheetahEnv(ctrl_cost_weight=0.05)):
+        expected = theirs[4]["reward_ctrl"] - abs(theirs[4]["x_velocity"] - 0.3)
+        assert ours[1] == pytest.approx(expected, abs=1e-5)
+    speeds = [task["velocity"] for task in tasks_of("VelHalfCheetah", 200, turns=True)]
+    assert 0 < min(speeds) < 0.1 < 1.9 < max(speeds) < 2
+
+
+def test_navigation_ends_within_a_hundredth_of_its_goal_or_after_100_steps():
+    env = env_for("Navigation2D", {"goal": [0.205, -0.1]})
+    assert env.step(np.array([5.0, -0.5]))[1:4] == (pytest.approx(-np.hypot(0.105, 0.05)), 0, 0)
+    assert env.step(np.array([0.9, -0.5]))[1:4] == (pytest.approx(-0.015), False, False)
+    assert env.step(np.array([0.1, 0.0]))[1:4] == (pytest.approx(-0.005), True, False)
+    env.reset()
+    assert [env.step(np.zeros(2))[3] for _ in range(100)] == [False] * 99 + [True]
+    for split, lowest, highest in (("all", -0.5, 0.5), ("right", 0, 0.5), ("left", -0.5, 0)):
+        goals = np.array([task["goal"] for task in tasks_of("Navigation2D", 300, split=split)])
+        assert [*goals.min(0), *goals.max(0)] == pytest.approx(
+            [lowest, -0.5, highest, 0.5], abs=0.02
+        )
+
+
+def test_the_grid_has_walls_and_pays_for_each_cell_between_the_point_and_its_goal():
+    env = env_for("GridGoal", {"goal": [2, -1]})
+    rewards = [env.step(action)[1] for action in (1, 1, 1, 4, 0, 2, 3)]
+    assert rewards == [-2, -1, -1, 0, 0, -1, -2]
+    for split, cells, columns in (("all", 24, {-2, -1, 0, 1, 2}), ("left", 10, {-2, -1})):
+        goals = {tuple(task["goal"]) for task in tasks_of("GridGoal", 300, split=split)}
+        assert (len(goals), {x for x, _ in goals}) == (cells, columns)
 
 
 def test_the_ant_matches_gymnasiums_and_earns_its_speed_towards_the_goal():

@@ -1,6 +1,8 @@
-"""DirHalfCheetah: Gymnasium's cheetah runs forward or backward, and is not told which."""
+"""Gymnasium's cheetah runs forward or backward, or at a certain speed, and is not told which."""
 
 import copy
+from dataclasses import replace
+from functools import partial
 
 from epg.core.compiling import compiled
 from epg.core.shapes import Shapes
@@ -12,10 +14,11 @@ from epg.tasks.settings import TaskSettings
 MODEL_FILE = "half_cheetah.xml"
 FRAME_SKIP = 5
 ACTION_COST = 0.05
+HIGHEST_VELOCITY = 2.0
 
 
 @compiled(STEP)
-def _step(state: State) -> tuple[float, bool]:
+def _step_in_a_direction(state: State) -> tuple[float, bool]:
     direction, seconds = state.constants
     start = state.qpos[X]
     if not physics.simulate(state, FRAME_SKIP):
@@ -24,18 +27,35 @@ def _step(state: State) -> tuple[float, bool]:
     return direction * velocity - ACTION_COST * rules.squared_action(state), False
 
 
-def _build(task: Task, settings: TaskSettings) -> World:
+@compiled(STEP)
+def _step_at_a_speed(state: State) -> tuple[float, bool]:
+    wanted, seconds = state.constants
+    start = state.qpos[X]
+    if not physics.simulate(state, FRAME_SKIP):
+        return 0.0, True
+    velocity = (state.qpos[X] - start) / seconds
+    return -abs(velocity - wanted) - ACTION_COST * rules.squared_action(state), False
+
+
+def _build(key: str, task: Task, settings: TaskSettings) -> World:
     model = copy.copy(physics.standard_model(MODEL_FILE))
-    return physics.build_world(model, settings.integrator, FRAME_SKIP, [task["direction"]])
+    return physics.build_world(model, settings.integrator, FRAME_SKIP, [task[key]])
 
 
 DIR_HALF_CHEETAH = Family(
     shapes=Shapes(observations=17, continuous=6),
     episode_limit=200,
     sample_task=rules.sample_direction,
-    build=_build,
+    build=partial(_build, "direction"),
     reset=rules.reset_dropped,
     observe=rules.observe_all,
-    step=_step,
+    step=_step_in_a_direction,
     kinds=rules.DIRECTIONS,
+)
+VEL_HALF_CHEETAH = replace(
+    DIR_HALF_CHEETAH,
+    sample_task=lambda rng, _settings: {"velocity": rng.uniform(0.0, HIGHEST_VELOCITY)},
+    build=partial(_build, "velocity"),
+    step=_step_at_a_speed,
+    kinds=({},),
 )

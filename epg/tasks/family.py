@@ -18,7 +18,7 @@ class State(NamedTuple):
 
     qpos: np.ndarray
     qvel: np.ndarray
-    ctrl: np.ndarray  # the action, within [-1, 1]
+    ctrl: np.ndarray  # the action, within [-1, 1]; a discrete one as a one-hot
     constants: np.ndarray  # numbers of the task and the model, in the family's own order
     places: np.ndarray  # mjData.xpos, flat
     forces: np.ndarray  # mjData.cfrc_ext, flat

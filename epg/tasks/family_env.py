@@ -9,14 +9,18 @@ from epg.tasks.family import Family, Task
 from epg.tasks.settings import TaskSettings
 
 
-class FamilyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+class FamilyEnv(gymnasium.Env[np.ndarray, Any]):
     """Steps the family's own compiled rules, one call at a time."""
 
     def __init__(self, family: Family, settings: TaskSettings) -> None:
         self._family, self._settings = family, settings
         shapes = family.shapes
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (shapes.observations,))
-        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (shapes.continuous,))
+        self.action_space = (
+            gymnasium.spaces.Discrete(shapes.actions)
+            if shapes.choices
+            else gymnasium.spaces.Box(-1.0, 1.0, (shapes.continuous,))
+        )
         self.set_task(self.sample_task(np.random.default_rng(0)))
         self.render_mode = "rgb_array" if family.draw else None
         self.metadata = {
@@ -40,8 +44,9 @@ class FamilyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self._clock = 0
         return self._observation(), {}
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._world.state.ctrl[:] = np.clip(action, -1.0, 1.0)
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        ctrl, is_discrete = self._world.state.ctrl, self._family.shapes.choices
+        ctrl[:] = np.arange(len(ctrl)) == action if is_discrete else np.clip(action, -1.0, 1.0)
         reward, terminated = self._family.step(self._world.state)
         self._clock += 1
         truncated = self._clock >= self._family.episode_limit

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from epg.core.compiling import compiled
-from epg.tasks.family import OBSERVE, RESET, State, World
+from epg.tasks.family import OBSERVE, RESET, State, Task, World
 
 SECONDS_PER_STEP = 0.1  # for video alone
 PICTURE_SIZE = 240
+PICTURE_REACH = 1.5
+GOAL_X_RANGES = {"all": (-1.0, 1.0), "right": (0.0, 1.0), "left": (-1.0, 0.0)}
 
 
 @compiled(RESET)
@@ -21,11 +23,15 @@ def observe(state: State, observation: np.ndarray) -> None:
     observation[0], observation[1] = state.qpos
 
 
-def world(goal: Sequence[float]) -> World:
+def goal_in_a_square(rng: np.random.Generator, split: str, reach: float = 1.0) -> Task:
+    return {"goal": [reach * rng.uniform(*GOAL_X_RANGES[split]), reach * rng.uniform(-1.0, 1.0)]}
+
+
+def world(goal: Sequence[float], controls: int = 2) -> World:
     state = State(
         qpos=np.zeros(2),
         qvel=np.zeros(0),
-        ctrl=np.zeros(2),
+        ctrl=np.zeros(controls),
         constants=np.array(goal, np.float64),
         places=np.zeros(0),
         forces=np.zeros(0),
@@ -35,7 +41,14 @@ def world(goal: Sequence[float]) -> World:
     return World(state, SECONDS_PER_STEP)
 
 
-def picture(state: State, reach: float, walls: Sequence[Sequence[float]] = ()) -> np.ndarray:
+def view(state: State, scale: float = 1.0) -> np.ndarray:
+    """A picture that widens to keep the point in sight."""
+    return picture(state, max(scale * PICTURE_REACH, 1.1 * np.abs(state.qpos).max()), scale=scale)
+
+
+def picture(
+    state: State, reach: float, walls: Sequence[Sequence[float]] = (), scale: float = 1.0
+) -> np.ndarray:
     """The axes, walls in grey, the goal in green and the point in blue."""
     axis = np.linspace(-reach, reach, PICTURE_SIZE)
     x, y = np.meshgrid(axis, axis[::-1])
@@ -45,5 +58,5 @@ def picture(state: State, reach: float, walls: Sequence[Sequence[float]] = ()) -
         pixels[(left <= x) & (x <= right) & (bottom <= y) & (y <= top)] = 90
     discs = ((state.constants, 0.1, (80, 180, 100)), (state.qpos, 0.06, (30, 90, 180)))
     for centre, radius, colour in discs:
-        pixels[np.hypot(x - centre[0], y - centre[1]) < radius] = colour
+        pixels[np.hypot(x - centre[0], y - centre[1]) < scale * radius] = colour
     return pixels

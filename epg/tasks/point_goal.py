@@ -2,17 +2,12 @@
 
 import math
 
-import numpy as np
-
 from epg.core.compiling import compiled
 from epg.core.shapes import Shapes
 from epg.tasks import plane
-from epg.tasks.family import STEP, Family, State, Task
-from epg.tasks.settings import TaskSettings
+from epg.tasks.family import STEP, Family, State
 
 SPEED = 0.1
-GOAL_X_RANGES = {"all": (-1.0, 1.0), "right": (0.0, 1.0), "left": (-1.0, 0.0)}
-PICTURE_REACH = 1.5
 
 
 @compiled(STEP)
@@ -23,22 +18,13 @@ def _step(state: State) -> tuple[float, bool]:
     return -math.hypot(position[0] - goal[0], position[1] - goal[1]), False
 
 
-def _sample_goal(rng: np.random.Generator, settings: TaskSettings) -> Task:
-    return {"goal": [rng.uniform(*GOAL_X_RANGES[settings.split]), rng.uniform(-1.0, 1.0)]}
-
-
-def _draw(state: State) -> np.ndarray:
-    """The view widens to keep the point in sight."""
-    return plane.picture(state, max(PICTURE_REACH, 1.1 * np.abs(state.qpos).max()))
-
-
 POINT_GOAL = Family(
     shapes=Shapes(observations=2, continuous=2),
     episode_limit=32,
-    sample_task=_sample_goal,
+    sample_task=lambda rng, settings: plane.goal_in_a_square(rng, settings.split),
     build=lambda task, _settings: plane.world(task["goal"]),
     reset=plane.reset,
     observe=plane.observe,
     step=_step,
-    draw=_draw,
+    draw=plane.view,
 )

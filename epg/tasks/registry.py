@@ -25,9 +25,16 @@ FAMILIES = {
         "walk forward under the same changes", "walker:RANDOM_WALKER", ("integrator", "hold")
     ),
     "DirHalfCheetah": Entry("run forward or backward", "cheetah:DIR_HALF_CHEETAH"),
+    "VelHalfCheetah": Entry("run at a hidden speed", "cheetah:VEL_HALF_CHEETAH"),
     "RandomReacher": Entry("reach a target with links of random length", "reacher:RANDOM_REACHER"),
     "GoalAnt": Entry("walk to a hidden goal", "ant:GOAL_ANT", ("integrator", "split")),
     "PointGoal": Entry("move a point to a hidden goal", "point_goal:POINT_GOAL", ("split",)),
+    "Navigation2D": Entry(
+        "MAML's task: stop a point on a hidden goal", "navigation:NAVIGATION_2D", ("split",)
+    ),
+    "GridGoal": Entry(
+        "step to a hidden cell, with discrete actions", "grid_goal:GRID_GOAL", ("split",)
+    ),
     "Maze": Entry("lead a point out of a trap to a goal; one task", "maze:MAZE", ()),
 }
 
