@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from epg.algorithms.minimizing import Best, minimum_of
 from epg.core.errors import EpgError, UsageError
 from epg.core.settings import Bounds, checked_value
+from epg.learning.meta_recipe import Adapter
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead
 from epg.reports import curves
 from epg.reports import video as videos
+from epg.reports.comparison import plot_comparison, print_comparison
 from epg.reports.outputs import make_room_for, refuse_other_suffix
 from epg.reports.plots import Plots
 from epg.reports.progress import showing_progress
@@ -103,11 +105,13 @@ def test(
     set: Assignments | None = None,
     table: bool = False,
     plot: PathLike | None = None,
+    compare: bool = False,
 ) -> Any:
     """Test a saved loss or policy on unseen tasks, and return the `Report`.
 
     The keywords are the options of `epg test`; `table` prints what it prints. A list of thetas
-    gives a list of reports, on the same tasks, and so do several families.
+    gives a list of reports, on the same tasks, and so do several families. With `compare`, each
+    has its `curves` of return against the steps used for adapting, and its training's `cost`.
     """
     sources = [theta] if isinstance(theta, str | os.PathLike) else list(theta)
     if not sources:
@@ -125,22 +129,26 @@ def test(
         tested = subjects.prepare(executor, [load(source) for source in sources], options)
         if len(tested) > len(sources) and (picture or video is not None or render):
             raise UsageError("a plot or a video shows one family. Choose it with --env.")
-        if picture and len({type(subject.plan) for subject in tested}) > 1:
-            raise UsageError("a plot shows losses or policies, not both. Test them apart.")
+        kinds = {type(subject.plan) for subject in tested}
+        compares = compare or Adapter in kinds  # it has no other picture
+        if picture and len(kinds) > 1 and not compares:
+            raise UsageError("a plot shows losses or policies, not both, unless you add --compare.")
         script = None
         if video is not None or render:
             file = None if video is None else user_path(video)
             script = videos.prepare(tested[0].plan.task, file, render)
         if picture:
             make_room_for("plot", picture)
-        trials = testing.run_trials(executor, tested, seed, tasks, against_ppo=bool(against))
+        trials = testing.run_trials(executor, tested, seed, tasks, bool(against), compares)
         if table:
             print_tables(trials)
+        if table and (compare or (compares and len(sources) > 1)):
+            print_comparison(trials)
         if picture:
-            curves.plot_test(picture, trials)
+            (plot_comparison if compares else curves.plot_test)(picture, trials)
         if script:
             videos.film(script, trials)
-        return [report_of(trial) for trial in trials]
+        return [report_of(trial, compare) for trial in trials]
 
     reports = lead(work, workers)
     return reports[0] if isinstance(theta, str | os.PathLike) and len(reports) == 1 else reports

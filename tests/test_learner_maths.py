@@ -19,8 +19,8 @@ from epg.learning.descent import Descent
 from epg.learning.off_policy_maths import OffPolicyMaths
 from epg.learning.on_policy_maths import OnPolicyMaths
 from epg.learning.on_policy_recipe import Form, Knobs, Rows
-from epg.learning.on_policy_update import adapted, explained_variance
-from epg.learning.trust_region import conjugate_gradients, line_search, natural_step
+from epg.learning.on_policy_update import explained_variance
+from epg.learning.trust_region import adapted, conjugate_gradients, line_search, natural_step
 from epg.losses.ppo import drift, surrogate
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.temporal import huber, value_of_the_best

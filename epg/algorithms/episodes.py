@@ -52,6 +52,13 @@ def starting_policy(settings: Settings, shapes: Shapes, start: Export | None) ->
     return Policy(settings[TaskSettings], settings[PolicySettings], shapes, moments)
 
 
+def inherited(start: Export | None, name: str, fresh: np.ndarray) -> np.ndarray:
+    """The array of this name in the saved policy's file, if it has one that fits."""
+    saved = start.arrays.get(name, fresh) if start else fresh
+    fits = (saved.shape, saved.dtype) == (fresh.shape, fresh.dtype)
+    return saved if fits and np.isfinite(saved).all() else fresh
+
+
 def scored_of(episodes: Sequence[Episode]) -> Scored:
     scores, steps = np.array([e.score for e in episodes]), sum(e.steps for e in episodes)
     return Scored.of(scores, steps, [name_of(e.task) for e in episodes])._replace(jobs=episodes)

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from epg.algorithms.driver import Evaluation, Export, Metrics
-from epg.algorithms.episodes import start_evaluation, starting_policy
+from epg.algorithms.episodes import inherited, start_evaluation, starting_policy
 from epg.core.errors import EpgError, UsageError
 from epg.core.seeds import periodic_test_seeds
 from epg.core.settings import Settings
@@ -62,10 +62,7 @@ class Footing:
         return self.start.theta if self.start else self.first_policy.net.initial_weights(rng)
 
     def inherited(self, name: str, fresh: np.ndarray) -> np.ndarray:
-        """The array of this name in the saved policy's file, if it has one that fits."""
-        saved = self.start.arrays.get(name, fresh) if self.start else fresh
-        fits = (saved.shape, saved.dtype) == (fresh.shape, fresh.dtype)
-        return saved if fits and np.isfinite(saved).all() else fresh
+        return inherited(self.start, name, fresh)
 
     def policy(self, state: State) -> Policy:
         return replace(self.first_policy, moments=Moments.stored_in(state))

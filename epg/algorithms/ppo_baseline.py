@@ -10,8 +10,10 @@ import numpy as np
 from epg.algorithms.lifetimes import live_all, scores_of
 from epg.core.seeds import Purpose, job_seed
 from epg.core.statistics import merit
-from epg.learning.plan import Life, Plan
+from epg.learning.plan import Life, LifetimeSettings, Plan
+from epg.losses.ppo_settings import PpoSettings
 from epg.parallel.executor import Executor
+from epg.tasks.settings import TaskSettings
 
 NO_THETA = np.zeros(0, np.float32)
 TUNING_TASKS = 12
@@ -57,6 +59,12 @@ class Tuning(NamedTuple):
         )
         ppo = replace(plan.ppo, entropy_weight=self.entropy_weight, gamma=self.gamma)
         return Plan(plan.task, lifetime, ppo, loss=None, ppo_share=1.0)
+
+
+def plan_of_about(steps: int, task: TaskSettings) -> Plan:
+    """Untuned PPO in the shortest lifetime that has at least these steps."""
+    lifetime = LifetimeSettings(updates=-(-steps // LifetimeSettings.steps))
+    return Tuning().applied_to(Plan(task, lifetime, PpoSettings(), loss=None, ppo_share=1.0))
 
 
 def tune(executor: Executor, plan: Plan, seed: int, tasks: int = TUNING_TASKS) -> Tuning:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from epg.algorithms import epg, off_policy, on_policy, policy_search
+from epg.algorithms import epg, meta_gradient, off_policy, on_policy, policy_search
 from epg.algorithms.driver import Driver, Export
+from epg.algorithms.outer_steps import MamlSettings, MultitaskSettings, PrompSettings
 from epg.core.settings import Section, Settings
 from epg.core.shapes import Shapes
 from epg.learning.off_policy_recipe import DdpgSettings, DqnSettings, Td3Settings
@@ -53,4 +54,11 @@ ALGORITHMS = {
         off_policy, Td3Settings, "DDPG with twin critics, target noise and a delayed policy"
     ),
     "dqn": _learner(off_policy, DqnSettings, "deep Q-learning, for one discrete action"),
+    "maml": _learner(
+        meta_gradient, MamlSettings, "MAML and Meta-SGD: a policy that adapts in a gradient step"
+    ),
+    "promp": _learner(meta_gradient, PrompSettings, "Proximal Meta-Policy Search, for the same"),
+    "multitask": _learner(
+        meta_gradient, MultitaskSettings, "their control: one policy for all tasks, then fine-tuned"
+    ),
 }

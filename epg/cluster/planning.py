@@ -8,6 +8,7 @@ from typing import Any
 
 from epg.algorithms.evolution import EvolutionSettings
 from epg.algorithms.lifetimes import probe
+from epg.algorithms.meta_gradient import MetaSettings
 from epg.cluster import slurm
 from epg.cluster.script import Job, directive, options_for
 from epg.cluster.sizing import Size, Wishes, size_for
@@ -95,6 +96,8 @@ def _jobs_at_once(settings: Settings) -> tuple[int, str]:
     if EvolutionSettings in settings:
         jobs = settings[EvolutionSettings].population * settings[EvolutionSettings].repeats
         return jobs, "lifetimes" if is_a_loss(settings.table()) else "episodes"
+    if MetaSettings in settings:
+        return settings[MetaSettings].tasks, "tasks"
     if ReplaySettings in settings:
         return settings[SamplingSettings].streams + 1, "jobs at once (the streams and the learner)"
     return settings[SamplingSettings].streams, "streams"

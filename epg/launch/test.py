@@ -17,6 +17,7 @@ from epg.launch.options import COUNT
 @click.option("--seed", type=COUNT, help="Chooses the tasks and all luck. Default: 0.")
 @options.workers
 @click.option("--against", metavar="ppo", help="Also run PPO, tuned on other tasks.")
+@click.option("--compare", is_flag=True, help="Show return by steps of adapting, and the cost.")
 @click.option("--video", metavar="FILE", help="Film the policy, as .gif or .mp4.")
 @click.option("--plot", metavar="FILE", help="Draw the returns, as .png, .svg or .pdf.")
 @click.option("--render", is_flag=True, help="Show that film in a window.")
@@ -26,7 +27,7 @@ from epg.launch.options import COUNT
 @options.updates
 @options.assignments
 def test(thetas: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
-    """Train fresh policies under a saved loss, or play a saved policy, on unseen tasks.
+    """On unseen tasks, train fresh policies under a saved loss, or play or adapt a saved policy.
 
     THETA is a theta file, a run folder (its best theta), the name of a shipped theta, or the
     original program's theta.npy.

@@ -15,7 +15,8 @@ from epg.launch.options import COUNT
 @click.option(
     "--algo",
     metavar="NAME",
-    help="epg (default), es, ars, ga, cma, vpg, ppo, trpo, ddpg, td3 or dqn.",
+    help="epg (default), es, ars, ga, cma, vpg, ppo, trpo, ddpg, td3, dqn, maml, promp or "
+    "multitask.",
 )
 @options.env
 @click.option("--init", metavar="THETA", help="Start from a saved theta.")

@@ -34,6 +34,17 @@ class Part:
         return cast(Callable[..., Any], getattr(self.form.maths(), self.name))
 
 
+@dataclass(frozen=True)
+class _Whole:
+    """The recipe for a part that takes no state."""
+
+    part: Part
+
+    def build(self) -> Callable[..., Any]:
+        function = self.part.build()
+        return lambda _results, given, last: function(*given, last)
+
+
 class Runnable(Protocol):
     def bound_to(self, *vectors: np.ndarray) -> Callable[[], None]:
         """Return what computes the next state from these arrays, into the first of them."""
@@ -66,6 +77,13 @@ class Iterated:
         example = self._examples[0]
         views = flat.split(self.state, [leaf.shape for leaf in _leaves(example)])
         return _rebuilt(example, iter(views))
+
+
+def called(form: Any, name: str, results: Any, *arguments: Any) -> Any:
+    """Call a method of `form.maths()` once. `results` are a tuple in the form of what it gives."""
+    program = Iterated(_Whole(Part(form, name)), results, arguments[:-1], apart=False)
+    program.advance(arguments[-1])
+    return program.now()
 
 
 def _rebuilt(tree: Any, leaves: Iterator[np.ndarray]) -> Any:

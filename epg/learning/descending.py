@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from epg.core.adam import adam
-from epg.learning.descent import Descent
+from epg.learning.descent import MOMENTUM, Descent
 
-MOMENTUM = 0.9
 PARALLEL_SUMS = 64
 
 

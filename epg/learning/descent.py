@@ -9,6 +9,8 @@ import numpy as np
 from epg.core.schedules import linear
 from epg.core.settings import Section, setting
 
+MOMENTUM = 0.9
+
 
 @dataclass(frozen=True)
 class UpdateSettings(Section):

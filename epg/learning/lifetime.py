@@ -33,18 +33,19 @@ def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
     try:
         sampler.restart(generator(life.seed, Stream.LEARNING_EPISODES))
         for update in range(updates):
-            if update in life.keep:
+            if update in life.keep or update in life.marks:
                 kept[update] = deepcopy(learner.actor)
             segment = sampler.collect(learner.actor, settings.steps)
             curve.add(update, segment)
             learner.learn(segment)
         kept[updates] = learner.actor
-        sampler.restart(generator(life.seed, Stream.FINAL_EPISODES))
-        returns = [sampler.episode_return(learner.actor) for _ in range(settings.final_episodes)]
-        score, kl = float(np.mean(returns)), learner.kl_sum / max(updates, 1)
+        score = sampler.score(learner.actor, life.seed, settings.final_episodes)
+        kl = learner.kl_sum / max(updates, 1)
         episode_length = (sampler.steps - updates * settings.steps) / settings.final_episodes
+        marked = [sampler.score(kept[at], life.seed, settings.final_episodes) for at in life.marks]
     except NonFiniteError:
         score = kl = episode_length = math.nan
+        marked = [math.nan] * len(life.marks)
     return Outcome(
         task=plain(task),
         score=score if math.isfinite(score) else math.nan,
@@ -56,4 +57,5 @@ def live_in(loop: Loop, task: Any, life: Life, theta: np.ndarray) -> Outcome:
         update_s=perf_counter() - started - sampler.seconds,
         kept=tuple(kept[update] for update in life.keep if update in kept),
         reading=learner.reading,
+        marked=tuple(each if math.isfinite(each) else math.nan for each in marked),
     )

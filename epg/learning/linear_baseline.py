@@ -23,8 +23,11 @@ def value(weights: Any, observation: Any) -> Any:
 def fitted(observation: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The weights with the least squared error."""
     x = observation.astype(np.float64)
-    features = np.column_stack([x, x**2, np.ones(len(x))])
-    products = features.T @ features / len(x)
+    return least_squares(np.column_stack([x, x**2, np.ones(len(x))]), target).astype(np.float32)
+
+
+def least_squares(features: np.ndarray, target: np.ndarray) -> np.ndarray:
+    products = features.T @ features / len(target)
     # In proportion to each feature's size, so that copies of a large one stay solvable.
     ridge = RIDGE * np.diag(1 + products.diagonal())
-    return np.linalg.solve(products + ridge, features.T @ target / len(x)).astype(np.float32)
+    return np.linalg.solve(products + ridge, features.T @ target / len(target))

@@ -20,11 +20,8 @@ from epg.learning.on_policy_recipe import (
     TrpoSettings,
     VpgSettings,
 )
-from epg.learning.trust_region import line_search, natural_step
+from epg.learning.trust_region import adapted, line_search, natural_step
 from epg.losses.ppo_settings import PpoSettings
-
-KL_TOLERANCE, KL_WEIGHT_CHANGE = 1.5, 2.0  # Schulman et al. 2017, Sec. 4
-KL_WEIGHT_RANGE = (1e-4, 1e4)
 
 
 def learned(course: Course, pupil: Pupil, lesson: Lesson) -> tuple[Pupil, dict[str, float]]:
@@ -52,12 +49,6 @@ def learned(course: Course, pupil: Pupil, lesson: Lesson) -> tuple[Pupil, dict[s
             **metrics,
             "skipped_steps": int(pupil.policy.skipped + pupil.baseline.skipped),
         }
-
-
-def adapted(weight: float, kl: float, target: float) -> float:
-    """The KL penalty's next weight."""
-    change = int(kl > target * KL_TOLERANCE) - int(kl < target / KL_TOLERANCE)
-    return float(np.clip(weight * KL_WEIGHT_CHANGE**change, *KL_WEIGHT_RANGE))
 
 
 def explained_variance(value: np.ndarray, target: np.ndarray) -> float:

@@ -84,6 +84,7 @@ class Life(NamedTuple):
     turn: int | None = None  # a test task's number, so that kinds of task take turns
     learns: bool = True  # False scores the policy as it is born
     keep: tuple[int, ...] = ()  # return the policy as it is after these numbers of updates
+    marks: tuple[int, ...] = ()  # also score it as it is after these
 
 
 class Performance(NamedTuple):
@@ -106,3 +107,4 @@ class Outcome(NamedTuple):
     update_s: float
     kept: tuple[Actor, ...]
     reading: np.ndarray  # `Witness.reading` at the end
+    marked: tuple[float, ...] = ()  # the scores at `Life.marks`; NaN if the lifetime failed

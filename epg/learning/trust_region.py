@@ -1,4 +1,4 @@
-"""TRPO's step: the natural gradient, and a search along it (Schulman et al. 2015, Appendix C)."""
+"""Keeps a step's KL in bounds: by TRPO (Schulman et al. 2015, Appendix C), or by a penalty."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ import numpy as np
 
 SHRINKING = 0.8
 SOLVED_BELOW = 1e-10  # of the residual's squared length at the start
+KL_TOLERANCE, KL_WEIGHT_CHANGE = 1.5, 2.0  # Schulman et al. 2017, Sec. 4
+KL_WEIGHT_RANGE = (1e-4, 1e4)
 
 Product = Callable[[np.ndarray], np.ndarray]
 
@@ -41,3 +43,9 @@ def natural_step(
 def line_search(is_acceptable: Callable[[float], bool], backtracks: int) -> float:
     """The first acceptable fraction of the step among 1, 0.8, 0.64 and so on; or else 0."""
     return next(filter(is_acceptable, (SHRINKING**k for k in range(backtracks + 1))), 0.0)
+
+
+def adapted(weight: float, kl: float, target: float) -> float:
+    """The KL penalty's next weight."""
+    change = int(kl > target * KL_TOLERANCE) - int(kl < target / KL_TOLERANCE)
+    return float(np.clip(weight * KL_WEIGHT_CHANGE**change, *KL_WEIGHT_RANGE))

@@ -12,7 +12,7 @@ from epg.core.adam import adam
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.core.statistics import standardised
-from epg.learning.descending import MOMENTUM
+from epg.learning.descent import MOMENTUM
 from epg.learning.update_recipe import Knobs, Training
 from epg.losses.advantages import gae
 from epg.losses.ppo import ppo_loss

@@ -8,9 +8,9 @@ import numpy as np
 
 from epg.core.statistics import finite_mean, interval_95
 from epg.learning.plan import Outcome, Plan
-from epg.reports.plots import new_axes, save
+from epg.reports.plots import as_label, new_axes, save
 from epg.reports.tables import what_was_tested
-from epg.runs.testing import Trial
+from epg.runs.trial import Trial
 
 SUFFIXES = (".png", ".svg", ".pdf")
 LEVEL_STYLES = {"teacher": "--", "prior": ":"}
@@ -32,8 +32,7 @@ def _plot_returns(path: Path, trials: Sequence[Trial]) -> None:
 
 
 def _label(trial: Trial) -> str:
-    """Matplotlib would take $ for maths, and leave out a name that starts with _."""
-    return " " + trial.subject.name.replace("$", r"\$")
+    return as_label(trial.subject.name)
 
 
 def _plot_curves(path: Path, trials: Sequence[Trial]) -> None:

@@ -14,7 +14,7 @@ from epg.core.errors import NonFiniteError, UsageError
 from epg.core.seeds import Stream, generator
 from epg.reports.camera import PANEL_SIZE, Filmed, filmable_env, is_mujoco
 from epg.reports.video import Scene, Script
-from epg.runs.testing import Take
+from epg.runs.trial import Take
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Sampler
 

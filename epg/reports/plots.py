@@ -46,7 +46,10 @@ def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
     spread = (column["return_min"], column["return_max"])
     axes.fill_between(steps, *spread, alpha=0.2, linewidth=0, label="training, worst to best")
     axes.plot(steps, column["return_mean"], ".-" if len(rows) < 20 else "-", label="training, mean")
-    axes.plot(steps[tested], column["test_return"][tested], "o-", label="test without noise")
+    test = "test after adapting" if "return_before" in column else "test without noise"
+    axes.plot(steps[tested], column["test_return"][tested], "o-", label=test)
+    if "return_before" in column and (column["return_before"] != column["return_mean"]).any():
+        axes.plot(steps, column["return_before"], label="training, before adapting")
     save(axes, path)
 
 
@@ -100,7 +103,13 @@ def new_axes(title: str, x_label: str, y_label: str) -> Any:
     return axes
 
 
-def save(axes: Any, path: Path) -> None:
-    axes.figure.legend(loc="outside lower center", ncols=4, fontsize="small", frameon=False)
+def as_label(text: str) -> str:
+    """Matplotlib would take $ for maths, and leave out a name that starts with _."""
+    return " " + text.replace("$", r"\$")
+
+
+def save(axes: Any, path: Path, columns: int = 4) -> None:
+    """`columns` are the legend's."""
+    axes.figure.legend(loc="outside lower center", ncols=columns, fontsize="small", frameon=False)
     with replacing(path) as file:
         axes.figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

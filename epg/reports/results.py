@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from epg.core.statistics import interval_95
-from epg.runs.testing import Trial
+from epg.runs.cost import cost_of
+from epg.runs.trial import Trial
 
 
 class Report(dict[str, Any]):
@@ -20,13 +21,20 @@ class Report(dict[str, Any]):
             raise AttributeError(name) from None
 
 
-def report_of(trial: Trial) -> Report:
-    document = {
+def report_of(trial: Trial, compared: bool = False) -> Report:
+    document: dict[str, Any] = {
         "env": trial.subject.plan.task.env,
         "seed": trial.seed,
         "tasks": trial.tasks,
         "results": {name: _summary(each) for name, each in trial.scores.items()},
     }
+    if compared:
+        curves = {"theta": trial.curve} | ({"ppo": trial.ppo.curve} if trial.ppo else {})
+        document["curves"] = {
+            name: [{"env_steps": steps, **_summary(scores)} for steps, scores in curve]
+            for name, curve in curves.items()
+        }
+        document["cost"] = cost_of(trial.subject.theta)._asdict()
     report: Report = json.loads(json.dumps(document), object_hook=Report)
     return report
 

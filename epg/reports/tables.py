@@ -1,14 +1,17 @@
 """A test's results as a table."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from epg.core.kinds import kinds_of
 from epg.core.statistics import finite_mean, interval_95
+from epg.learning.meta_recipe import Adapter
 from epg.learning.plan import Plan
 from epg.reports.progress import on_a_terminal
-from epg.runs.testing import Baseline, Trial
+from epg.runs.trial import Baseline, Trial, name_after
+from epg.sampling.episode import Policy
 
 REMARKS = {
     "theta": "the evolved loss",
@@ -21,31 +24,40 @@ REMARKS = {
 WIDEST_LINE = 200  # wide enough that no number is ever cut short
 
 
-def print_tables(trials: Sequence[Trial]) -> None:
-    from rich import box
+def new_console() -> Any:
     from rich.console import Console
-    from rich.table import Column, Table
 
-    console = Console(
+    return Console(
         markup=False,
         highlight=False,
         emoji=False,
         force_terminal=on_a_terminal(),
         width=WIDEST_LINE,
     )
+
+
+def new_table(numbers: Sequence[str], last: str = "") -> Any:
+    """A column of names, those with the titles `numbers`, and one of text."""
+    from rich import box
+    from rich.table import Column, Table
+
+    columns = (Column(title, justify="right") for title in numbers)
+    return Table("", *columns, last, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def print_tables(trials: Sequence[Trial]) -> None:
+    console = new_console()
     for trial in trials:
         console.print(_heading(trial), soft_wrap=True)
         kinds = np.array(kinds_of(trial.tasks) or [], object)
         titles = ("mean return", "95% interval", *dict.fromkeys(kinds))
-        numbers = (Column(title, justify="right") for title in titles)
-        table = Table("", *numbers, "", box=box.SIMPLE_HEAD, pad_edge=False)
-        rows, digits = dict(trial.scores), _digits(trial.scores["theta"])
+        table, rows, digits = new_table(titles), _rows(trial), digits_for(trial.scores["theta"])
         if trial.ppo:
             rows["theta - ppo"] = rows["theta"] - rows["ppo"]
         for name, scores in rows.items():
             means = [finite_mean(scores), *(finite_mean(scores[kinds == k]) for k in titles[2:])]
             mean, *by_kind = (f"{each:.{digits}f}" for each in means)
-            table.add_row(name, mean, _interval(scores, digits), *by_kind, _remark(trial, name))
+            table.add_row(name, mean, interval_of(scores, digits), *by_kind, _remark(trial, name))
         console.print(table)
         if trial.ppo:
             console.print(_tuning(trial.ppo), soft_wrap=True)
@@ -55,8 +67,17 @@ def what_was_tested(trial: Trial) -> str:
     varied = any(task != {} for task in trial.tasks)
     split = trial.subject.plan.task.split
     tasks = "unseen tasks" if split == "all" else f"unseen tasks on the {split}"
-    repeats = "lifetimes of its one task" if trial.outcomes else "episodes"
+    repeats = "episodes" if isinstance(trial.subject.plan, Policy) else "lifetimes of its one task"
     return f"{len(trial.tasks)} {tasks if varied else repeats}"
+
+
+def _rows(trial: Trial) -> dict[str, np.ndarray]:
+    """Of a policy that adapts, `theta` and `prior` would only repeat two of its steps."""
+    if not isinstance(plan := trial.subject.plan, Adapter):
+        return dict(trial.scores)
+    steps = {name: name for name in map(name_after, range(len(trial.curve)))}
+    steps[name_after(plan.settings.steps)] = "theta"
+    return {row: trial.scores[row] for row in (*steps.values(), "ppo") if row in trial.scores}
 
 
 def _heading(trial: Trial) -> str:
@@ -64,16 +85,18 @@ def _heading(trial: Trial) -> str:
     parts = [f"{trial.subject.name} on {plan.task.env}: {what_was_tested(trial)}"]
     if isinstance(plan, Plan):
         parts.append(f"{plan.lifetime.updates} updates of {plan.lifetime.steps} steps")
+    if isinstance(plan, Adapter):
+        parts.append(f"gradient steps on {plan.settings.batch:,} steps each")
     return ", ".join([*parts, f"seed {trial.seed}"])
 
 
-def _digits(scores: np.ndarray) -> int:
+def digits_for(scores: np.ndarray) -> int:
     """One decimal, or more where returns are small."""
     size = float(finite_mean(np.abs(scores)))
     return int(np.clip(np.ceil(1 - np.log10(size or 1.0)), 1, 12))
 
 
-def _interval(scores: np.ndarray, digits: int) -> str:
+def interval_of(scores: np.ndarray, digits: int) -> str:
     if len(finite := scores[np.isfinite(scores)]) < 2:
         return "none"
     low, high = interval_95(finite)
@@ -81,6 +104,14 @@ def _interval(scores: np.ndarray, digits: int) -> str:
 
 
 def _remark(trial: Trial, name: str) -> str:
+    if isinstance(plan := trial.subject.plan, Adapter) and "ppo" not in name:
+        algo = trial.subject.theta.meta["algorithm"]
+        steps = plan.settings.steps if name == "theta" else int(name.partition("_")[2] or 0)
+        if not steps:
+            return f"the policy from {algo}"
+        return f"after {steps} gradient step{'s' * (steps > 1)}"
+    if isinstance(plan, Adapter):
+        return REMARKS[name]
     if not isinstance(trial.subject.plan, Plan):
         return f"the policy from {trial.subject.theta.meta['algorithm']}"
     share = trial.subject.plan.ppo_share

@@ -17,7 +17,8 @@ from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
 from epg.parallel.settings import ParallelSettings
 from epg.reports.outputs import make_room_for, refuse_other_suffix
-from epg.runs.testing import Take, Trial
+from epg.runs.trial import Take, Trial
+from epg.sampling.episode import Policy
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
 
@@ -31,7 +32,7 @@ WITHOUT_OPENGL = (
 
 @dataclass(frozen=True)
 class Scene:
-    """A row of the film: the stages of one lifetime, or episodes of one policy."""
+    """A row of the film: the stages of learning one task, or episodes of one policy."""
 
     title: str
     takes: list[Take]
@@ -81,7 +82,7 @@ def film(script: Script, trials: Sequence[Trial]) -> None:
 
 def _scene(trial: Trial, takes: list[Take], named: bool) -> Scene:
     name = trial.subject.name if named else trial.subject.plan.task.env
-    if not trial.outcomes:
+    if isinstance(trial.subject.plan, Policy):
         return Scene(shorten(name, 110), takes, greedy=True)
     turn = takes[0].turn
     # Three digits are enough to tell tasks apart.

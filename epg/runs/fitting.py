@@ -2,15 +2,19 @@
 
 from dataclasses import asdict, replace
 
+import numpy as np
+
 from epg.algorithms.driver import Export
 from epg.algorithms.epg import deployed_plan
+from epg.algorithms.meta_gradient import FACTORS, LOG_STD
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
 from epg.core.shapes import Shapes
+from epg.learning.meta_recipe import Adapter, AdaptSettings, Origin
 from epg.learning.plan import LifetimeSettings
 from epg.losses.guided_recipe import GuidedSettings
 from epg.nets.moments import Moments
-from epg.runs.theta_file import Theta, inheritable, is_a_loss, saved_shapes
+from epg.runs.theta_file import Theta, adapts, inheritable, is_a_loss, saved_shapes
 from epg.sampling.episode import Policy, PolicySettings
 from epg.strategies.registry import STRATEGIES
 from epg.tasks.settings import TaskSettings
@@ -35,6 +39,8 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
             )
     else:
         layer["run"] = {"algo": saved["run"]["algo"]}
+        if "algo" in asked.get("run", {}) and not adapts(asked):
+            layer.pop("adapt", None)
     if asked.get("task", {}).get("env") not in (None, theta.meta["env"]):
         layer["task"] = {}  # they were about another environment
     return layer
@@ -55,6 +61,21 @@ def policy_of(theta: Theta, settings: Settings, shapes: Shapes) -> Policy:
             f"{policy.theta_size}. Leave them as the theta has them."
         )
     return policy
+
+
+def adapter_of(theta: Theta, settings: Settings, shapes: Shapes) -> Adapter:
+    adapter = Adapter(policy_of(theta, settings, shapes), settings[AdaptSettings])
+    adapter.refuse_unfit()
+    if adapter.settings.learn_step_sizes and FACTORS not in theta.arrays:
+        raise UsageError(
+            f"{theta.path} has learned no step sizes. Leave adapt.learn_step_sizes out."
+        )
+    return adapter
+
+
+def origin_of(theta: Theta, adapter: Adapter) -> Origin:
+    weights = np.concatenate([theta.theta, theta.arrays[LOG_STD]])
+    return adapter.origin(weights, theta.arrays.get(FACTORS, 1.0))
 
 
 def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:

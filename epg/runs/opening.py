@@ -22,7 +22,7 @@ from epg.runs.folder import RunFolder
 from epg.runs.lock import Lock
 from epg.runs.metrics import read_rows
 from epg.runs.settings import RunSettings
-from epg.runs.theta_file import Theta
+from epg.runs.theta_file import Theta, adapts, is_a_loss
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 
@@ -50,8 +50,8 @@ def open_run(
     settings, init = for_new_run(layers)
     given = evolved_loss.state_for(settings)
     settings, driver = driver_for(executor, settings, _probed(executor, settings), init)
-    makes_a_loss = ALGORITHMS[settings[RunSettings].algo].makes_a_loss
-    plain = lacking_tasks(executor, settings[TaskSettings]) if makes_a_loss else []
+    meta_learns = is_a_loss(settings.table()) or adapts(settings.table())
+    plain = lacking_tasks(executor, settings[TaskSettings]) if meta_learns else []
     start = Checkpoint(settings.table(), Position(), driver.init() | given, curves={})
 
     folder = folder or RunFolder.new(settings)

@@ -82,12 +82,11 @@ class Recorder:
             not position.best_merit or merit(test.scores) > position.best_merit
         ):
             position = replace(position, best_merit=merit(test.scores))
-            self._save_theta("best", current)
+            self._save_theta("best", replace(current, position=position))
         curves = {**current.curves, position.epoch: test.curve}
         return replace(current, position=position, curves=curves), mean
 
     def _save_theta(self, name: str, current: Checkpoint) -> None:
         path = self.folder.thetas / f"{name}.npz"
-        theta_file.save(
-            path, self.driver.export(current.state), self.settings, current.position.epoch
-        )
+        export, position = self.driver.export(current.state), current.position
+        theta_file.save(path, export, self.settings, position.epoch, position.env_steps)

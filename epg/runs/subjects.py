@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from epg.algorithms.epg import deployed_plan
 from epg.algorithms.lifetimes import probe
 from epg.core.errors import UsageError
 from epg.core.settings import Table
+from epg.learning.meta_recipe import Adapter
 from epg.learning.plan import Plan
 from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
@@ -24,7 +26,7 @@ class Subject:
     """A theta, and the lifetime that it is tested in or the policy that it is the weights of."""
 
     theta: Theta
-    plan: Plan | Policy
+    plan: Plan | Policy | Adapter
 
     @property
     def name(self) -> str:
@@ -40,7 +42,8 @@ def prepare(executor: Executor, thetas: Sequence[Theta], options: Table) -> list
     resolve([misspelt, {"run": {"algo": thetas[0].meta["algorithm"]}}])
     parallel = ParallelSettings.read(options.get(ParallelSettings.NAME, {}))
     options = {name: values for name, values in options.items() if name != parallel.NAME}
-    subjects = [_subjects(executor, theta, options) for theta in thetas]
+    _refuse_unused(options, [_readable_by(theta) for theta in thetas])
+    subjects = [_subjects(executor, theta, _read_by(theta, options)) for theta in thetas]
     executor.settings = parallel
     if len({tuple(subject.plan.task for subject in each) for each in subjects}) > 1:
         raise UsageError(
@@ -59,7 +62,6 @@ def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]
     # And they are for Gymnasium's own environments.
     names = [each.env for each in TaskSettings.read({"env": env}).families()]
     inherited["task"]["compiled"] = TWINS.keys().isdisjoint(names)
-    _refuse_unused(options, inherited)
     is_a_loss = theta_file.is_a_loss(theta.meta["settings"])
     settings = resolve([inherited, options], tuned_layer("epg", env) if is_a_loss else None)
     subjects = []
@@ -67,18 +69,38 @@ def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]
         own, shapes = settings.replacing(task), probe(executor, task)
         if is_a_loss:
             subjects.append(Subject(theta, deployed_plan(fitting.fitted(theta, own, shapes))))
+        elif theta_file.adapts(theta.meta["settings"]):
+            subjects.append(Subject(theta, fitting.adapter_of(theta, own, shapes)))
         else:
             subjects.append(Subject(theta, fitting.policy_of(theta, own, shapes)))
     return subjects
 
 
-def _refuse_unused(options: Table, inherited: Table) -> None:
-    sections = [*(name for name in inherited if name not in ("run", "ppo_share")), "parallel"]
-    keys = ["ppo_share.end"] if "ppo_share" in inherited else []
+def _readable_by(theta: Theta) -> list[str]:
+    """The sections, in brackets, and the single keys."""
+    names = theta_file.inheritable(theta.meta["settings"])
+    sections = [f"[{name}]" for name in (*names, "parallel") if name != "ppo_share"]
+    return sections + (["ppo_share.end"] if "ppo_share" in names else [])
+
+
+def _is_among(readable: Sequence[str], section: str, key: str) -> bool:
+    return f"[{section}]" in readable or f"{section}.{key}" in readable
+
+
+def _read_by(theta: Theta, options: Table) -> Table:
+    """Among thetas of several kinds, each takes the options that mean something to it."""
+    readable = _readable_by(theta)
+    return {
+        section: {key: value for key, value in values.items() if _is_among(readable, section, key)}
+        for section, values in options.items()
+    }
+
+
+def _refuse_unused(options: Table, readable_by_each: Sequence[list[str]]) -> None:
+    *some, last = readable = list(dict.fromkeys(chain.from_iterable(readable_by_each)))
     for section, values in options.items():
         for key in values:
-            if section not in sections and f"{section}.{key}" not in keys:
-                *some, last = [*(f"[{name}]" for name in sections), *keys]
+            if not _is_among(readable, section, key):
                 raise UsageError(
                     f"{section}.{key} has no effect in test mode, which reads {', '.join(some)} "
                     f"and {last}."

@@ -1,131 +1,154 @@
-"""Test mode: a saved policy plays, or fresh ones learn under a saved loss, on unseen tasks."""
+"""Test mode: on unseen tasks, a saved policy plays or adapts, or fresh ones learn under a loss."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from epg.algorithms.episodes import start_tests
 from epg.algorithms.lifetimes import live_all, lives_for_test, scores_of
-from epg.algorithms.ppo_baseline import NO_THETA, Tuning, tune
+from epg.algorithms.meta_gradient import start_adaptations
+from epg.algorithms.ppo_baseline import NO_THETA, Tuning, plan_of_about, tune
 from epg.algorithms.teachers import teacher_scores
 from epg.core.errors import EpgError, UsageError
 from epg.core.notices import notice
 from epg.core.seeds import Purpose, job_seed
-from epg.core.statistics import merit
+from epg.core.statistics import finite_mean, merit
+from epg.learning.meta_recipe import Adapter
 from epg.learning.plan import Life, Outcome, Plan
 from epg.losses.guided_recipe import GuidedSettings
-from epg.nets.actor import Actor
 from epg.parallel.executor import Executor
-from epg.runs import shipped
+from epg.runs import fitting, shipped
 from epg.runs.subjects import Subject
+from epg.runs.trial import Baseline, Point, Take, Trial, name_after
 from epg.sampling.episode import Policy
 
 FILMED_TASKS = 2
 FILMED_EPISODES = 3
-
-
-class Baseline(NamedTuple):
-    tuning: Tuning
-    is_shipped: bool
-    outcomes: list[Outcome]
-
-
-class Take(NamedTuple):
-    """An episode that can be filmed."""
-
-    caption: str
-    seed: int
-    turn: int
-    actor: Actor
-
-
-@dataclass(frozen=True)
-class Trial:
-    """Everything in it is for the same tasks and seeds."""
-
-    subject: Subject
-    seed: int
-    tasks: list[Any]
-    scores: dict[str, np.ndarray]  # of "theta" and each control that applies
-    takes: list[list[Take]]  # in rows
-    outcomes: Sequence[Outcome] = ()  # of the lifetimes under a loss
-    ppo: Baseline | None = None
+COMPARED_EIGHTHS = (0, 1, 2, 4, 6)  # of a lifetime, beside its end
 
 
 def run_trials(
-    executor: Executor, subjects: Sequence[Subject], seed: int, tasks: int, against_ppo: bool
-) -> list[Trial]:
-    for subject in subjects:
-        if against_ppo and isinstance(subject.plan, Policy):
-            raise UsageError(
-                f"--against ppo compares two ways to learn within a lifetime, and {subject.name} "
-                "is a finished policy. Leave it out."
-            )
-    seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
-    # Equal lifetimes share one.
-    baseline = cache(partial(_baseline, executor, seed, seeds)) if against_ppo else None
-    return [
-        _of_a_policy(executor, subject, subject.plan, seed, seeds)
-        if isinstance(subject.plan, Policy)
-        else _of_a_loss(executor, subject, subject.plan, seed, seeds, baseline)
-        for subject in subjects
-    ]
-
-
-def _of_a_policy(
-    executor: Executor, subject: Subject, policy: Policy, seed: int, seeds: Sequence[int]
-) -> Trial:
-    episodes = start_tests(executor, policy, subject.theta.theta, seeds)()
-    scores = {"theta": np.array([episode.score for episode in episodes])}
-    _report_failures(scores, "episodes")
-    actor, filmed = policy.actor(subject.theta.theta), enumerate(seeds[:FILMED_EPISODES])
-    takes = [Take(f"episode {turn + 1}", each, turn, actor) for turn, each in filmed]
-    return Trial(subject, seed, [episode.task for episode in episodes], scores, [takes])
-
-
-def _of_a_loss(
     executor: Executor,
-    subject: Subject,
-    plan: Plan,
+    subjects: Sequence[Subject],
     seed: int,
-    seeds: Sequence[int],
-    baseline: Callable[[Plan], Baseline] | None,
-) -> Trial:
-    theta, updates = subject.theta.theta, plan.lifetime.updates
-    lives, stages = lives_for_test(plan, seeds), (0, updates // 2, updates)
-    lives[:FILMED_TASKS] = [life._replace(keep=stages) for life in lives[:FILMED_TASKS]]
-    outcomes = live_all(executor, lives, theta)
-    before = scores_of(live_all(executor, lives_for_test(plan, seeds, learns=False), theta))
-    scores = {"theta": scores_of(outcomes), "before": before}
-    ppo = baseline(Tuning().applied_to(plan)) if baseline else None
-    if ppo:
-        scores["ppo"] = scores_of(ppo.outcomes)
-    _report_failures(scores)
-    if isinstance(plan.loss, GuidedSettings):
-        scores |= _teacher_controls(executor, lives, outcomes, theta, before)
-    elif plan.lifetime.gpi:
-        scores["prior"] = before
-    captions = ("before", f"update {stages[1]} of {updates}", "after")
-    takes = [
-        [
-            Take(text, seeds[turn], turn, actor)
-            for text, actor in zip(captions, each.kept, strict=False)
+    tasks: int,
+    against_ppo: bool,
+    compares: bool = False,
+) -> list[Trial]:
+    """If it `compares`, lifetimes are scored on their way too."""
+    finished = [subject for subject in subjects if isinstance(subject.plan, Policy)]
+    if against_ppo and finished and (not compares or len(finished) == len(subjects)):
+        raise UsageError(
+            f"--against ppo compares two ways to learn within a lifetime, and {finished[0].name} "
+            "is a finished policy. Leave it out."
+        )
+    seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
+    return list(map(_Tester(executor, seed, seeds, against_ppo, compares).trial, subjects))
+
+
+@dataclass(frozen=True)
+class _Tester:
+    executor: Executor
+    seed: int
+    seeds: Sequence[int]  # of the tasks
+    against_ppo: bool
+    compares: bool
+    baselines: dict[Plan, Baseline] = field(default_factory=dict)  # equal lifetimes share one
+
+    def trial(self, subject: Subject) -> Trial:
+        if isinstance(subject.plan, Policy):
+            return self._of_a_policy(subject, subject.plan)
+        if isinstance(subject.plan, Adapter):
+            return self._of_an_adapter(subject, subject.plan)
+        return self._of_a_loss(subject, subject.plan)
+
+    def _of_a_policy(self, subject: Subject, policy: Policy) -> Trial:
+        episodes = start_tests(self.executor, policy, subject.theta.theta, self.seeds)()
+        scores = {"theta": np.array([episode.score for episode in episodes])}
+        _report_failures(scores, "episodes")
+        actor, filmed = policy.actor(subject.theta.theta), enumerate(self.seeds[:FILMED_EPISODES])
+        takes = [Take(f"episode {turn + 1}", each, turn, actor) for turn, each in filmed]
+        tasks = [episode.task for episode in episodes]
+        return Trial(subject, self.seed, tasks, scores, [takes], [Point(0, scores["theta"])])
+
+    def _of_an_adapter(self, subject: Subject, adapter: Adapter) -> Trial:
+        own, origin = adapter.settings, fitting.origin_of(subject.theta, adapter)
+        steps = range(max(own.steps, own.test_steps) + 1)
+        tests = start_adaptations(self.executor, adapter, origin, self.seeds, steps, FILMED_TASKS)()
+        after = np.transpose([test.scores for test in tests])
+        scores = {"theta": after[own.steps], "before": after[0]}
+        if ppo := self._baseline(plan_of_about(own.steps * own.batch, adapter.task)):
+            scores["ppo"] = scores_of(ppo.outcomes)
+        _report_failures(scores, "tasks")
+        # A step beyond those of training may well diverge, and the rest still stands.
+        later = {name_after(step): after[step] for step in steps[1:] if step != own.steps}
+        _report_failures(later, "tasks", needs_one=False)
+        shown = [step for step in steps if np.isfinite(after[step]).any()]
+        scores |= {"prior": after[0]} | {name_after(step): after[step] for step in shown}
+        spent = finite_mean(np.array([test.spent for test in tests]))
+        filmed = sorted({0, 1, max(own.steps, 2), steps[-1]})
+        takes = [
+            [
+                Take(f"after step {k}" if k else "before", self.seeds[turn], turn, test.actors[k])
+                for k in filmed
+                if k < len(test.actors)
+            ]
+            for turn, test in enumerate(tests[:FILMED_TASKS])
         ]
-        for turn, each in enumerate(outcomes[:FILMED_TASKS])
-    ]
-    return Trial(subject, seed, [each.task for each in outcomes], scores, takes, outcomes, ppo)
+        curve = [Point(float(spent[step]), after[step]) for step in shown]
+        tasks = [test.task for test in tests]
+        return Trial(subject, self.seed, tasks, scores, takes, curve, ppo=ppo)
+
+    def _of_a_loss(self, subject: Subject, plan: Plan) -> Trial:
+        executor, theta, updates = self.executor, subject.theta.theta, plan.lifetime.updates
+        lives, stages = self._lives(plan), (0, updates // 2, updates)
+        lives[:FILMED_TASKS] = [life._replace(keep=stages) for life in lives[:FILMED_TASKS]]
+        outcomes = live_all(executor, lives, theta)
+        newborn = lives_for_test(plan, self.seeds, learns=False)
+        before = scores_of(live_all(executor, newborn, theta))
+        scores = {"theta": scores_of(outcomes), "before": before}
+        if ppo := self._baseline(Tuning().applied_to(plan)):
+            scores["ppo"] = scores_of(ppo.outcomes)
+        _report_failures(scores)
+        if isinstance(plan.loss, GuidedSettings):
+            scores |= _teacher_controls(executor, lives, outcomes, theta, before)
+        elif plan.lifetime.gpi:
+            scores["prior"] = before
+        captions = ("before", f"update {stages[1]} of {updates}", "after")
+        takes = [
+            [
+                Take(text, self.seeds[turn], turn, actor)
+                for text, actor in zip(captions, each.kept, strict=False)
+            ]
+            for turn, each in enumerate(outcomes[:FILMED_TASKS])
+        ]
+        tasks, curve = [each.task for each in outcomes], _curve_of(lives[0], outcomes)
+        return Trial(subject, self.seed, tasks, scores, takes, curve, outcomes, ppo)
+
+    def _baseline(self, plan: Plan) -> Baseline | None:
+        if self.against_ppo and plan not in self.baselines:
+            if not (ready := shipped.tuning_for(plan)):
+                notice(f"tuning PPO for this lifetime on {plan.task.env}, in about 150 lifetimes.")
+            tuning = ready or tune(self.executor, plan, self.seed)
+            outcomes = live_all(
+                self.executor, lives := self._lives(tuning.applied_to(plan)), NO_THETA
+            )
+            curve = _curve_of(lives[0], outcomes)
+            self.baselines[plan] = Baseline(tuning, ready is not None, outcomes, curve)
+        return self.baselines.get(plan)
+
+    def _lives(self, plan: Plan) -> list[Life]:
+        eighths = COMPARED_EIGHTHS if self.compares else ()
+        marks = tuple(sorted({plan.lifetime.updates * eighth // 8 for eighth in eighths}))
+        return [life._replace(marks=marks) for life in lives_for_test(plan, self.seeds)]
 
 
-def _baseline(executor: Executor, seed: int, seeds: Sequence[int], plan: Plan) -> Baseline:
-    ready = shipped.tuning_for(plan)
-    if not ready:
-        notice(f"tuning PPO for this lifetime on {plan.task.env}, in about 150 lifetimes.")
-    tuning = ready or tune(executor, plan, seed)
-    outcomes = live_all(executor, lives_for_test(tuning.applied_to(plan), seeds), NO_THETA)
-    return Baseline(tuning, ready is not None, outcomes)
+def _curve_of(life: Life, outcomes: Sequence[Outcome]) -> list[Point]:
+    own = life.plan.lifetime
+    scores = np.transpose([(*outcome.marked, outcome.score) for outcome in outcomes])
+    points = map(Point, own.steps * np.array([*life.marks, own.updates], float), scores)
+    return [point for point in points if np.isfinite(point.scores).any()]
 
 
 def _teacher_controls(
@@ -150,14 +173,18 @@ def _teacher_controls(
     return scores
 
 
-def _report_failures(scores: dict[str, np.ndarray], jobs: str = "lifetimes") -> None:
+def _report_failures(
+    scores: dict[str, np.ndarray], jobs: str = "lifetimes", needs_one: bool = True
+) -> None:
     for name, each in scores.items():
         failed = int(np.isnan(each).sum())
         problem = (
             f"{failed} of {len(each)} {jobs} for {name!r} met a non-finite reward, "
             "observation or weight"
         )
-        if failed == len(each):
+        if needs_one and failed == len(each):
             raise EpgError(f"{problem}.")
-        if failed:
+        if failed == len(each):
+            notice(f"{problem}. It is left out.")
+        elif failed:
             notice(f"{problem}. Its mean and interval leave them out.")

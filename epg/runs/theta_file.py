@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from epg.algorithms.driver import Export
+from epg.algorithms.meta_gradient import FACTORS, LOG_STD
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError, nearest
 from epg.core.notices import notice
 from epg.core.settings import Settings, Table
 from epg.core.shapes import Shapes
+from epg.learning.meta_recipe import AdaptSettings
 from epg.nets.moments import Moments
 from epg.runs import archive, original, shipped
 from epg.runs.archive import DamagedFileError
@@ -39,12 +41,13 @@ class Theta:
         return str(self.path)
 
 
-def save(path: Path, export: Export, settings: Settings, epoch: int) -> None:
+def save(path: Path, export: Export, settings: Settings, epoch: int, env_steps: int) -> None:
     meta = {
         "format_version": FORMAT_VERSION,
         "algorithm": settings[RunSettings].algo,
         "env": settings[TaskSettings].env,
         "epoch": epoch,
+        "env_steps": env_steps,
         "shapes": export.shapes,
         "settings": settings.table(),
     }
@@ -69,6 +72,10 @@ def load(source: PathLike) -> Theta:
             raise ValueError("no environment")
         if not is_a_loss(meta["settings"]):
             _check_moments(theta, shapes)
+        if adapts(meta["settings"]):
+            _check_origin(theta, shapes)
+    except DamagedFileError:
+        raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(path, f"its `meta` is not valid ({error})") from error
     return theta
@@ -87,11 +94,17 @@ def is_a_loss(table: Table) -> bool:
     return ALGORITHMS[RunSettings.read(table.get("run", {})).algo].makes_a_loss
 
 
+def adapts(table: Table) -> bool:
+    """Whether a run with these settings makes a policy that adapts by gradient steps."""
+    return AdaptSettings in ALGORITHMS[RunSettings.read(table.get("run", {})).algo].sections
+
+
 def inheritable(table: Table) -> Table:
     """The part of a run's settings that says how its theta is used."""
     if not is_a_loss(table):
         # A key that an older file lacks must not get another algorithm's default.
-        return {"task": dict(table["task"]), "policy": asdict(PolicySettings()) | table["policy"]}
+        layer = {"task": dict(table["task"]), "policy": asdict(PolicySettings()) | table["policy"]}
+        return layer | ({"adapt": dict(table["adapt"])} if adapts(table) else {})
     names = ("task", "lifetime", "ppo", table["lifetime"]["loss"])
     layer = {name: dict(table.get(name, {})) for name in names}
     return layer | {"ppo_share": {"end": table.get("ppo_share", {}).get("end", 0.0)}}
@@ -102,6 +115,16 @@ def _check_moments(theta: Theta, shapes: Shapes) -> None:
     fits = mean.shape == variance.shape == (shapes.observations,)
     if not (fits and np.isfinite([mean, variance]).all() and rows >= 0 and (variance >= 0).all()):
         raise ValueError("the statistics of its observations are impossible")
+
+
+def _check_origin(theta: Theta, shapes: Shapes) -> None:
+    sizes = {LOG_STD: shapes.continuous}
+    if FACTORS in theta.arrays or theta.meta["settings"]["adapt"]["learn_step_sizes"]:
+        sizes[FACTORS] = theta.theta.size + shapes.continuous
+    for name, size in sizes.items():
+        array = theta.arrays.get(name, np.array(np.nan))
+        if array.shape != (size,) or array.dtype.kind != "f" or not np.isfinite(array).all():
+            raise DamagedFileError(theta.path, f"its `{name}` must be {size} finite numbers")
 
 
 def _locate(path: Path) -> Path:

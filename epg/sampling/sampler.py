@@ -91,6 +91,11 @@ class Sampler:
             yield (segment := self.collect(actor, min(EPISODE_CHUNK, left), one_episode=True))
             left = 0 if segment.ended[-1] else left - len(segment.reward)
 
+    def score(self, actor: Actor, seed: int, episodes: int) -> float:
+        """The mean return of new episodes, with the luck that the job of `seed` is scored with."""
+        self.restart(generator(seed, Stream.FINAL_EPISODES))
+        return float(np.mean([self.episode_return(actor) for _ in range(episodes)]))
+
     def episode_return(self, actor: Actor) -> float:
         total = 0.0
         for segment in self.episode(actor):

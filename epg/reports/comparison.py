@@ -1,0 +1,80 @@
+"""Thetas of any kinds side by side: return against the environment steps that adapting took."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from epg.core.statistics import finite_mean, interval_95
+from epg.reports.plots import as_label, new_axes, save
+from epg.reports.tables import digits_for, interval_of, new_console, new_table, what_was_tested
+from epg.runs.cost import cost_of
+from epg.runs.settings import RunSettings
+from epg.runs.trial import Point, Trial
+
+
+class Entrant(NamedTuple):
+    name: str
+    cost: str  # of training it
+    curve: list[Point]
+
+
+def print_comparison(trials: Sequence[Trial]) -> None:
+    """There is a table for each family."""
+    console = new_console()
+    for task in dict.fromkeys(trial.subject.plan.task for trial in trials):
+        own = [trial for trial in trials if trial.subject.plan.task == task]
+        console.print(f"Compared on {task.env}: {what_was_tested(own[0])}", soft_wrap=True)
+        table = new_table(["steps to adapt", "mean return", "95% interval"], "cost of training")
+        digits = digits_for(own[0].scores["theta"])
+        for name, cost, curve in _entrants(own):
+            for point in curve:
+                mean = f"{finite_mean(point.scores):.{digits}f}"
+                cells = (f"{point.steps:,.0f}", mean, interval_of(point.scores, digits))
+                first, last = point is curve[0], point is curve[-1]
+                table.add_row(name * first, *cells, cost * first, end_section=last)
+        console.print(table)
+
+
+def plot_comparison(path: Path, trials: Sequence[Trial]) -> None:
+    """The trials are of one family."""
+    env, tested = trials[0].subject.plan.task.env, what_was_tested(trials[0])
+    title = f"{env}, {tested}: mean and 95% interval"
+    axes = new_axes(title, "environment steps used for adapting", "return")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    for name, cost, curve in _entrants(trials):
+        steps, scores = zip(*curve, strict=True)
+        means, label = list(map(finite_mean, scores)), as_label(f"{name}; training: {cost}")
+        low, high = np.transpose([interval_95(each[np.isfinite(each)]) for each in scores])
+        (line,) = axes.plot(steps, means, "o-", label=label)
+        shade = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
+        if len(curve) > 1:
+            axes.fill_between(steps, low, high, **shade)
+        else:  # it does not adapt
+            axes.axhline(means[0], color=line.get_color(), linestyle="--", linewidth=1)
+            axes.axhspan(low[0], high[0], **shade)
+    save(axes, path, columns=1)
+
+
+def _entrants(trials: Sequence[Trial]) -> list[Entrant]:
+    thetas = [
+        Entrant(
+            f"{each.subject.name} ({each.subject.theta.meta['algorithm']})", _cost(each), each.curve
+        )
+        for each in trials
+    ]
+    curves = {id(trial.ppo): trial.ppo.curve for trial in trials if trial.ppo}.values()
+    return thetas + [
+        Entrant(f"PPO, tuned for {curve[-1].steps:,.0f} steps", "none", curve) for curve in curves
+    ]
+
+
+def _cost(trial: Trial) -> str:
+    theta = trial.subject.theta
+    steps, seconds = cost_of(theta)
+    if steps is None:
+        return "not recorded"
+    time = "" if seconds is None else f" in {seconds:,.0f} s"
+    had_a_start = RunSettings.read(theta.meta["settings"].get("run", {})).init
+    return f"{steps:,} steps{time}" + (", after its --init" if had_a_start else "")

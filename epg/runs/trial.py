@@ -1,0 +1,54 @@
+"""What a test of one theta finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epg.algorithms.ppo_baseline import Tuning
+from epg.learning.plan import Outcome
+from epg.nets.actor import Actor
+from epg.runs.subjects import Subject
+
+
+class Point(NamedTuple):
+    """Of a curve of return against the environment steps that adapting took."""
+
+    steps: float  # on average over the tasks
+    scores: np.ndarray
+
+
+class Baseline(NamedTuple):
+    tuning: Tuning
+    is_shipped: bool
+    outcomes: list[Outcome]
+    curve: list[Point]
+
+
+class Take(NamedTuple):
+    """An episode that can be filmed."""
+
+    caption: str
+    seed: int
+    turn: int
+    actor: Actor
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Everything in it is for the same tasks and seeds."""
+
+    subject: Subject
+    seed: int
+    tasks: list[Any]
+    scores: dict[str, np.ndarray]  # of "theta" and each control that applies
+    takes: list[list[Take]]  # in rows
+    curve: list[Point]
+    outcomes: Sequence[Outcome] = ()  # of the lifetimes under a loss
+    ppo: Baseline | None = None
+
+
+def name_after(steps: int) -> str:
+    """Of the scores after this many gradient steps."""
+    return f"after_{steps}" if steps else "before"
