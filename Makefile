@@ -65,4 +65,5 @@ reproduce: install
 	$(BIN)/python benchmarks/transfer.py
 	$(BIN)/python benchmarks/policies.py
 	$(BIN)/python benchmarks/learners.py
+	$(BIN)/python benchmarks/meta_gradients.py
 	$(BIN)/pytest -m long
