@@ -28,18 +28,23 @@ def runs_of(algo: str, env: str, settings: dict[str, Any], **options: Any) -> li
     return [evolved(f"{name}-{seed}", seed=seed, **options) for seed in SEEDS]
 
 
+def by_step(run: Path) -> list[np.ndarray]:
+    return [returns(tested(run.name, run), row) for row in STEPS]
+
+
 def navigation() -> bool:
-    rows, medians = [], {}
-    for name, (algo, settings) in NAVIGATORS.items():
-        runs = runs_of(algo, "Navigation2D", settings)
-        scores = np.array([[returns(tested(run.name, run), row) for row in STEPS] for run in runs])
-        medians[name] = np.median(scores.mean(2), axis=0)
-        rows += [
-            [name, seed, *map(with_interval, each)]
-            for seed, each in zip(SEEDS, scores, strict=True)
-        ]
-        rows.append([name, "Median", *map(number, medians[name])])
-    print_table(["Run", "Seed", "Before", "1 step", "2 steps", "3 steps"], rows)
+    scores = {  # [seed, step, task]
+        name: np.array(list(map(by_step, runs_of(algo, "Navigation2D", settings))))
+        for name, (algo, settings) in NAVIGATORS.items()
+    }
+    medians = {name: np.median(each.mean(2), axis=0) for name, each in scores.items()}
+    rows = []
+    for name, each in scores.items():
+        lead = (each - scores["`multitask`"])[:, 1].mean(0)
+        rows += [[name, seed, *map(with_interval, each[i]), ""] for i, seed in enumerate(SEEDS)]
+        last = with_interval(lead) if lead.any() else ""
+        rows.append([name, "Median", *map(number, medians[name]), last])
+    print_table(["Run", "Seed", "Before", "1 step", "2 steps", "3 steps", "Lead"], rows)
     maml, promp, control = (medians[f"`{algo}`"] for algo in ALGOS)
     return maml[3] >= AFTER_THREE and all(
         after >= max(AFTER_ONE, before + LEAST_GAIN, control[1])
@@ -62,7 +67,9 @@ def compared(name: str, runs: dict[str, list[Path]], **options: Any) -> dict[str
     whole, short = (reports[algo][0] for algo in ("epg", "maml"))
     cells = [with_interval(at_eighth(whole["curves"]["ppo"], n)) for n in EIGHTHS]
     rows.append(["PPO, tuned for the lifetime", *cells, "", "0"])
-    rows.append(["PPO, tuned for one batch", "", with_interval(returns(short, "ppo")), *[""] * 4, 0])
+    rows.append(
+        ["PPO, tuned for one batch", "", with_interval(returns(short, "ppo")), *[""] * 4, 0]
+    )
     batch = short["curves"]["theta"][1]["env_steps"]
     titles = [name, *(f"{n * batch:,.0f}" for n in EIGHTHS), "`theta`, by seed", "Training steps"]
     print_table(titles, rows)

@@ -42,7 +42,7 @@ class MamlSettings(Section):
 
     first_order: bool = False
     outer: str = setting("trpo", choices=tuple(KEYS_OF_OUTER))
-    max_kl: float = setting(0.01, above=0)
+    max_kl: float = setting(0.02, above=0)
     cg_steps: int = setting(10, least=1, most=1000)
     damping: float = setting(0.01, above=0)
     backtracks: int = setting(10, least=0, most=100)
