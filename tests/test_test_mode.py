@@ -16,6 +16,7 @@ from epg.core.seeds import Purpose
 from epg.learning.plan import LifetimeSettings, Plan
 from epg.losses.ppo_settings import PpoSettings
 from epg.parallel.pool import Pool
+from epg.runs import shipped
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 
@@ -114,6 +115,18 @@ def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):
     assert purposes == {Purpose.TUNING}
     assert after > before + 3
     assert (tuned.lifetime.updates, tuned.lifetime.steps) == (8, 32)
+
+
+def test_a_known_tuning_is_found_where_no_single_setting_leads_to_it(monkeypatch):
+    def is_the_peak(lives):
+        return [(life.plan.ppo.gamma, life.plan.lifetime.passes) == (0.5, 20) for life in lives]
+
+    monkeypatch.setattr(ppo_baseline, "live_all", lambda _, lives, __: lives)
+    monkeypatch.setattr(ppo_baseline, "scores_of", lambda lives: np.float64(is_the_peak(lives)))
+    plan = ppo_baseline.plan_of_about(256, TaskSettings("PointGoal"))
+    known = list(shipped.tunings("PointGoal").values())
+    assert ppo_baseline.tune(None, plan, 0, known=known) == known[0]
+    assert ppo_baseline.tune(None, plan, 0) != known[0]
 
 
 def test_a_plain_env_runs_as_a_declared_single_task():

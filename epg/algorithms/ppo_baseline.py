@@ -67,10 +67,20 @@ def plan_of_about(steps: int, task: TaskSettings) -> Plan:
     return Tuning().applied_to(Plan(task, lifetime, PpoSettings(), loss=None, ppo_share=1.0))
 
 
-def tune(executor: Executor, plan: Plan, seed: int, tasks: int = TUNING_TASKS) -> Tuning:
-    """Search step size and passes together, and then refine each setting in turn."""
+def tune(
+    executor: Executor,
+    plan: Plan,
+    seed: int,
+    tasks: int = TUNING_TASKS,
+    known: Sequence[Tuning] = (),
+) -> Tuning:
+    """Search step size and passes together, and then refine each setting in turn.
+
+    The `known` tunings start too: in a short lifetime the first round may be mostly noise.
+    """
     race = _Race(executor, plan, [job_seed(seed, Purpose.TUNING, index=i) for i in range(tasks)])
-    best = race.winner([Tuning(*pair) for pair in product(LEARNING_RATES, FIRST_PASSES)])
+    grid = [Tuning(*pair) for pair in product(LEARNING_RATES, FIRST_PASSES)]
+    best = race.winner(list(dict.fromkeys([*grid, *known])))
     for name, values in REFINEMENTS.items():
         rivals = [best._replace(**{name: value}) for value in values]
         best = race.winner(list(dict.fromkeys([best, *rivals])))

@@ -27,11 +27,16 @@ def label(path: Path) -> str:
     return f"the shipped theta {path.stem}" if path.parent == THETAS else str(path)
 
 
+def tunings(env: str) -> dict[int, Tuning]:
+    """PPO's on this family, by the lifetime's updates."""
+    entries = tomllib.loads(TUNINGS.read_text("utf-8")).get(env, [])
+    return {entry.pop("updates"): Tuning(**entry) for entry in entries}
+
+
 def tuning_for(plan: Plan) -> Tuning | None:
     """None unless PPO was tuned for just this family and lifetime."""
-    for entry in tomllib.loads(TUNINGS.read_text("utf-8")).get(plan.task.env, []):
-        lifetime = LifetimeSettings(updates=entry.pop("updates"))
-        tuned_in = replace(plan, lifetime=lifetime, ppo=PpoSettings())
+    for updates, tuning in tunings(plan.task.env).items():
+        tuned_in = replace(plan, lifetime=LifetimeSettings(updates=updates), ppo=PpoSettings())
         if not plan.task.hold and Tuning().applied_to(plan) == Tuning().applied_to(tuned_in):
-            return Tuning(**entry)
+            return tuning
     return None

@@ -130,7 +130,8 @@ class _Tester:
         if self.against_ppo and plan not in self.baselines:
             if not (ready := shipped.tuning_for(plan)):
                 notice(f"tuning PPO for this lifetime on {plan.task.env}, in about 150 lifetimes.")
-            tuning = ready or tune(self.executor, plan, self.seed)
+            known = list(shipped.tunings(plan.task.env).values())
+            tuning = ready or tune(self.executor, plan, self.seed, known=known)
             outcomes = live_all(
                 self.executor, lives := self._lives(tuning.applied_to(plan)), NO_THETA
             )
