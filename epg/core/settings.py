@@ -3,12 +3,13 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
 from epg.core.errors import UsageError, unknown
+from epg.core.keywords import Keywords
 
 Table = dict[str, dict[str, Any]]  # section -> key -> value, as in a TOML file
 
@@ -63,6 +64,15 @@ class Section:
         }
         return cls(**checked)
 
+    def values(self) -> dict[str, Any]:
+        """What `read` takes. An empty table of keywords is left out."""
+        own = {key: getattr(self, key) for key in self.keys()}
+        return {
+            key: value.values() if isinstance(value, Keywords) else value
+            for key, value in own.items()
+            if value != Keywords()
+        }
+
     def refuse_changes(self, keys: Iterable[str], circumstance: str) -> None:
         """Refuse any of these keys that is not at its default, since nothing would read it."""
         for key in keys:
@@ -93,11 +103,13 @@ class Settings:
         return Settings([*self._sections.values(), *sections])
 
     def table(self) -> Table:
-        return {section.NAME: asdict(section) for section in self._sections.values()}
+        return {section.NAME: section.values() for section in self._sections.values()}
 
 
 def checked_value(name: str, value: Any, kind: Any, bounds: Bounds) -> Any:
     """Return `value` as a `kind` within `bounds`, or say what is wrong with it."""
+    if kind is Keywords:
+        return Keywords.read(name, value)
     if get_origin(kind) is tuple:
         if not isinstance(value, list | tuple):
             raise UsageError(f"{name} must be a list in square brackets, not {value!r}.")

@@ -85,10 +85,10 @@ def _continued(saved: Settings, asked: Settings) -> Settings:
         new = replace(new, schedule_epochs=old.schedule_epochs, schedule_steps=old.schedule_steps)
     kept, wanted = saved.replacing(old), asked.replacing(new).table()
     changes = [
-        f"{section}.{key} from {value!r} to {wanted[section][key]!r}"
+        f"{section}.{key} from {values.get(key, {})!r} to {wanted[section].get(key, {})!r}"
         for section, values in kept.table().items()
-        for key, value in values.items()
-        if wanted[section][key] != value
+        for key in values | wanted[section]
+        if values.get(key) != wanted[section].get(key)
     ]
     if changes:
         raise _cannot_change(changes)

@@ -92,8 +92,14 @@ def merged(layers: Iterable[Table]) -> Table:
         if layer.get("run", {}).keys() & LENGTH_KEYS:
             table.setdefault("run", {}).update(dict.fromkeys(LENGTH_KEYS + SCHEDULE_KEYS, 0))
         for section, values in layer.items():
-            table.setdefault(section, {}).update(values)
+            table[section] = _overlaid(table.get(section, {}), values)
     return table
+
+
+def _overlaid(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables of keywords are merged key by key too."""
+    both = [key for key in upper if all(isinstance(t.get(key), Mapping) for t in (lower, upper))]
+    return {**lower, **upper, **{key: _overlaid(lower[key], upper[key]) for key in both}}
 
 
 def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
@@ -118,11 +124,12 @@ def _as_table(document: Mapping[str, Any]) -> Table:
     """Take both {"es": {"sigma": 1}} and {"es.sigma": 1}. A bare key lands in the section ""."""
     table: Table = {}
     for name, value in document.items():
-        if isinstance(value, Mapping):
-            table.setdefault(name, {}).update(value)
-        else:
-            section, _, key = name.rpartition(".")
-            table.setdefault(section, {})[key] = value
+        section, *keys = name.split(".")
+        if not keys and not isinstance(value, Mapping):
+            section, keys = "", [name]
+        for key in reversed(keys):
+            value = {key: value}
+        table[section] = _overlaid(table.get(section, {}), value)
     return table
 
 

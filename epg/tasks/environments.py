@@ -50,13 +50,13 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     """Build the environment. Its episodes always end. `keywords` go to its constructor."""
     if settings.env in FAMILIES:
         return FamilyEnv(load_family(settings.env), settings)
-    env: Env = construct(settings.env, keywords)
+    env: Env = construct(settings.env, settings.kwargs.values() | keywords)
     _check_interface(settings.env, env)
     has_own_limit = env.spec is not None and env.spec.max_episode_steps is not None
     model = mujoco_model_of(env)
     can_vary = model is not None and not env.has_wrapper_attr("sample_task")
     read = (*(() if has_own_limit else ("episode_limit",)), *(RANGES if can_vary else ()))
-    settings.refuse_unread(keys_read_by(settings.env) or read)
+    settings.refuse_unread(keys_read_by(settings.env) or ("kwargs", *read))
     if settings.integrator == "implicitfast":
         model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_IMPLICITFAST
     env = RandomPhysics(env, model, settings) if settings.ranges() else env

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from epg.core.errors import UsageError
+from epg.core.keywords import Keywords
 from epg.core.settings import Section, setting
 from epg.tasks.registry import FAMILIES, RANGES, TWINS, keys_read_by
 
@@ -13,6 +14,7 @@ class TaskSettings(Section):
     NAME: ClassVar[str] = "task"
 
     env: str = "DirHopper"
+    kwargs: Keywords = setting(Keywords())
     integrator: str = setting("model", choices=("model", "implicitfast"))
     split: str = setting("all", choices=("all", "right", "left"))
     hold: tuple[str, ...] = setting((), choices=("gravity", "mass", "thickness", "friction"))
