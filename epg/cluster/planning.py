@@ -20,11 +20,13 @@ from epg.parallel.executor import Executor
 from epg.parallel.lead import WORKERS
 from epg.runs import checkpoint, evolved_loss
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
+from epg.runs.citing import citing
 from epg.runs.config import OPTION_KEYS, merged, options_layer, user_path
 from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits, seconds_in
 from epg.runs.opening import driver_for, is_resumed
 from epg.runs.settings import RunSettings
+from epg.runs.sizes import refuse_too_large
 from epg.runs.theta_file import Theta, is_a_loss
 from epg.sampling.stream import SamplingSettings
 from epg.tasks.settings import TaskSettings
@@ -78,8 +80,9 @@ def plan(executor: Executor, request: Request, train: Mapping[str, Any]) -> tupl
         raise UsageError(f"{out.path} is a file. Choose a folder for --out.")
     if out and not seeds and any(out.path.glob("seed-*/checkpoint")):
         raise UsageError(f"{out.path} holds the runs of an array. Name their --seeds.")
-    runs = [_settings_of(*run, train["resume"]) for run in _runs(layers, out, seeds)]
-    _try_out(executor, *runs[0], has_setup=bool(request.setup))
+    with citing(layers):
+        runs = [_settings_of(*run, train["resume"]) for run in _runs(layers, out, seeds)]
+        _try_out(executor, *runs[0], has_setup=bool(request.setup))
     settings = runs[0][0]
     jobs, kind = _jobs_at_once(settings)
     size = size_for(jobs, wishes, slurm.partition_named(request.partition))
@@ -139,6 +142,7 @@ def _try_out(executor: Executor, settings: Settings, init: Theta | None, has_set
         cause = str(error).splitlines()[-1]
         notice(f"{task.env} cannot be built here, so it is left to the set-up lines: {cause}")
     else:
+        refuse_too_large(settings, shapes, on_this_host=False)
         driver_for(executor, settings, shapes, init)
 
 

@@ -38,6 +38,11 @@ class NonFiniteError(ArithmeticError):
     """A rollout met NaN or infinity. That fails one lifetime, not the run."""
 
 
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    return text if len(text := repr(value)) <= 100 else f"{text[:97]}..."
+
+
 def nearest(name: str, choices: Iterable[str]) -> str | None:
     """Return the choice that `name` is most likely a misspelling of, if any."""
     by_lower_case = {choice.lower(): choice for choice in choices}
@@ -50,4 +55,4 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:
     choices = list(choices)
     match = nearest(name, choices)
     advice = f"Did you mean {match!r}?" if match else f"Choose from: {', '.join(choices)}."
-    return UsageError(f"unknown {kind} {name!r}. {advice}")
+    return UsageError(f"unknown {kind} {shown(name)}. {advice}")

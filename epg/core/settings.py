@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
-from epg.core.errors import UsageError, unknown
+from epg.core.errors import UsageError, shown, unknown
 from epg.core.keywords import Keywords
 
 Table = dict[str, dict[str, Any]]  # section -> key -> value, as in a TOML file
@@ -48,6 +48,12 @@ class Section:
     @classmethod
     def keys(cls) -> list[str]:
         return [spec.name for spec in fields(cls)]
+
+    @classmethod
+    def choices(cls) -> list[tuple[str, Sequence[str]]]:
+        """The keys that take one of a few names, with those."""
+        bounds = {spec.name: spec.metadata.get("bounds", Bounds()) for spec in fields(cls)}
+        return [(key, own.choices) for key, own in bounds.items() if own.choices]
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Self:
@@ -112,15 +118,18 @@ def checked_value(name: str, value: Any, kind: Any, bounds: Bounds) -> Any:
         return Keywords.read(name, value)
     if get_origin(kind) is tuple:
         if not isinstance(value, list | tuple):
-            raise UsageError(f"{name} must be a list in square brackets, not {value!r}.")
+            raise UsageError(f"{name} must be a list in square brackets, not {shown(value)}.")
+        if len(value) > LONGEST_LIST:
+            raise UsageError(f"{name} may have {LONGEST_LIST:,} items, not {len(value):,}.")
         return tuple(checked_value(name, item, get_args(kind)[0], bounds) for item in value)
     converted = _converted(value, kind)
     if converted is None:
-        raise UsageError(f"{name} must be {_KIND_NAMES[kind]}, not {value!r}.")
+        raise UsageError(f"{name} must be {_KIND_NAMES[kind]}, not {shown(value)}.")
     bounds.check(name, converted)
     return converted
 
 
+LONGEST_LIST = 100_000
 LARGEST_NUMBER = 1e38  # about the largest float32
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from epg.core.errors import UsageError, WriteError
+from epg.runs.claims import refuse_large_claims
 
 Arrays = dict[str, np.ndarray]
 
@@ -84,7 +85,7 @@ def unpack(
         version = meta.get("format_version") if isinstance(meta, dict) else None
         if not isinstance(version, int) or version < 1:
             raise ValueError("it states no format version")
-    except ValueError as error:
+    except (RecursionError, ValueError) as error:
         raise DamagedFileError(path, error) from error
     if version > newest_version:
         raise UsageError(
@@ -97,8 +98,10 @@ def unpack(
 def read_meta(path: Path) -> dict[str, Any]:
     """Without reading the arrays."""
     try:
-        with np.load(path, allow_pickle=False) as loaded:
-            return dict(json.loads(str(loaded["meta"])))
+        with path.open("rb") as file:
+            refuse_large_claims(path, file)
+            with np.load(file, allow_pickle=False) as loaded:
+                return dict(json.loads(str(loaded["meta"])))
     except Exception as error:
         raise DamagedFileError(path, error) from error
 
@@ -114,9 +117,12 @@ def read_numpy(path: Path) -> np.ndarray | Arrays:
             raise DamagedFileError(path, "it is not a NumPy .npz or .npy file")
         file.seek(0)
         try:
+            refuse_large_claims(path, file)
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return loaded
             return {name: np.asarray(array) for name, array in loaded.items()}
+        except UsageError:  # a file that is too large for this host is not damaged
+            raise
         except Exception as error:  # NumPy, zipfile and zlib raise many kinds between them
             raise DamagedFileError(path, error) from error

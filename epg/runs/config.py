@@ -1,15 +1,19 @@
 """Reads presets, config files and options, and lays them over each other."""
 
 import os
+import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from epg.core.errors import UsageError, unknown
 from epg.core.settings import Settings, Table
+from epg.runs import config_text
+from epg.runs.citing import FileLayer, cited, citing
 from epg.runs.sections import Choice
+from epg.runs.spelling import respelt, spelt_as_in
 
 PRESETS = Path(__file__).parent / "presets"
 LENGTH_KEYS = ("epochs", "total_steps")
@@ -36,7 +40,10 @@ Assignments = Mapping[str, Any] | Sequence[str] | str  # {"es.sigma": 0.1} or ["
 
 
 def user_path(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))
+    """Backslashes stand for slashes where only that names a file."""
+    given = os.path.expanduser(path)
+    slashed = os.path.expanduser(os.fspath(path).replace("\\", "/"))
+    return Path(slashed if os.path.exists(slashed) and not os.path.exists(given) else given)
 
 
 def presets() -> dict[str, str]:
@@ -49,40 +56,62 @@ def description(config: Path) -> str:
 
 
 def preset_layer(name: str) -> Table:
-    if name not in presets():
+    if (name := spelt_as_in(presets(), name)) not in presets():
         raise unknown("preset", name, presets())
-    return file_layer(PRESETS / f"{name}.toml")
+    return _shipped_layer(PRESETS / f"{name}.toml")
 
 
 def tuned_layer(algo: str, env: str) -> Table:
     """The shipped settings for this algorithm on this environment, if there are any."""
     files = {file.stem: file for file in (PRESETS / "tuned").glob("*.toml")}
-    return file_layer(files[f"{algo}-{env}"]) if f"{algo}-{env}" in files else {}
+    return _shipped_layer(files[f"{algo}-{env}"]) if f"{algo}-{env}" in files else {}
 
 
 def _defaults(kind: str, name: str | None) -> Table:
     """Those that differ for this algorithm or loss."""
     file = PRESETS / kind / f"{name}.toml"
-    return file_layer(file) if file.exists() else {}
+    return _shipped_layer(file) if file.exists() else {}
+
+
+def _shipped_layer(file: Path) -> Table:
+    return tomllib.loads(file.read_text("utf-8"))
 
 
 def file_layer(path: PathLike) -> Table:
-    try:
-        document = tomllib.loads(user_path(path).read_text("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read the config file {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from error
-    return _as_table(document)
+    """A user's config file. Under `citing`, a refusal of what it sets gets the line."""
+    name = os.fspath(path)
+    text = config_text.read_text(user_path(path), name)
+    entries = list(_entries(config_text.parsed(text, name)))
+    seen: set[tuple[str, str]] = set()
+    for section, key, value, is_whole in entries:
+        is_repeated = is_whole and (section, key) in seen
+        if fault := "is given twice. Keep one." if is_repeated else _fault_in(value):
+            raise cited(f"{section}.{key} {fault}".lstrip("."), name, text, [(section, key)])
+        seen.add((section, key))
+    return FileLayer(_as_table(entries), name, text)
+
+
+def _fault_in(value: Any) -> str | None:
+    """What TOML lets pass, but nobody means."""
+    if config_text.UNDECODED in str(value):
+        return f"cannot be read. {config_text.SAVE_AS_UTF_8}"
+    if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
+        return (
+            f"has a control character: {value[:60]!r}. In double quotes a backslash starts an "
+            "escape, so write a path with /."
+        )
+    return None
 
 
 def options_layer(assignments: Assignments | None, **options: Any) -> Table:
     """`--set`, and over it the named options that were given."""
-    if not isinstance(assignments, Mapping):
+    if isinstance(assignments, Mapping):
+        given = list(assignments.items())
+    else:
         texts = [assignments] if isinstance(assignments, str) else assignments or []
-        assignments = dict(map(_parse_assignment, texts))
-    named = {OPTION_KEYS[name]: value for name, value in options.items() if value is not None}
-    return _as_table({**assignments, **named})
+        given = list(map(_parse_assignment, texts))
+    given += [(OPTION_KEYS[name], value) for name, value in options.items() if value is not None]
+    return _as_table(entry for name, value in given for entry in _entries({name: value}))
 
 
 def merged(layers: Iterable[Table]) -> Table:
@@ -104,7 +133,12 @@ def _overlaid(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, A
 
 def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
     """Check every key and value. Later wins: the algorithm's defaults, `tuned`, the loss's."""
-    chosen = Choice.of(merged(layers := list(layers)))
+    with citing(layers := list(layers)):
+        return _resolved(layers, tuned)
+
+
+def _resolved(layers: list[Table], tuned: Table | None) -> Settings:
+    chosen = Choice.of(merged(layers))
     if chosen.algo == "ppo":
         layers = list(map(_with_the_loss_for_ppo, layers))
     chosen.refuse_unread(merged(layers))
@@ -120,16 +154,30 @@ def _with_the_loss_for_ppo(layer: Table) -> Table:
     return layer | {"lifetime": lifetime, "ppo": layer.get("ppo", {}) | loss}
 
 
-def _as_table(document: Mapping[str, Any]) -> Table:
-    """Take both {"es": {"sigma": 1}} and {"es.sigma": 1}. A bare key lands in the section ""."""
-    table: Table = {}
+class _Entry(NamedTuple):
+    section: str  # "" for a key outside any
+    key: str
+    value: Any
+    is_whole: bool  # False for one keyword of a table, as in task.kwargs.size
+
+
+def _entries(document: Mapping[str, Any]) -> Iterator[_Entry]:
+    """Take both {"es": {"sigma": 1}} and {"es.sigma": 1}. Only keywords keep their case."""
     for name, value in document.items():
         section, *keys = name.split(".")
         if not keys and not isinstance(value, Mapping):
             section, keys = "", [name]
         for key in reversed(keys):
             value = {key: value}
-        table[section] = _overlaid(table.get(section, {}), value)
+        for key, item in value.items():
+            yield _Entry(section.lower(), str(key).lower(), item, is_whole=len(keys) < 2)
+
+
+def _as_table(entries: Iterable[_Entry]) -> Table:
+    table: Table = {}
+    for section, key, value, _ in entries:
+        values, own = table.setdefault(section, {}), respelt(f"{section}.{key}", value, PRESETS)
+        values |= _overlaid({key: values.get(key)}, {key: own})
     return table
 
 
@@ -142,10 +190,10 @@ def _parse_assignment(text: str) -> tuple[str, Any]:
 
 def _parse_value(text: str) -> Any:
     """TOML, but forgiving: text needs no quotes, which a shell would take away anyway."""
-    with suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(f"value = {text}")["value"]
+    with suppress(ValueError):
+        return tomllib.loads(config_text.mended(f"value = {text}"))["value"]
     with suppress(ValueError):
         return float(text)  # such as .5
     if text.startswith("[") and text.endswith("]"):
         return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
-    return {"true": True, "false": False}.get(text.lower(), text)
+    return text

@@ -7,6 +7,7 @@ from typing import Any
 from epg.core.errors import UsageError
 from epg.core.settings import Table
 from epg.runs.config import resolve
+from epg.runs.config_text import MOST_BYTES
 from epg.tasks.registry import FAMILIES
 
 
@@ -15,9 +16,11 @@ def meta_for(path: Path) -> dict[str, Any]:
     metadata = path.absolute().parent.parent / "metadata.json"
     in_a_run = path.absolute().parent.name == "thetas" and metadata.is_file()
     try:
+        if in_a_run and metadata.stat().st_size > MOST_BYTES:
+            raise ValueError(f"it is over {MOST_BYTES >> 20} MiB")
         settings = assumed_settings(json.loads(metadata.read_bytes())["kwargs"] if in_a_run else {})
         resolve([settings])
-    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OSError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(
             f"cannot use {metadata} ({error}). Mend it, or move {path.name} out of that run."
         ) from error

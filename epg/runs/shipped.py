@@ -8,6 +8,7 @@ from epg.algorithms.ppo_baseline import Tuning
 from epg.learning.plan import LifetimeSettings, Plan
 from epg.losses.ppo_settings import PpoSettings
 from epg.runs.config import PRESETS
+from epg.runs.spelling import spelt_as_in
 
 THETAS = PRESETS / "thetas"
 TUNINGS = PRESETS / "baselines" / "ppo.toml"
@@ -20,7 +21,7 @@ def thetas() -> dict[str, Path]:
 
 def theta_named(path: Path) -> Path | None:
     """A user's own file or folder of that name wins."""
-    return None if path.exists() else thetas().get(str(path))
+    return None if path.exists() else thetas().get(spelt_as_in(thetas(), str(path)))
 
 
 def label(path: Path) -> str:

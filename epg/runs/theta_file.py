@@ -15,7 +15,7 @@ from epg.core.settings import Settings, Table
 from epg.core.shapes import Shapes
 from epg.learning.meta_recipe import AdaptSettings
 from epg.nets.moments import Moments
-from epg.runs import archive, original, shipped
+from epg.runs import archive, original, shipped, sizes
 from epg.runs.archive import DamagedFileError
 from epg.runs.config import PathLike, resolve, user_path
 from epg.runs.settings import RunSettings
@@ -66,17 +66,25 @@ def load(source: PathLike) -> Theta:
         raise DamagedFileError(path, "it has no `theta` entry")
     theta = Theta(_checked_vector(path, arrays.pop("theta")), meta, path, arrays)
     try:
-        resolve([meta["settings"]])
+        settings = resolve([meta["settings"]])
         inheritable(meta["settings"])
         if (shapes := saved_shapes(theta)) is None or not meta["env"]:
             raise ValueError("no environment")
+        sizes.refuse_impossible_theta(settings, shapes, theta.theta.size)
         if not is_a_loss(meta["settings"]):
             _check_moments(theta, shapes)
         if adapts(meta["settings"]):
             _check_origin(theta, shapes)
     except DamagedFileError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (
+        AttributeError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise DamagedFileError(path, f"its `meta` is not valid ({error})") from error
     return theta
 
@@ -118,10 +126,10 @@ def _check_moments(theta: Theta, shapes: Shapes) -> None:
 
 
 def _check_origin(theta: Theta, shapes: Shapes) -> None:
-    sizes = {LOG_STD: shapes.continuous}
+    wanted = {LOG_STD: shapes.continuous}
     if FACTORS in theta.arrays or theta.meta["settings"]["adapt"]["learn_step_sizes"]:
-        sizes[FACTORS] = theta.theta.size + shapes.continuous
-    for name, size in sizes.items():
+        wanted[FACTORS] = theta.theta.size + shapes.continuous
+    for name, size in wanted.items():
         array = theta.arrays.get(name, np.array(np.nan))
         if array.shape != (size,) or array.dtype.kind != "f" or not np.isfinite(array).all():
             raise DamagedFileError(theta.path, f"its `{name}` must be {size} finite numbers")
