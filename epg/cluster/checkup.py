@@ -9,7 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from epg.cluster.env_checkup import examine_env
 from epg.core.errors import UsageError
+from epg.core.settings import Table
 from epg.parallel.cores import own_share, thread_limits
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead
@@ -17,6 +19,7 @@ from epg.parallel.places import as_ranges, complaints
 from epg.parallel.pool import Pool
 from epg.parallel.world import HOW_TO_GET_MPI, join_world, library, own_rank, was_launched
 from epg.reports.video import WITHOUT_OPENGL, working_backend
+from epg.runs.choosing import Layers
 from epg.runs.training import layout, versions
 from epg.tasks.mujoco_import import NO_OPENGL
 
@@ -26,7 +29,7 @@ LAUNCHER_S = 20
 class Checkup(NamedTuple):
     facts: list[tuple[str, str]]
     warnings: list[str]
-    error: str | None = None  # why `train` would be refused
+    error: str | None = None  # why `train` would be refused, fail or mislead
 
 
 class _Inside(NamedTuple):
@@ -37,8 +40,8 @@ class _Inside(NamedTuple):
     threads: dict[str, str]
 
 
-def examine(workers: int | None) -> Checkup:
-    """Every rank calls this."""
+def examine(workers: int | None, config: str | None, options: Table) -> Checkup:
+    """Every rank calls this. With a config or options, their environment is checked too."""
     try:
         join_world()
     except UsageError as error:
@@ -46,7 +49,19 @@ def examine(workers: int | None) -> Checkup:
             return Checkup([], [])
         with closing(Pool(own_share())) as pool:
             return _examine(pool)._replace(error=str(error))
-    return lead(_examine, workers)
+    if config is None and not options:
+        return lead(_examine, workers)
+    return lead(lambda executor: _with_env(executor, Layers.read(None, config, options)), workers)
+
+
+def _with_env(executor: Executor, layers: Layers) -> Checkup:
+    found, (facts, warnings, _) = examine_env(executor, layers), _examine(executor)
+    faults = [each.advice for each in found if each.is_a_fault]
+    return Checkup(
+        facts + [(each.check, each.fact) for each in found],
+        warnings + [each.advice for each in found if each.advice and not each.is_a_fault],
+        "\nerror: ".join(filter(None, faults)) or None,
+    )
 
 
 def _examine(executor: Executor) -> Checkup:

@@ -8,16 +8,20 @@ from epg.parallel.world import own_rank
 
 
 @click.command()
+@options.env
+@click.option("--config", metavar="FILE.toml", help="The settings to check the environment with.")
+@options.assignments
 @options.workers
-def doctor(workers: int | None) -> None:
-    """Check MPI, cores, threads and rendering.
+def doctor(env: str | None, config: str | None, set: tuple[str, ...], workers: int | None) -> None:
+    """Check MPI, cores, threads and rendering. With --env, check that too, and time a run on it.
 
     Start it as you would start `train`: alone, or under mpirun or srun. It fails only if `train`
-    would be refused.
+    would be refused, or the environment has a fault.
     """
-    from epg.cluster.checkup import examine  # keeps `--help` quick
+    from epg.cluster.checkup import examine  # these imports would slow `--help`
+    from epg.runs.config import options_layer
 
-    facts, warnings, error = examine(workers)
+    facts, warnings, error = examine(workers, config, options_layer(set, env=env))
     if own_rank() == 0:
         for name, fact in facts:
             click.echo(f"{name:<12} {fact}")

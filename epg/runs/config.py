@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from epg.core.errors import UsageError, unknown
+from epg.core.notices import notice
 from epg.core.settings import Settings, Table
 from epg.runs import config_text
 from epg.runs.citing import FileLayer, cited, citing
@@ -88,6 +89,8 @@ def file_layer(path: PathLike) -> Table:
         if fault := "is given twice. Keep one." if is_repeated else _fault_in(value):
             raise cited(f"{section}.{key} {fault}".lstrip("."), name, text, [(section, key)])
         seen.add((section, key))
+    if not entries:
+        notice(f"{name} sets nothing.")
     return FileLayer(_as_table(entries), name, text)
 
 

@@ -1,0 +1,122 @@
+"""How long a run of `epg` would take, from lifetimes that all the workers live at once."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from epg.algorithms.epg import deployed_plan
+from epg.algorithms.evolution import EvolutionSettings
+from epg.algorithms.guidance import RehearsalSettings
+from epg.cluster.findings import Finding
+from epg.core.settings import Settings
+from epg.core.shapes import Shapes
+from epg.learning.plan import Life, Plan
+from epg.parallel.executor import Executor
+from epg.runs.settings import RunSettings
+from epg.tasks.settings import TaskSettings
+
+MEASURED_S = 1.0  # a lifetime that would take much longer is cut short
+GLANCE = 128  # the random steps before a rehearsal, at most
+UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+
+
+class Pace(NamedTuple):
+    opening_s: float  # to build the environment for a job
+    step_s: float
+    update_s: float
+    episode_length: float  # NaN if a lifetime failed
+    longest_episode: float  # its limit, where it has one of its own
+
+
+def estimate(executor: Executor, settings: Settings, shapes: Shapes) -> list[Finding]:
+    """A lifetime's time, and the run's."""
+    plan, workers = deployed_plan(settings), sum(executor.workers)
+    plans = [replace(plan, task=task) for task in plan.task.families()]
+    executor.map(partial(_warm_up, shapes), plans)  # so that no compiler competes for the cores
+    jobs = [(each, seed) for each in plans for seed in range(workers)]
+    pace = Pace(*np.mean(executor.map(partial(_measure, shapes), jobs), 0))
+    if math.isnan(pace.episode_length):
+        advice = (
+            "a lifetime met NaN or infinity, which random play did not. Such lifetimes rank last. "
+            "Clip observations and rewards, or lower lifetime.learning_rate."
+        )
+        return [Finding("A lifetime", "failed, so there is no estimate", advice)]
+    epochs, seconds = run_length(settings, pace, workers)
+    fact = f"about {in_words(seconds)} for {epochs:,} epochs, with workers {workers}"
+    grown = pace._replace(episode_length=pace.longest_episode)
+    if (longer := run_length(settings, grown, workers)[1]) > 1.2 * seconds:
+        fact += f"; {in_words(longer)} if episodes grow to {grown.episode_length:,.0f} steps"
+    lifetime = f"{_lifetime_s(plan, pace):.3g} s, at {1 / pace.step_s:,.0f} steps a second"
+    return [Finding("A lifetime", lifetime), Finding("Training", fact)]
+
+
+def run_length(settings: Settings, pace: Pace, workers: int) -> tuple[int, float]:
+    """The epochs, and their seconds."""
+    run, own, plan = settings[RunSettings], settings[EvolutionSettings], deployed_plan(settings)
+    lives, lifetime = own.population * own.repeats, plan.lifetime
+    generations = settings[RehearsalSettings].generations if RehearsalSettings in settings else 0
+    learning_steps = lifetime.updates * lifetime.steps
+    rehearsal_steps = min(GLANCE, learning_steps // 4) + pace.episode_length
+    steps = lives * (learning_steps + lifetime.final_episodes * pace.episode_length)
+    steps += generations * own.population * rehearsal_steps
+    epochs = min(filter(None, [run.epochs, math.ceil(run.total_steps / steps)]))
+
+    tested = run.test_tasks * (1 + math.ceil(epochs / run.test_every))
+    rounds = epochs * math.ceil(lives / workers) + tested / workers
+    rehearsals = epochs * generations * math.ceil(own.population / workers)
+    rehearsal_s = pace.opening_s + rehearsal_steps * pace.step_s
+    return epochs, rounds * _lifetime_s(plan, pace) + rehearsals * rehearsal_s
+
+
+def in_words(seconds: float) -> str:
+    unit, size = next((each for each in UNITS if seconds >= 2 * each[1]), ("seconds", 1))
+    return f"{max(2, round(seconds / size)):,} {unit}"
+
+
+def _lifetime_s(plan: Plan, pace: Pace) -> float:
+    own = plan.lifetime
+    steps = own.updates * own.steps + own.final_episodes * pace.episode_length
+    return pace.opening_s + steps * pace.step_s + own.updates * pace.update_s
+
+
+def _warm_up(shapes: Shapes, plan: Plan) -> Pace:
+    return _live(shapes, plan, seed=0, updates=1)
+
+
+def _measure(shapes: Shapes, job: tuple[Plan, int]) -> Pace:
+    (plan, seed), own = job, job[0].lifetime
+    affordable = 2 * MEASURED_S / (own.steps * _warm_up(shapes, plan).step_s)
+    updates, paces = int(min(own.updates, 1 + affordable)), list[Pace]()
+    deadline = perf_counter() + MEASURED_S
+    while not paces or perf_counter() < deadline:
+        paces.append(_live(shapes, plan, (seed << 16) + len(paces), updates))
+    return Pace(*np.mean(paces, 0))._replace(longest_episode=_own_limit(plan.task))
+
+
+def _live(shapes: Shapes, plan: Plan, seed: int, updates: int) -> Pace:
+    from epg.learning.lifetime import live  # only workers load the compilers and MuJoCo
+
+    plan = replace(plan, lifetime=replace(plan.lifetime, updates=updates, final_episodes=1))
+    theta = plan.initial_theta(shapes, np.random.default_rng(0)).astype(np.float32)
+    started = perf_counter()
+    lived = live(Life(plan, seed), theta)
+    opening_s = perf_counter() - started - lived.physics_s - lived.update_s
+    step_s = lived.physics_s / max(lived.steps, 1)
+    return Pace(opening_s, step_s, lived.update_s / updates, lived.episode_length, 0)
+
+
+def _own_limit(task: TaskSettings) -> int:
+    """0 if only the environment's code knows."""
+    from epg.tasks.environments import make_env
+    from epg.tasks.registry import load_family
+
+    if task.takes_the_compiled_loop:
+        return load_family(task.env).episode_limit
+    with closing(make_env(task)) as env:
+        limit = env.spec and env.spec.max_episode_steps
+    return limit if limit and limit != TaskSettings.episode_limit else 0
