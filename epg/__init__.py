@@ -6,10 +6,10 @@ The names in `__all__` are the whole public interface; every submodule is intern
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from epg.api import EpgError, Strategy, UsageError, load, minimize, test, train
+    from epg.api import EpgError, Strategy, UsageError, load, load_policy, minimize, test, train
 
 __version__ = "0.1.0"
-__all__ = ["EpgError", "Strategy", "UsageError", "load", "minimize", "test", "train"]
+__all__ = ["EpgError", "Strategy", "UsageError", "load", "load_policy", "minimize", "test", "train"]
 
 
 def __getattr__(name: str) -> Any:

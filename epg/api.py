@@ -1,15 +1,16 @@
 """The Python interface. Under mpirun every rank makes the same call, and gets the same answer."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from epg.algorithms.minimizing import Best, minimum_of
+from epg.core import own_code
 from epg.core.errors import EpgError, UsageError
-from epg.core.settings import Bounds, checked_value
+from epg.core.settings import Bounds, Table, checked_value
 from epg.learning.meta_recipe import Adapter
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead
@@ -21,24 +22,31 @@ from epg.reports.plots import Plots
 from epg.reports.progress import showing_progress
 from epg.reports.results import Report, report_of
 from epg.reports.tables import print_tables
-from epg.runs import subjects, testing, theta_file, training
+from epg.runs import kept_policies, subjects, testing, theta_file, training
 from epg.runs.black_box import Strategy, search_settings, starting_vector
+from epg.runs.callbacks import Callbacks, loaded
 from epg.runs.choosing import Layers
 from epg.runs.config import Assignments, PathLike, options_layer, user_path
 from epg.runs.limits import Limits
+from epg.runs.loop import Callback
 from epg.runs.opening import open_run
 from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta
 from epg.runs.training import Run
 from epg.tasks.settings import TaskSettings
 
-__all__ = ["EpgError", "Strategy", "UsageError", "load", "minimize", "test", "train"]
+__all__ = ["EpgError", "Strategy", "UsageError", "load", "load_policy", "minimize", "test", "train"]
+
+if TYPE_CHECKING:
+    from epg.runs.policy_function import PolicyFunction
+
+Named = str | Callable[..., Any]  # a name, or a user's class itself
 
 
 def train(
     *,
     algo: str | None = None,
-    env: str | None = None,
+    env: Named | None = None,
     init: PathLike | None = None,
     preset: str | None = None,
     config: PathLike | None = None,
@@ -48,7 +56,7 @@ def train(
     total_steps: int | None = None,
     population: int | None = None,
     workers: int | None = None,
-    loss: str | None = None,
+    loss: Named | None = None,
     updates: int | None = None,
     steps: int | None = None,
     integrator: str | None = None,
@@ -56,14 +64,17 @@ def train(
     resume: bool = False,
     stop_after: int | None = None,
     max_time: str | float | None = None,
+    callbacks: Callbacks = (),
 ) -> Run:
     """Run an algorithm. The keywords are the options of `epg train`.
 
     `set` is a dict such as {"es.sigma": 0.1}, or a list such as ["es.sigma=0.1"].
+    Your own environment, loss or strategy may be given as its class. Each of `callbacks` gets
+    every epoch's metrics, and ends the run by returning True.
     SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave the run ready to resume.
     """
     limits = Limits.read(stop_after, max_time)
-    options = options_layer(
+    options = _options(
         set,
         algo=algo,
         env=env,
@@ -79,12 +90,14 @@ def train(
     )
 
     def work(executor: Executor) -> Run:
+        users = loaded(callbacks)
         with open_run(executor, Layers.read(preset, config, options), out, resume) as run:
             own, position = run.settings[RunSettings], run.start.position
             title = f"{own.algo} on {run.settings[TaskSettings].env}"
             print(f"{title} in {run.folder.path}; {training.layout(executor)}", flush=True)
             with showing_progress(own.progress(position.epoch, position.train_steps)) as show:
-                return training.train(run, executor, limits, [show, Plots(run.folder.plots, title)])
+                ours: list[Callback] = [show, Plots(run.folder.plots, title)]
+                return training.train(run, executor, limits, ours, users)
 
     return lead(work, workers, resumable=True)
 
@@ -92,7 +105,7 @@ def train(
 def test(
     theta: PathLike | Sequence[PathLike],
     *,
-    env: str | None = None,
+    env: Named | None = None,
     tasks: int = 32,
     seed: int = 0,
     workers: int | None = None,
@@ -106,6 +119,7 @@ def test(
     table: bool = False,
     plot: PathLike | None = None,
     compare: bool = False,
+    policies: PathLike | None = None,
 ) -> Any:
     """Test a saved loss or policy on unseen tasks, and return the `Report`.
 
@@ -120,8 +134,9 @@ def test(
     seed = checked_value("seed", seed, int, Bounds(least=0))
     if against is not None:
         checked_value("baseline", against, str, Bounds(choices=["ppo"]))
-    options = options_layer(set, env=env, split=split, integrator=integrator, updates=updates)
+    options = _options(set, env=env, split=split, integrator=integrator, updates=updates)
     picture = None if plot is None else user_path(plot)
+    shelf = None if policies is None else user_path(policies)
     if picture:
         refuse_other_suffix("plot", picture, curves.SUFFIXES)
 
@@ -139,7 +154,14 @@ def test(
             script = videos.prepare(tested[0].plan.task, file, render)
         if picture:
             make_room_for("plot", picture)
-        trials = testing.run_trials(executor, tested, seed, tasks, bool(against), compares)
+        if shelf:
+            kept_policies.refuse_unfit(shelf, tested)
+            make_room_for("policy", shelf / "task_1.npz")
+        trials = testing.run_trials(
+            executor, tested, seed, tasks, bool(against), compares, keeps_all=bool(shelf)
+        )
+        if shelf:
+            kept_policies.save(shelf, trials[0])
         if table:
             print_tables(trials)
         if table and (compare or (compares and len(sources) > 1)):
@@ -162,11 +184,24 @@ def load(theta: PathLike) -> Theta:
     return theta_file.load(theta)
 
 
+def load_policy(theta: PathLike, *, env: Any = None, seed: int | None = None) -> "PolicyFunction":
+    """Return a saved policy as a function from an observation to its most likely action.
+
+    With a `seed`, actions are sampled as in training. The spaces are those of `env`, an environment
+    that is built already, or else of the one that the theta names.
+    """
+    from epg.runs.policy_function import PolicyFunction  # the rest of the API needs no numba
+
+    if seed is not None:
+        seed = checked_value("seed", seed, int, Bounds(least=0))
+    return PolicyFunction(load(theta), env, seed)
+
+
 def minimize(
     f: Callable[[np.ndarray], Any],
     x0: ArrayLike,
     *,
-    algo: str = "cma",
+    algo: str | type = "cma",
     sigma: float = 0.5,
     epochs: int = 500,
     population: int | None = None,
@@ -186,3 +221,11 @@ def minimize(
     return lead(
         lambda executor: minimum_of(f, start, settings, own.seed, own.epochs, executor), workers
     )
+
+
+def _options(assignments: Assignments | None, **options: Any) -> Table:
+    """Classes become their names."""
+    own_code.forget_packed()
+    if isinstance(assignments, Mapping):
+        assignments = {key: own_code.name_of(value) for key, value in assignments.items()}
+    return options_layer(assignments, **{key: own_code.name_of(x) for key, x in options.items()})

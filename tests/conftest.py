@@ -11,7 +11,9 @@ TESTS = Path(__file__).parent
 # Tests that run lifetimes in this process give it the one thread that a worker has.
 os.environ.update(dict.fromkeys((*BLAS_THREAD_VARIABLES, "PJRT_NPROC"), "1"))
 os.environ["XDG_CACHE_HOME"] = str(TESTS.parent / ".compile_cache")
-os.environ["PYTHONPATH"] = str(TESTS / "envs")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(TESTS / "envs"), os.getenv("PYTHONPATH")])
+)
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "SDL_VIDEODRIVER"):
     os.environ.pop(name, None)
 # MuJoCo imports glfw, which would start a Python in every worker to ask this library its version.

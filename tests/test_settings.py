@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -190,8 +189,9 @@ def test_the_manual_gives_every_setting_with_its_default():
     for loss in reversed(LOSSES):  # the default loss comes last
         defaults |= resolve([options_layer(None, loss=loss)]).table()
     for section in (each for entry in ALGORITHMS.values() for each in entry.sections):
-        defaults[section.NAME] = asdict(section()) | defaults.get(section.NAME, {})
+        defaults[section.NAME] = section().values() | defaults.get(section.NAME, {})
     defaults["task"]["kwargs"] = {}  # an empty table is not written
+    defaults["lifetime"]["loss_kwargs"] = defaults["evolution"]["strategy_kwargs"] = {}
     assert json.dumps(layer, sort_keys=True) == json.dumps(defaults, sort_keys=True)
 
 

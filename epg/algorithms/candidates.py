@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,23 +30,23 @@ class Candidates:
     def map(
         self, executor: Executor, job: Callable[[np.ndarray, int], Result], seeds: Sequence[int]
     ) -> list[Result]:
-        """Run `job(vector, seed)` for each. Workers rebuild the vectors, so none travels.
+        """Run `job(vector, seed)` for each. Workers rebuild the vectors, where they can.
 
         Jobs go in bundles, since each message carries theta and may cost more than a short job.
         """
         asked = {key: self.state[key] for key in self.strategy.ASKED}
-        jobs = list(zip(self.indices, seeds, strict=True))
+        jobs = list(zip(self.indices if asked else self.matrix(), seeds, strict=True))
         workers = sum(executor.workers)
         size = -(-len(jobs) // (BUNDLES_A_WORKER * workers if workers > 1 else 1))
         bundles = [jobs[start : start + size] for start in range(0, len(jobs), size)]
-        results = executor.map(partial(_run_bundle, job, self.strategy, asked), bundles)
+        vector_of = partial(self.strategy.ask, asked) if asked else np.array
+        results = executor.map(partial(_run_bundle, job, vector_of), bundles)
         return [result for bundle in results for result in bundle]
 
 
 def _run_bundle(
     job: Callable[[np.ndarray, int], Result],
-    strategy: Strategy,
-    state: State,
-    bundle: Sequence[tuple[int, int]],
+    vector_of: Callable[[Any], np.ndarray],
+    bundle: Sequence[tuple[Any, int]],
 ) -> list[Result]:
-    return [job(strategy.ask(state, index), seed) for index, seed in bundle]
+    return [job(vector_of(candidate), seed) for candidate, seed in bundle]

@@ -9,11 +9,14 @@ import numpy as np
 
 from epg.algorithms.candidates import Candidates
 from epg.algorithms.driver import Evaluation, Export, Metrics
-from epg.core.errors import EpgError
+from epg.core.errors import EpgError, UsageError
+from epg.core.keywords import Keywords
 from epg.core.kinds import are_kinds
+from epg.core.own_code import is_own
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
 from epg.parallel.executor import Pending
+from epg.strategies.own import OwnStrategy
 from epg.strategies.protocol import State, Strategy
 from epg.strategies.ranking import ranks_within_kinds
 from epg.strategies.registry import STRATEGIES
@@ -26,7 +29,14 @@ class EvolutionSettings(Section):
     population: int = setting(32, least=2, most=100_000)
     repeats: int = setting(1, least=1, most=1000)
     by_kind: bool = True
-    strategy: str = setting("es", choices=tuple(STRATEGIES))
+    strategy: str = setting("es", choices=tuple(STRATEGIES), or_own=True)
+    strategy_kwargs: Keywords = setting(Keywords())
+
+    def __post_init__(self) -> None:
+        if self.strategy_kwargs and not is_own(self.strategy):
+            raise UsageError(
+                f"evolution.strategy_kwargs is for a strategy of your own, not {self.strategy}."
+            )
 
 
 class Scored(NamedTuple):
@@ -75,6 +85,8 @@ def fitness_of(scored: Scored, seeds: Sequence[int], by_kind: bool) -> np.ndarra
 
 def strategy_of(settings: Settings, seed: int) -> Strategy:
     own = settings[EvolutionSettings]
+    if is_own(own.strategy):
+        return OwnStrategy(own.strategy, own.strategy_kwargs, own.population, seed)
     entry = STRATEGIES[own.strategy]
     return entry.build(settings[entry.settings], own.population, seed)
 

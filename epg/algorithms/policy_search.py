@@ -84,7 +84,8 @@ class PolicySearch:
     def _evolution(self, state: State) -> Evolution:
         policy = replace(self.objective.policy, moments=Moments.stored_in(state))
         objective = replace(self.objective, policy=policy)
-        if policy.moments.rows and STRATEGIES[self.evolution.settings.strategy].keeps_candidates:
+        entry = STRATEGIES.get(self.evolution.settings.strategy)
+        if policy.moments.rows and entry and entry.keeps_candidates:
             objective = replace(objective, brief=objective.brief._replace(observes=False))
         return replace(self.evolution, objective=objective)
 
@@ -126,7 +127,7 @@ def build(
     name = settings[EvolutionSettings].strategy
     if len(task.families()) > 1:
         raise UsageError(f"{name} trains a policy for one environment, so give --env only one.")
-    if own.least_steps and not STRATEGIES[name].can_grow:
+    if own.least_steps and not (name in STRATEGIES and STRATEGIES[name].can_grow):
         raise UsageError(
             f"episodes.least_steps is for es and ars. An epoch of {name} is sized by --population."
         )

@@ -19,6 +19,7 @@ from epg.learning.replay import ReplaySettings
 from epg.parallel.executor import Executor
 from epg.parallel.lead import WORKERS
 from epg.runs import checkpoint, evolved_loss
+from epg.runs.callbacks import loaded
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
 from epg.runs.citing import citing
 from epg.runs.config import OPTION_KEYS, merged, options_layer, user_path
@@ -70,6 +71,7 @@ def plan(executor: Executor, request: Request, train: Mapping[str, Any]) -> tupl
     wishes = _wishes(request, train["workers"])
     _refuse_bad_shell(request.setup)
     Limits.read(train["stop_after"], train["max_time"])
+    loaded(train["callbacks"])
     options = options_layer(train["set"], **{name: train.get(name) for name in OPTION_KEYS})
     if seeds and "seed" in options.get("run", {}):
         raise UsageError("give --seed for one run or --seeds for several, not both.")
@@ -91,6 +93,7 @@ def plan(executor: Executor, request: Request, train: Mapping[str, Any]) -> tupl
     if request.warning and warning_s < seconds_in(request.warning):
         notice(f"the warning comes {warning_s} s before the limit, to leave the job time to work.")
     passed = [f"--{name.replace('_', '-')}={train[name]}" for name in PASSED_ON if train[name]]
+    passed += [f"--callback={name}" for name in train["callbacks"]]
     arguments = [*passed, *options_for(layers)]
     return Job(size, minutes, warning_s, directives, request.setup, seeds, arguments), settings
 

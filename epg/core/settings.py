@@ -22,9 +22,10 @@ class Bounds:
     above: float | None = None
     most: float | None = None
     choices: Sequence[str] = ()
+    or_own: bool = False  # beside the choices, a user's module:Name
 
     def check(self, name: str, value: Any) -> None:
-        if self.choices and value not in self.choices:
+        if self.choices and value not in self.choices and not (self.or_own and ":" in value):
             raise unknown(name, value, self.choices)
         if self.least is not None and value < self.least:
             raise UsageError(f"{name} must be at least {self.least:,}, not {value}.")

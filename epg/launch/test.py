@@ -21,6 +21,7 @@ from epg.launch.options import COUNT
 @click.option("--video", metavar="FILE", help="Film the policy, as .gif or .mp4.")
 @click.option("--plot", metavar="FILE", help="Draw the returns, as .png, .svg or .pdf.")
 @click.option("--render", is_flag=True, help="Show that film in a window.")
+@click.option("--policies", metavar="DIR", help="Save the policy that each task ends with.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 @click.option("--split", metavar="NAME", help="For goal families: all, right or left.")
 @options.integrator
@@ -37,6 +38,6 @@ def test(thetas: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     if as_json:
         click.echo(json.dumps(reports if len(reports) > 1 else reports[0]))
         return
-    for file in ("plot", "video"):
+    for file in ("plot", "video", "policies"):
         if file in given:
             click.echo(f"{file.title()}: {given[file]}")

@@ -31,7 +31,7 @@ from epg.launch.options import COUNT
 @click.option(
     "--loss",
     metavar="NAME",
-    help="guided (default), credit or paper. For ppo: a saved credit theta.",
+    help="guided (default), credit, paper or module:Name. For ppo: a saved credit theta.",
 )
 @options.updates
 @click.option("--steps", type=COUNT, help="Environment steps between updates.")
@@ -40,6 +40,13 @@ from epg.launch.options import COUNT
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or start it.")
 @click.option("--stop-after", type=COUNT, help="Stop, with status 75, after N more epochs.")
 @click.option("--max-time", metavar="2h", help="Stop, with status 75, before this time is up.")
+@click.option(
+    "--callback",
+    "callbacks",
+    metavar="module:Name",
+    multiple=True,
+    help="A function that sees each epoch's metrics, and may end the run.",
+)
 def train(**keywords: Any) -> int:
     """Run an algorithm. With no options: EPG on DirHopper."""
     from epg.runs.training import how_to_go_on  # keeps `--help` quick

@@ -108,7 +108,12 @@ _LOADED: dict[Hashable, Runnable] = {}
 def _runnable(recipe: Recipe, examples: tuple[Any, ...], apart: bool) -> Runnable:
     key = (recipe, tuple((leaf.shape, leaf.dtype) for leaf in _leaves(examples)))
     if key not in _LOADED:
-        _LOADED[key] = _from_cache_or_source(repr(key), recipe, examples, apart)
+        # A user's code can change in ways that no key would show, so it is compiled in each run.
+        if getattr(recipe, "has_users_code", False):
+            made = _compiled_here(recipe, examples)
+            _LOADED[key] = machine.Program(made) if isinstance(made, machine.Code) else made
+        else:
+            _LOADED[key] = _from_cache_or_source(repr(key), recipe, examples, apart)
     return _LOADED[key]
 
 

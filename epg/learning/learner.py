@@ -75,6 +75,11 @@ class Learner:
         )
 
     @property
+    def weights(self) -> np.ndarray:
+        """All that updates train, as `Update` lays it out."""
+        return np.asarray(self._now.weights)
+
+    @property
     def kl_sum(self) -> float:
         return float(self._now.kl_sum)
 

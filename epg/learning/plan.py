@@ -5,6 +5,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from epg.core.errors import UsageError
+from epg.core.keywords import Keywords
+from epg.core.own_code import is_own
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
 from epg.losses.ppo_settings import PpoSettings
@@ -19,7 +22,8 @@ from epg.tasks.settings import TaskSettings
 class LifetimeSettings(Section):
     NAME: ClassVar[str] = "lifetime"
 
-    loss: str = setting("guided", choices=tuple(LOSSES))
+    loss: str = setting("guided", choices=tuple(LOSSES), or_own=True)
+    loss_kwargs: Keywords = setting(Keywords())
     updates: int = setting(128, least=1, most=1_000_000)
     steps: int = setting(64, least=2, most=1_000_000)
     minibatch: int = setting(32, least=1)
@@ -31,6 +35,10 @@ class LifetimeSettings(Section):
     evolve_rate: bool = True
     scale_rewards: bool = True
 
+    def __post_init__(self) -> None:
+        if self.loss_kwargs and not is_own(self.loss):
+            raise UsageError(f"lifetime.loss_kwargs is for a loss of your own, not {self.loss}.")
+
     @property
     def minibatches(self) -> int:
         """In one pass."""
@@ -38,8 +46,8 @@ class LifetimeSettings(Section):
 
     @property
     def is_portable(self) -> bool:
-        """Whether its theta fits every environment."""
-        return LOSSES[self.loss].portable and not self.gpi
+        """Whether its theta fits every environment; a user's loss's does wherever its size fits."""
+        return (is_own(self.loss) or LOSSES[self.loss].portable) and not self.gpi
 
     def policy_net(self, shapes: Shapes) -> Mlp:
         return Mlp((shapes.observations, *self.hidden, shapes.actions))

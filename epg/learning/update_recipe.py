@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from epg.core.shapes import Shapes
+from epg.losses.own_recipe import OwnRecipe
 from epg.losses.protocol import LossRecipe
 from epg.nets.mlp import Mlp
 
@@ -43,6 +44,10 @@ class UpdateRecipe:
     value_net: Mlp
     loss: LossRecipe | None
     uses_ppo: bool
+
+    @property
+    def has_users_code(self) -> bool:
+        return isinstance(self.loss, OwnRecipe)
 
     def build(self) -> Callable[..., Training]:
         from epg.learning.update import Update

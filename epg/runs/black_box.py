@@ -1,5 +1,6 @@
 """A search with no run folder: the settings of `minimize`, and ask and tell for a user's loop."""
 
+import inspect
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from epg.algorithms.evolution import strategy_of
 from epg.core.errors import UsageError
-from epg.core.settings import LARGEST_NUMBER, Bounds, Settings, checked_value
+from epg.core.own_code import find, is_own, name_of
+from epg.core.settings import LARGEST_NUMBER, Bounds, Settings, Table, checked_value
 from epg.runs.config import Assignments, options_layer, resolve
 from epg.runs.sections import is_a_setting
 from epg.runs.settings import RunSettings
@@ -19,7 +21,7 @@ DEFAULTS = {"es": {"l2": 0.0, "final_rate_factor": 0.0}, "ars": {"final_rate_fac
 
 
 def search_settings(
-    algo: str,
+    algo: str | type,
     sigma: float,
     population: int | None,
     seed: int,
@@ -27,14 +29,21 @@ def search_settings(
     assignments: Assignments | None,
     in_parallel: bool,
 ) -> Settings:
-    checked_value("algo", algo, str, Bounds(choices=tuple(STRATEGIES)))
+    algo = str(
+        checked_value("algo", name_of(algo), str, Bounds(choices=tuple(STRATEGIES), or_own=True))
+    )
     sigma = checked_value("sigma", sigma, float, Bounds(above=0))
     checked_value("epochs", epochs, int, Bounds(least=1))
     rate = {"learning_rate": RATES_BY_SIGMA[algo] * sigma} if algo in RATES_BY_SIGMA else {}
-    defaults = {algo: {"sigma": sigma, **rate, **DEFAULTS.get(algo, {})}}
-    given = options_layer(assignments)
+    defaults: Table = {algo: {"sigma": sigma, **rate, **DEFAULTS.get(algo, {})}}
+    given, section = options_layer(assignments), f"[{algo}]"
+    if is_own(algo):
+        takes_sigma = "sigma" in inspect.signature(find(algo).__init__).parameters
+        keywords = {"sigma": sigma} if takes_sigma else {}
+        defaults = {"evolution": {"strategy": algo, "strategy_kwargs": keywords}}
+        algo, section = "es", "evolution.strategy_kwargs"
     named = options_layer(None, algo=algo, population=population, seed=seed, epochs=epochs)
-    read = [f"[{algo}]", *(["[parallel]", "evolution.repeats"] if in_parallel else [])]
+    read = [section, *(["[parallel]", "evolution.repeats"] if in_parallel else [])]
     for section, values in given.items():
         for key in values:
             is_read = f"[{section}]" in read or f"{section}.{key}" in read
@@ -65,7 +74,7 @@ class Strategy:
         self,
         x0: ArrayLike,
         *,
-        algo: str = "cma",
+        algo: str | type = "cma",
         sigma: float = 0.5,
         epochs: int | None = None,
         population: int | None = None,

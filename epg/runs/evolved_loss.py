@@ -2,6 +2,7 @@
 
 from epg.algorithms.on_policy import LOSS_THETA
 from epg.core.errors import UsageError
+from epg.core.own_code import is_own
 from epg.core.settings import Settings
 from epg.learning.on_policy_recipe import PpoRunSettings
 from epg.learning.plan import LifetimeSettings
@@ -31,7 +32,10 @@ def state_for(settings: Settings) -> State:
     if not theta_file.is_a_loss(theta.meta["settings"]):
         raise UsageError(f"{name} is a policy, which --init takes, and not a loss. {ADVICE}")
     saved = resolve([theta.meta["settings"]])
-    if not (lifetime := saved[LifetimeSettings]).is_portable:
+    lifetime = saved[LifetimeSettings]
+    if is_own(lifetime.loss):
+        raise UsageError(f"{name} is a theta of your own loss, which only lifetimes use. {ADVICE}")
+    if not lifetime.is_portable:
         kind = f"the {lifetime.loss} loss" + " with lifetime.gpi" * lifetime.gpi
         raise UsageError(f"{name} is a theta of {kind}, which is not portable. {ADVICE}")
     # The factor on a lifetime's step size is no part of the loss.

@@ -63,5 +63,7 @@ def _lost_settings(settings: Settings) -> list[str]:
         f"{section}.{key}={json.dumps(value)}"
         for section, values in theta_file.inheritable(settings.table()).items()
         for key, value in values.items()
-        if value != assumed[section][key] and section != "task" and key not in ("gpi", "rewards")
+        if value != assumed[section].get(key)
+        and section != "task"
+        and key not in ("gpi", "rewards")
     ]

@@ -96,7 +96,7 @@ def fitted(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
     if theta.theta.size != needed:
         raise UsageError(
             f"{theta.path} has {theta.theta.size} numbers, but {env} ({shapes}) needs {needed}. "
-            f"Check --env, [lifetime] and [{settings[LifetimeSettings].loss}]."
+            f"Check --env, [lifetime] and the settings of {settings[LifetimeSettings].loss}."
         )
     return settings
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from epg.algorithms.driver import Driver, Metrics
 from epg.parallel.executor import Executor
+from epg.runs.callbacks import OwnCallback, any_stops
 from epg.runs.limits import Limits
 from epg.runs.recorder import Epoch, Recorder
 from epg.runs.settings import RunSettings
@@ -27,6 +28,11 @@ class Status:
 
 Callback = Callable[[Status], None]
 
+
+class _EndedByCallbackError(Exception):
+    """Drops the epoch under way, so that the run ends with the one that the callback saw."""
+
+
 GRACE_S = 5.0  # after a signal, for the periodic test that a finished epoch is waiting for
 
 
@@ -37,9 +43,20 @@ class TrainingLoop:
     executor: Executor
     recorder: Recorder
     callbacks: Sequence[Callback]
+    users_callbacks: Sequence[OwnCallback]
 
-    def run(self, limits: Limits) -> None:
-        """Go on from the recorder's checkpoint to the run's end or one of `limits`."""
+    def run(self, limits: Limits) -> bool:
+        """Go on from the recorder's checkpoint to the run's end or one of `limits`.
+
+        Return whether a user's callback ended it.
+        """
+        try:
+            self._run(limits)
+        except _EndedByCallbackError:
+            return True
+        return False
+
+    def _run(self, limits: Limits) -> None:
         start, longest_s = self.recorder.saved, 0.0
         state, done, steps = start.state, start.position.epoch, start.position.train_steps
         stopping = self.settings.progress(done, steps) == 1
@@ -79,6 +96,9 @@ class TrainingLoop:
         self.executor.grace_s = 0.0
 
     def _show(self, progress: float, stopping: bool) -> None:
-        status = Status(self.recorder.metrics.rows, self.recorder.saved.curves, progress, stopping)
+        rows = self.recorder.metrics.rows
+        ends = any_stops(self.users_callbacks, rows[-1])
         for callback in self.callbacks:
-            callback(status)
+            callback(Status(rows, self.recorder.saved.curves, progress, stopping or ends))
+        if ends:
+            raise _EndedByCallbackError

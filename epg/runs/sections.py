@@ -7,6 +7,7 @@ from epg.algorithms.epg import sections_of
 from epg.algorithms.evolution import EvolutionSettings
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError, nearest
+from epg.core.own_code import is_own
 from epg.core.settings import Section, Table
 from epg.learning.plan import LifetimeSettings
 from epg.losses.registry import LOSSES
@@ -32,6 +33,8 @@ class Choice(NamedTuple):
         strategy = EvolutionSettings.read(evolution).strategy
         if ALGORITHMS[algo].makes_a_loss:
             return cls(algo, strategy, _loss_of(table))
+        if is_own(strategy):
+            return cls(algo, strategy, None)
         if "strategy" in evolution and strategy != algo:
             raise UsageError(
                 f"evolution.strategy is {strategy!r}, but {algo} is its own strategy. Leave it "
@@ -44,7 +47,7 @@ class Choice(NamedTuple):
         return ({"evolution": {"strategy": self.strategy}} if self.strategy else {}) | loss
 
     def sections(self) -> Sections:
-        of_strategy = [STRATEGIES[self.strategy].settings] if self.strategy else []
+        of_strategy = [STRATEGIES[self.strategy].settings] if self.strategy in STRATEGIES else []
         of_loss = sections_of(self.loss) if self.loss else ()
         own = [*ALGORITHMS[self.algo].sections, *of_strategy, *of_loss]
         return [RunSettings, TaskSettings, ParallelSettings, *own]

@@ -7,6 +7,8 @@ from itertools import chain
 from epg.algorithms.epg import deployed_plan
 from epg.algorithms.lifetimes import probe
 from epg.core.errors import UsageError
+from epg.core.notices import notice
+from epg.core.own_code import is_own
 from epg.core.settings import Table
 from epg.learning.meta_recipe import Adapter
 from epg.learning.plan import Plan
@@ -57,6 +59,8 @@ def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]
     asked_env = options.get("task", {}).get("env")
     if not (env := asked_env or theta.meta["env"]):
         raise UsageError(f"{theta.path} does not record its environment. Give it with --env.")
+    if theta_file.LEARNED_ON in theta.meta:
+        notice(f"{theta.path} learned a single task, and is tested on new ones.")
     inherited = fitting.inherited_layer(theta, options)
     inherited["task"]["integrator"] = "model"  # scores are for the model's own, unless asked
     # And they are for Gymnasium's own environments.
@@ -80,6 +84,7 @@ def _readable_by(theta: Theta) -> list[str]:
     """The sections, in brackets, and the single keys."""
     names = theta_file.inheritable(theta.meta["settings"])
     sections = [f"[{name}]" for name in (*names, "parallel") if name != "ppo_share"]
+    sections = [name for name in sections if not is_own(name)]  # a user's loss has none
     return sections + (["ppo_share.end"] if "ppo_share" in names else [])
 
 

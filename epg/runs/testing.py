@@ -17,6 +17,7 @@ from epg.core.statistics import finite_mean, merit
 from epg.learning.meta_recipe import Adapter
 from epg.learning.plan import Life, Outcome, Plan
 from epg.losses.guided_recipe import GuidedSettings
+from epg.nets.actor import Actor
 from epg.parallel.executor import Executor
 from epg.runs import fitting, shipped
 from epg.runs.subjects import Subject
@@ -35,8 +36,9 @@ def run_trials(
     tasks: int,
     against_ppo: bool,
     compares: bool = False,
+    keeps_all: bool = False,
 ) -> list[Trial]:
-    """If it `compares`, lifetimes are scored on their way too."""
+    """If it `compares`, lifetimes are scored on their way too. `keeps_all` is of the policies."""
     finished = [subject for subject in subjects if isinstance(subject.plan, Policy)]
     if against_ppo and finished and (not compares or len(finished) == len(subjects)):
         raise UsageError(
@@ -44,7 +46,8 @@ def run_trials(
             "is a finished policy. Leave it out."
         )
     seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
-    return list(map(_Tester(executor, seed, seeds, against_ppo, compares).trial, subjects))
+    keeps = tasks if keeps_all else FILMED_TASKS
+    return list(map(_Tester(executor, seed, seeds, against_ppo, compares, keeps).trial, subjects))
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class _Tester:
     seeds: Sequence[int]  # of the tasks
     against_ppo: bool
     compares: bool
+    keeps: int  # how many of the first tasks give their policies back
     baselines: dict[Plan, Baseline] = field(default_factory=dict)  # equal lifetimes share one
 
     def trial(self, subject: Subject) -> Trial:
@@ -75,7 +79,7 @@ class _Tester:
     def _of_an_adapter(self, subject: Subject, adapter: Adapter) -> Trial:
         own, origin = adapter.settings, fitting.origin_of(subject.theta, adapter)
         steps = range(max(own.steps, own.test_steps) + 1)
-        tests = start_adaptations(self.executor, adapter, origin, self.seeds, steps, FILMED_TASKS)()
+        tests = start_adaptations(self.executor, adapter, origin, self.seeds, steps, self.keeps)()
         after = np.transpose([test.scores for test in tests])
         scores = {"theta": after[own.steps], "before": after[0]}
         if ppo := self._baseline(plan_of_about(own.steps * own.batch, adapter.task)):
@@ -98,12 +102,13 @@ class _Tester:
         ]
         curve = [Point(float(spent[step]), after[step]) for step in shown]
         tasks = [test.task for test in tests]
-        return Trial(subject, self.seed, tasks, scores, takes, curve, ppo=ppo)
+        learned = self._learned([test.actors[own.steps : own.steps + 1] for test in tests], scores)
+        return Trial(subject, self.seed, tasks, scores, takes, curve, ppo=ppo, learned=learned)
 
     def _of_a_loss(self, subject: Subject, plan: Plan) -> Trial:
         executor, theta, updates = self.executor, subject.theta.theta, plan.lifetime.updates
         lives, stages = self._lives(plan), (0, updates // 2, updates)
-        lives[:FILMED_TASKS] = [life._replace(keep=stages) for life in lives[:FILMED_TASKS]]
+        lives[: self.keeps] = [life._replace(keep=stages) for life in lives[: self.keeps]]
         outcomes = live_all(executor, lives, theta)
         newborn = lives_for_test(plan, self.seeds, learns=False)
         before = scores_of(live_all(executor, newborn, theta))
@@ -124,7 +129,17 @@ class _Tester:
             for turn, each in enumerate(outcomes[:FILMED_TASKS])
         ]
         tasks, curve = [each.task for each in outcomes], _curve_of(lives[0], outcomes)
-        return Trial(subject, self.seed, tasks, scores, takes, curve, outcomes, ppo)
+        learned = self._learned([each.kept for each in outcomes], scores)
+        return Trial(subject, self.seed, tasks, scores, takes, curve, outcomes, ppo, learned)
+
+    def _learned(
+        self, kept: Sequence[Sequence[Actor]], scores: dict[str, np.ndarray]
+    ) -> list[Take]:
+        return [
+            Take("after", self.seeds[turn], turn, actors[-1])
+            for turn, actors in enumerate(kept)
+            if actors and np.isfinite(scores["theta"][turn])
+        ]
 
     def _baseline(self, plan: Plan) -> Baseline | None:
         if self.against_ppo and plan not in self.baselines:

@@ -23,6 +23,7 @@ from epg.sampling.episode import PolicySettings
 from epg.tasks.settings import TaskSettings
 
 FORMAT_VERSION = 1
+LEARNED_ON = "learned_on"  # in the `meta` of a policy that was saved from a test
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +43,21 @@ class Theta:
 
 
 def save(path: Path, export: Export, settings: Settings, epoch: int, env_steps: int) -> None:
-    meta = {
+    meta = meta_of(settings, export.shapes, epoch, env_steps)
+    with archive.replacing(path) as file:
+        archive.write(file, meta, {"theta": export.theta, **export.arrays})
+
+
+def meta_of(settings: Settings, shapes: Any, epoch: int, env_steps: int) -> dict[str, Any]:
+    return {
         "format_version": FORMAT_VERSION,
         "algorithm": settings[RunSettings].algo,
         "env": settings[TaskSettings].env,
         "epoch": epoch,
         "env_steps": env_steps,
-        "shapes": export.shapes,
+        "shapes": shapes,
         "settings": settings.table(),
     }
-    with archive.replacing(path) as file:
-        archive.write(file, meta, {"theta": export.theta, **export.arrays})
 
 
 def load(source: PathLike) -> Theta:

@@ -16,6 +16,7 @@ from epg.core.errors import Stopped, WriteError
 from epg.parallel.executor import Executor, OutOfTimeError
 from epg.parallel.places import complaints
 from epg.parallel.settings import ParallelSettings
+from epg.runs.callbacks import OwnCallback
 from epg.runs.limits import Limits
 from epg.runs.loop import Callback, TrainingLoop
 from epg.runs.metrics import MetricsLog
@@ -43,17 +44,28 @@ class Run:
         return f"Run(path={str(self.path)!r}, finished={self.finished}, epochs={self.epochs})"
 
 
-def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[Callback]) -> Run:
+def train(
+    run: OpenRun,
+    executor: Executor,
+    limits: Limits,
+    callbacks: Sequence[Callback],
+    users_callbacks: Sequence[OwnCallback] = (),
+) -> Run:
     folder, own = run.folder, run.settings[RunSettings]
     folder.log(f"starting after epoch {run.start.position.epoch}: {layout(executor)}")
     folder.log(versions())
     executor.settings, executor.warn = run.settings[ParallelSettings], folder.warn
     for complaint in complaints(executor.places, executor.workers):
         folder.warn(complaint)
+    called_off = False
     with closing(MetricsLog(folder, run.rows)) as metrics:
         recorder = Recorder(run.driver, run.settings, folder, metrics, run.start, run.lock.confirm)
+        loop = TrainingLoop(run.driver, own, executor, recorder, callbacks, users_callbacks)
         try:
-            TrainingLoop(run.driver, own, executor, recorder, callbacks).run(limits)
+            if called_off := loop.run(limits):
+                folder.warn(
+                    f"a callback ended the run after epoch {recorder.saved.position.epoch}."
+                )
         except OutOfTimeError:
             folder.log("the time ran out within an epoch")
         except Stopped as stop:
@@ -65,7 +77,7 @@ def train(run: OpenRun, executor: Executor, limits: Limits, callbacks: Sequence[
                 folder.log(f"ended by {type(error).__name__}: {error}")
             raise
     end = recorder.saved
-    finished = own.progress(end.position.epoch, end.position.train_steps) == 1
+    finished = called_off or own.progress(end.position.epoch, end.position.train_steps) == 1
     folder.log(f"{'finished' if finished else 'stopped'} after epoch {end.position.epoch}")
     theta = run.driver.export(end.state).theta
     return Run(folder.path, finished, end.position.epoch, theta, metrics.rows)

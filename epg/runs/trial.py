@@ -47,6 +47,7 @@ class Trial:
     curve: list[Point]
     outcomes: Sequence[Outcome] = ()  # of the lifetimes under a loss
     ppo: Baseline | None = None
+    learned: Sequence[Take] = ()  # the policy that each task ended with, if it was kept
 
 
 def name_after(steps: int) -> str:

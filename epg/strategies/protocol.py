@@ -12,7 +12,9 @@ Told = tuple[State, dict[str, float]]  # the next generation, and metrics
 class Strategy(Hashable, Protocol):
     """Candidates have the precision of the vector that the search starts from."""
 
-    ASKED: ClassVar[tuple[str, ...]]  # the keys of the state that `ask` reads
+    ASKED: ClassVar[
+        tuple[str, ...]
+    ]  # the keys of the state that `ask` reads; none if rank 0 must ask
 
     @property
     def population(self) -> int: ...

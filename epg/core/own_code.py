@@ -1,0 +1,144 @@
+"""Finds a user's `module:Name`, and carries to the workers what they could not import."""
+
+import os
+import pickle
+import sys
+import traceback
+from dataclasses import fields
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from epg.core.errors import UsageError, unknown
+
+SCRIPT = "__main__"  # the module of a script or a notebook, which no worker runs
+
+_lent: dict[str, Any] = {}  # by name, what was handed to the API, and is no variable of any module
+_packed: dict[str, tuple[Any, bytes]] = {}  # by name, a definition and its bytes
+_received: dict[str, bytes] = {}  # in a worker
+
+
+def is_own(name: str) -> bool:
+    return ":" in name
+
+
+def name_of(thing: Any) -> Any:
+    """The `module:Name` of a class or the like. Anything else is left for the settings to check."""
+    if not callable(thing):
+        return thing
+    name = getattr(thing, "__name__", None) or type(thing).__name__
+    home = getattr(thing, "__module__", SCRIPT)
+    if home != SCRIPT and getattr(sys.modules.get(home), name, None) is thing:
+        return f"{home}:{name}"
+    variables = vars(sys.modules[SCRIPT])
+    if variables.get(name) is not thing:
+        name = next((key for key, each in variables.items() if each is thing), name)
+    _lent.pop(name, None)
+    if variables.get(name) is not thing:
+        _lent[name] = thing
+    return f"{SCRIPT}:{name}"
+
+
+def forget_packed() -> None:
+    """The variables that a definition reads may have changed since the last call of the API."""
+    _packed.clear()
+    _received.clear()
+
+
+def find(name: str) -> Any:
+    module_name, _, attribute = name.rpartition(":")
+    module = imported(module_name)
+    if (thing := attribute_of(module, attribute)) is not None:
+        return thing
+    if defined := names_defined_in(module):
+        raise unknown(f"name in module {module_name}:", attribute, defined)
+    raise UsageError(f"module {module_name!r} does not define {attribute!r}.")
+
+
+def built(name: str, role: str, methods: tuple[str, ...], keywords: dict[str, Any]) -> Any:
+    """A theta file may be the source of `name`, so nothing is called that lacks the methods."""
+    kind = find(name)
+    if not isinstance(kind, type) or not set(methods) <= set(dir(kind)):
+        raise UsageError(f"{name} is no {role}: that is a class with {' and '.join(methods)}.")
+    try:
+        return kind(**keywords)
+    except Exception as error:
+        raise UsageError(f"cannot build the {role} {name}: {described(error)}") from error
+
+
+def imported(name: str) -> ModuleType:
+    # `python -m` puts the working directory on the path, but a console script does not.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return import_module(name)
+    except Exception as error:
+        raise UsageError(
+            f"cannot import module {name!r} ({described(error)}). Modules are looked for in the "
+            "working directory and on PYTHONPATH, and are named without '.py'."
+        ) from error
+
+
+def attribute_of(module: ModuleType, name: str) -> Any:
+    """None if it has none."""
+    if module is not sys.modules[SCRIPT]:
+        return getattr(module, name, None)
+    if name in _received:
+        return _unpacked(_received[name])
+    return _defined_here(name)
+
+
+def names_defined_in(module: ModuleType) -> list[str]:
+    own = vars(module).items()
+    return [key for key, value in own if getattr(value, "__module__", "") == module.__name__]
+
+
+def described(error: Exception) -> str:
+    """There is no traceback, so say where it was raised, unless that is in a library or in epg."""
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = ("<", sys.prefix, sys.base_prefix, f"{Path(__file__).parents[1]}{os.sep}")
+    own = [frame for frame in frames if not frame.filename.startswith(foreign)]
+    where = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def carrying(owner: Any, *names: str) -> tuple[Any, ...]:
+    """The `__reduce__` of a dataclass that holds these names. A script's definitions go with it."""
+    parts = (name.strip().partition(":") for name in names)
+    cargo = {name: _bytes_of(name) for home, _, name in parts if home == SCRIPT}
+    return _arrived, (type(owner), [getattr(owner, each.name) for each in fields(owner)], cargo)
+
+
+def _arrived(kind: type, values: list[Any], cargo: dict[str, bytes]) -> Any:
+    _received.update(cargo)
+    return kind(*values)
+
+
+def _defined_here(name: str) -> Any:
+    if (thing := _lent.get(name, getattr(sys.modules[SCRIPT], name, None))) is None:
+        raise UsageError(
+            f"{SCRIPT}:{name} names something that a script or notebook defined, and this program "
+            f"has no {name}. Define it here too, or put it into a module and give module:{name}."
+        )
+    return thing
+
+
+def _bytes_of(name: str) -> bytes:
+    if name in _received:
+        return _received[name]
+    thing = _defined_here(name)
+    if name not in _packed or _packed[name][0] is not thing:
+        import cloudpickle  # dill would copy the libraries' classes that annotations name
+
+        try:
+            _packed[name] = thing, cloudpickle.dumps(thing)  # with the globals that it uses
+        except Exception as error:
+            raise UsageError(
+                f"{name} cannot be sent to the workers ({described(error)}). Put it into a module."
+            ) from error
+    return _packed[name][1]
+
+
+_unpacked = cache(pickle.loads)
