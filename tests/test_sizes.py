@@ -48,11 +48,13 @@ def settings_of(text):
         ("epg lifetime.steps=1e6 lifetime.passes=1000", "lifetime.passes"),
         ("epg lifetime.steps=1e6 credit.hidden=4096", "credit.hidden"),
         ("epg lifetime.updates=1e6 run.test_tasks=1e5", "run.test_tasks"),
+        ("ppo policy.memory=1024 sampling.steps=1e5 update.minibatch=8e5", "update.minibatch"),
+        ("epg evolution.population=1e5 evolution.repeats=100", "repeats times theta's size"),
         ("trpo sampling.steps=1e6 policy.hidden=[4096]", "sampling.steps times policy.hidden"),
         ("td3 update.minibatch=1e6 policy.hidden=[4096]", "update.minibatch"),
         ("dqn replay.rounds=1e6 sampling.steps=1e6", "replay.rounds"),
         (f"maml meta.tasks=1000 policy.hidden={wide(2)}", "meta.tasks times the weights"),
-        ("promp meta.tasks=1e5 adapt.batch=1e6", "meta.tasks times adapt.batch"),
+        ("promp meta.tasks=1e5 adapt.batch=1e4", "meta.tasks times adapt.batch"),
     ],
 )
 def test_settings_that_are_too_large_together(text, message):

@@ -19,11 +19,12 @@ from epg.learning.plan import LifetimeSettings
 from epg.learning.replay import ReplaySettings
 from epg.losses import paper_recipe
 from epg.losses.credit_recipe import CreditSettings
-from epg.losses.guided_recipe import GuidedSettings
+from epg.losses.guided_recipe import CREDIT, GuidedSettings
 from epg.losses.paper_recipe import PaperSettings
 from epg.nets.mlp import Mlp
 from epg.nets.moments import Moments
-from epg.nets.network import Network
+from epg.nets.network import GATES, Network
+from epg.parallel.world import was_launched
 from epg.runs.settings import RunSettings
 from epg.sampling.episode import Policy, PolicySettings
 from epg.sampling.stream import SamplingSettings
@@ -36,7 +37,8 @@ MOST_LAYERS = 1000
 MOST_JOBS = 10_000_000  # of an epoch
 MOST_COLUMNS = 10_000_000  # of an observation, or of an action
 SMALL_THETA = 1_000_000
-FLOAT, DOUBLE = 4, 8
+FLOAT, DOUBLE, JOB = 4, 8, 200  # bytes; a job's are its seed and result on rank 0
+ADVICE = "Lower one of them."
 
 Need = tuple[str, int]  # what takes memory, and how many bytes
 
@@ -44,13 +46,20 @@ Need = tuple[str, int]  # what takes memory, and how many bytes
 def refuse_too_large(settings: Settings, shapes: Shapes, on_this_host: bool = True) -> None:
     _refuse_large_networks(settings, shapes)
     for what, needed in _needs(settings, shapes):
-        refuse_beyond_memory(what, needed, "Lower one of them.", on_this_host)
+        refuse_beyond_memory(what, needed, ADVICE, "process" if on_this_host else "cluster")
+    if MetaSettings in settings:  # each worker keeps its own tasks' batches
+        adapt, is_one_host = settings[AdaptSettings], on_this_host and not was_launched()
+        numbers = (
+            settings[MetaSettings].tasks * adapt.batch * (shapes.observations + shapes.actions)
+        )
+        what = "meta.tasks times adapt.batch"
+        refuse_beyond_memory(what, FLOAT * numbers, ADVICE, "host" if is_one_host else "cluster")
 
 
 def refuse_large_search(settings: Settings, size: int) -> None:
     """Of a vector of this size, with no environment."""
     for what, needed in _search_needs(settings, size):
-        refuse_beyond_memory(what, needed, "Lower one of them.")
+        refuse_beyond_memory(what, needed, ADVICE)
 
 
 def refuse_impossible_theta(settings: Settings, shapes: Shapes, size: int) -> None:
@@ -80,8 +89,10 @@ def _refuse_large_networks(settings: Settings, shapes: Shapes) -> None:
 def _needs(settings: Settings, shapes: Shapes) -> Iterator[Need]:
     net, hidden = _net(settings, shapes), _hidden(settings)
     step = 2 * FLOAT * (shapes.observations + shapes.actions)
-    # A forward pass holds a layer's input and output, and a gradient all the layers.
+    # For each step, a forward pass holds the widest layer, and a gradient all of them.
     forward, backward = FLOAT * max(net.widths), FLOAT * sum(net.widths)
+    if isinstance(net, Network):
+        backward += FLOAT * GATES * net.memory
     only_searches = EvolutionSettings in settings and LifetimeSettings not in settings
     copies = 3 if only_searches else 6  # Adam's moments, and a second network or the gradient
     yield f"the weights of {hidden}", copies * FLOAT * net.size
@@ -111,11 +122,8 @@ def _needs(settings: Settings, shapes: Shapes) -> Iterator[Need]:
             yield f"replay.rounds times {streams}", settings[ReplaySettings].rounds * batch * step
         yield f"update.minibatch times {hidden}", minibatch * backward
     if MetaSettings in settings:
-        tasks, adapt = settings[MetaSettings].tasks, settings[AdaptSettings]
+        tasks = settings[MetaSettings].tasks
         yield f"meta.tasks times the weights of {hidden}", FLOAT * tasks * net.size
-        # These are spread over the hosts.
-        batches = "meta.tasks times adapt.batch"
-        refuse_beyond_memory(batches, tasks * adapt.batch * step // 2, "Lower one.", False)
 
 
 def _search_needs(settings: Settings, size: int) -> Iterator[Need]:
@@ -123,9 +131,9 @@ def _search_needs(settings: Settings, size: int) -> Iterator[Need]:
     jobs = "evolution.population times evolution.repeats"
     if (count := own.population * own.repeats) > MOST_JOBS:
         raise UsageError(f"{jobs} is {count:,}, and the limit is {MOST_JOBS:,}.")
-    theta = f"theta's {size:,} numbers"
+    theta = "theta's size"
     if LifetimeSettings in settings:  # otherwise, workers rebuild their candidates
-        yield f"{jobs} times {theta}", FLOAT * count * size
+        yield f"{jobs} times {theta}", count * (JOB + FLOAT * size)
     if CmaSettings in settings:
         yield f"evolution.population times {theta}", 2 * DOUBLE * own.population * size
     if GaSettings in settings:
@@ -151,6 +159,7 @@ def _least_theta(settings: Settings, shapes: Shapes) -> int:
     if PaperSettings in settings:
         size += flat.size(paper_recipe.layout(shapes))
     if GuidedSettings in settings:
+        size += CREDIT.size
         size += (1 + settings[GuidedSettings].gates) * (shapes.observations + 1) * shapes.actions
     if CreditSettings in settings:
         size += settings[CreditSettings].size
