@@ -21,9 +21,9 @@ from epg.learning.on_policy_maths import OnPolicyMaths
 from epg.learning.on_policy_recipe import Form, Knobs, Rows
 from epg.learning.on_policy_update import explained_variance
 from epg.learning.trust_region import adapted, conjugate_gradients, line_search, natural_step
+from epg.losses.action_values import huber, value_of_the_best
 from epg.losses.ppo import drift, surrogate
 from epg.losses.ppo_settings import PpoSettings
-from epg.losses.temporal import huber, value_of_the_best
 from epg.nets.moments import Moments
 from epg.nets.network import Network
 from epg.sampling.acting import act, room_for

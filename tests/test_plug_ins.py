@@ -35,6 +35,16 @@ def test_ppo_written_as_a_users_loss_trains_the_policy_that_ppo_does():
     assert np.abs(weights(own, 20.0) - weights(reference)).max() > 1e-3
 
 
+def test_a_loss_with_keywords_is_evolved_and_then_tested_on_another_family_against_ppo():
+    own = ["--loss=plug_ins:Clipped", "--set=lifetime.loss_kwargs.clip=0.3", "--epochs=1"]
+    run_here(*EPG, *TINY_LIFETIME, "--env=PointGoal", *own, "--out=run")
+    theta = epg.load("run")
+    assert theta.meta["settings"]["lifetime"]["loss_kwargs"] == {"clip": 0.3}
+    assert theta.theta[0] != 0
+    results = epg.test(theta, env="GridGoal", tasks=2, against="ppo", workers=1).results
+    assert results.theta.returns != results.before.returns != results.ppo.returns
+
+
 def test_a_strategy_finds_a_minimum_and_never_sees_a_failed_score():
     def bowl(x):
         return np.nan if x[0] < 0 else float(np.sum((x - 1) ** 2))

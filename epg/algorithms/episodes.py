@@ -10,6 +10,7 @@ import numpy as np
 from epg.algorithms.candidates import Candidates
 from epg.algorithms.driver import Evaluation, Export
 from epg.algorithms.evolution import Scored
+from epg.core.errors import UsageError
 from epg.core.kinds import name_of
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
@@ -47,6 +48,8 @@ class EpisodeObjective:
 
 def starting_policy(settings: Settings, shapes: Shapes, start: Export | None) -> Policy:
     """It has the normaliser of `start`, a saved policy to begin from."""
+    if len(settings[TaskSettings].families()) > 1:
+        raise UsageError("a policy is trained for one environment, so give --env only one.")
     settings[PolicySettings].refuse_unread(shapes)
     moments = Moments.stored_in(start.arrays) if start else Moments.empty(shapes.observations)
     return Policy(settings[TaskSettings], settings[PolicySettings], shapes, moments)

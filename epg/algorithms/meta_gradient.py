@@ -16,7 +16,6 @@ from epg.algorithms.episodes import inherited, starting_policy
 from epg.algorithms.meta_batch import MetaBatch
 from epg.algorithms.outer_steps import MamlSettings, Method, MultitaskSettings, PrompSettings
 from epg.algorithms.timers import Timers
-from epg.core.errors import UsageError
 from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
@@ -162,8 +161,6 @@ def build(
     """`section` is the algorithm's own. `start` is a saved policy to begin from."""
     adapter = Adapter(starting_policy(settings, shapes, start), settings[AdaptSettings])
     adapter.refuse_unfit()
-    if len(adapter.task.families()) > 1:
-        raise UsageError("a policy is trained for one environment, so give --env only one.")
     if not shapes.continuous:
         settings[MetaSettings].refuse_changes(["initial_std"], "on discrete actions")
     if section is MultitaskSettings:

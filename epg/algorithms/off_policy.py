@@ -17,7 +17,7 @@ from epg.algorithms import exploration
 from epg.algorithms.collecting import Collector
 from epg.algorithms.driver import Driver, Evaluation, Export, Metrics
 from epg.algorithms.exploration import ExplorationSettings
-from epg.algorithms.learners import Footing, refuse_if_too_large, stop_unless_finite
+from epg.algorithms.footing import Footing, refuse_if_too_large, stop_unless_finite
 from epg.algorithms.timers import LEARNING, Timers, timed
 from epg.core import columns, heap, lasting
 from epg.core.errors import UsageError

@@ -9,7 +9,7 @@ import numpy as np
 
 from epg.algorithms.collecting import Collector
 from epg.algorithms.driver import Driver, Evaluation, Export, Metrics
-from epg.algorithms.learners import Footing, stop_unless_finite
+from epg.algorithms.footing import Footing, stop_unless_finite
 from epg.algorithms.timers import LEARNING, Timers, timed
 from epg.core.errors import UsageError
 from epg.core.seeds import Purpose, job_seed

@@ -22,7 +22,6 @@ from epg.strategies.novelty import NoveltySettings, archived, blended, novelty_o
 from epg.strategies.protocol import State
 from epg.strategies.ranking import is_flat
 from epg.strategies.registry import STRATEGIES
-from epg.tasks.settings import TaskSettings
 
 
 @dataclass(frozen=True)
@@ -119,14 +118,8 @@ def build(
     settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
 ) -> Driver:
     """`start` is a saved policy to begin from."""
-    task, own, novelty = (
-        settings[TaskSettings],
-        settings[EpisodeSettings],
-        settings[NoveltySettings],
-    )
+    own, novelty = settings[EpisodeSettings], settings[NoveltySettings]
     name = settings[EvolutionSettings].strategy
-    if len(task.families()) > 1:
-        raise UsageError(f"{name} trains a policy for one environment, so give --env only one.")
     if own.least_steps and not (name in STRATEGIES and STRATEGIES[name].can_grow):
         raise UsageError(
             f"episodes.least_steps is for es and ars. An epoch of {name} is sized by --population."
@@ -142,7 +135,7 @@ def build(
     if behaviour:
         size = _behaviour_size(objective)
         objective = replace(objective, brief=brief._replace(behaviour_size=size))
-        columns = _chosen_columns(novelty, size, task.env)
+        columns = _chosen_columns(novelty, size, policy.task.env)
     evolution = Evolution(objective, strategy, settings[EvolutionSettings], seed, executor.defer)
     return PolicySearch(evolution, objective, own, novelty, columns)
 

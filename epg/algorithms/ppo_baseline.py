@@ -50,7 +50,8 @@ class Tuning(NamedTuple):
         """Plain PPO, with the networks and steps of `plan`."""
         lifetime = replace(
             plan.lifetime,
-            loss=type(plan.lifetime).loss,
+            loss=LifetimeSettings.loss,
+            loss_kwargs=LifetimeSettings.loss_kwargs,
             gpi=False,
             evolve_rate=False,
             learning_rate=self.learning_rate,

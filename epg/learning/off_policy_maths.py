@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from epg.learning.descending import descended
 from epg.learning.descent import Descent
+from epg.learning.guarded_step import descended
 from epg.learning.off_policy_recipe import Form, Knobs, Step, Transitions
+from epg.losses.action_values import huber, value_of_the_best
 from epg.losses.advantages import td_errors
-from epg.losses.temporal import huber, value_of_the_best
 from epg.nets.forward import outputs, tensors_of
 
 

@@ -9,8 +9,8 @@ from jax import Array
 
 from epg.core.statistics import standardised
 from epg.learning import linear_baseline
-from epg.learning.descending import descended
 from epg.learning.descent import Descent
+from epg.learning.guarded_step import descended
 from epg.learning.on_policy_recipe import Form, Knobs, Measures, Rows
 from epg.losses.advantages import gae
 from epg.losses.credit import credit_terms, credited, fading

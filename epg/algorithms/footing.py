@@ -18,7 +18,6 @@ from epg.parallel.executor import Executor, Pending
 from epg.sampling.episode import Policy, PolicySettings
 from epg.sampling.stream import Bookmark, Harvest, SamplingSettings, arrays_of, bookmarks_in
 from epg.strategies.protocol import State
-from epg.tasks.settings import TaskSettings
 
 LEAST_EPISODES = 10  # in an epoch's mean return
 RETURN = "discounted_return"
@@ -39,9 +38,7 @@ class Footing:
     def of(
         cls, settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
     ) -> "Footing":
-        task, own = settings[TaskSettings], settings[SamplingSettings]
-        if len(task.families()) > 1:
-            raise UsageError("a policy is trained for one environment, so give --env only one.")
+        own = settings[SamplingSettings]
         if not (settings[PolicySettings].memory or own.first_ready):
             own.refuse_changes(["chunk"], "without policy.memory or sampling.first_ready")
         elif own.steps % own.chunk_steps:
@@ -108,9 +105,8 @@ class Footing:
         return state["policy.weights"][: self.first_policy.theta_size]
 
     def export(self, state: State, **arrays: np.ndarray) -> Export:
-        moments = Moments.stored_in(state).arrays() | Moments.stored_in(state, RETURN).arrays(
-            RETURN
-        )
+        returns = Moments.stored_in(state, RETURN).arrays(RETURN)
+        moments = Moments.stored_in(state).arrays() | returns
         return Export(self.theta(state), asdict(self.first_policy.shapes), moments | arrays)
 
 
