@@ -17,11 +17,13 @@ from epg.parallel.timeouts import LEAST_S
 from epg.runs import checkpoint, evolved_loss, fitting
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.choosing import Layers, for_new_run, for_resumed_run
+from epg.runs.citing import citing
 from epg.runs.config import PathLike, user_path
 from epg.runs.folder import RunFolder
 from epg.runs.lock import Lock
 from epg.runs.metrics import read_rows
 from epg.runs.settings import RunSettings
+from epg.runs.sizes import refuse_too_large
 from epg.runs.theta_file import Theta, adapts, is_a_loss
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
@@ -45,14 +47,17 @@ def open_run(
     folder = None if out is None else RunFolder(user_path(out))
     if is_resumed(folder, resume) and folder:
         with closing(Lock(folder.lock)) as lock:
-            yield _resumed(executor, layers, folder, lock)
+            with citing(layers):
+                run = _resumed(executor, layers, folder, lock)
+            yield run
         return
-    settings, init = for_new_run(layers)
-    given = evolved_loss.state_for(settings)
-    settings, driver = driver_for(executor, settings, _probed(executor, settings), init)
-    meta_learns = is_a_loss(settings.table()) or adapts(settings.table())
-    plain = lacking_tasks(executor, settings[TaskSettings]) if meta_learns else []
-    start = Checkpoint(settings.table(), Position(), driver.init() | given, curves={})
+    with citing(layers):
+        settings, init = for_new_run(layers)
+        given = evolved_loss.state_for(settings)
+        settings, driver = driver_for(executor, settings, _probed(executor, settings), init)
+        meta_learns = is_a_loss(settings.table()) or adapts(settings.table())
+        plain = lacking_tasks(executor, settings[TaskSettings]) if meta_learns else []
+        start = Checkpoint(settings.table(), Position(), driver.init() | given, curves={})
 
     folder = folder or RunFolder.new(settings)
     folder.make()
@@ -106,7 +111,8 @@ def _probed(executor: Executor, settings: Settings) -> Shapes:
     executor.settings = replace(
         parallel, timeout_s=parallel.timeout_s and max(parallel.timeout_s, LEAST_S)
     )
-    return probe(executor, settings[TaskSettings])
+    refuse_too_large(settings, shapes := probe(executor, settings[TaskSettings]))
+    return shapes
 
 
 def _sizes_of(export: Export) -> list[tuple[int, ...]]:

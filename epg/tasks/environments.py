@@ -6,10 +6,13 @@ from typing import Any
 import gymnasium
 
 from epg.core.errors import UsageError
+from epg.core.own_code import described
 from epg.core.seeds import Stream, generator, seed_global_generators
+from epg.tasks.cut_off import CutOff
 from epg.tasks.family_env import FamilyEnv
-from epg.tasks.lookup import construct, described
+from epg.tasks.lookup import construct
 from epg.tasks.mujoco_import import import_mujoco
+from epg.tasks.old_gym import modernised
 from epg.tasks.randomising import RandomPhysics
 from epg.tasks.registry import FAMILIES, RANGES, keys_read_by, load_family
 from epg.tasks.settings import TaskSettings
@@ -50,8 +53,7 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     """Build the environment. Its episodes always end. `keywords` go to its constructor."""
     if settings.env in FAMILIES:
         return FamilyEnv(load_family(settings.env), settings)
-    env: Env = construct(settings.env, settings.kwargs.values() | keywords)
-    _check_interface(settings.env, env)
+    env = _as_gymnasiums(settings.env, construct(settings.env, settings.kwargs.values(), keywords))
     has_own_limit = env.spec is not None and env.spec.max_episode_steps is not None
     model = mujoco_model_of(env)
     can_vary = model is not None and not env.has_wrapper_attr("sample_task")
@@ -60,7 +62,7 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     if settings.integrator == "implicitfast":
         model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_IMPLICITFAST
     env = RandomPhysics(env, model, settings) if settings.ranges() else env
-    return env if has_own_limit else gymnasium.wrappers.TimeLimit(env, settings.episode_limit)
+    return env if has_own_limit else CutOff(env, settings)
 
 
 def mujoco_model_of(env: Env) -> Any:
@@ -73,7 +75,8 @@ def refuse_unbuildable(settings: TaskSettings) -> None:
     """Before a run, an environment that cannot be built is bad input. Later it is a failure."""
     if (read := keys_read_by(settings.env)) is not None:
         settings.refuse_unread(read)
-        return
+        if not settings.kwargs:
+            return
     try:
         _warm_up(settings)
     except UsageError:
@@ -89,12 +92,17 @@ def _warm_up(settings: TaskSettings) -> None:
     make_env(settings).close()
 
 
-def _check_interface(name: str, env: Any) -> None:
-    if not isinstance(env, gymnasium.Env):
-        raise UsageError(f"{name} gives a {type(env).__name__}, which is not a gymnasium.Env.")
+def _as_gymnasiums(name: str, built: Any) -> Env:
+    if not (hasattr(built, "reset") and hasattr(built, "step")):
+        raise UsageError(
+            f"{name} gives a {type(built).__name__}, which is not a gymnasium.Env, and lacks "
+            "reset or step."
+        )
+    env: Env = modernised(name, built)
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gymnasium.Space):
             raise UsageError(f"{name} must set {space} to a Gymnasium space.")
     missing = [method for method in TASK_METHODS if not env.has_wrapper_attr(method)]
     if len(missing) == 1:
         raise UsageError(f"{name} lacks {missing[0]}. A family needs {' and '.join(TASK_METHODS)}.")
+    return env

@@ -1,35 +1,50 @@
 """Finds what a Gymnasium id or `module:Name` stands for."""
 
-import os
 import sys
-import traceback
-from importlib import import_module
-from types import ModuleType
+from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, parse_env_id
+from gymnasium.envs.registration import load_env_creator, parse_env_id
 
 from epg.core.errors import UsageError, nearest, unknown
+from epg.core.importing import seemingly_missing
+from epg.core.own_code import attribute_of, imported, names_defined_in
+from epg.core.own_code import described as described  # the doctor imports it from here
+from epg.tasks.calling import called, refuse_foreign
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES
 from epg.tasks.variants import VARIANTS
 
 
-def construct(name: str, keywords: dict[str, Any]) -> Any:
+def construct(name: str, own: dict[str, Any], ours: dict[str, Any]) -> Any:
+    """Its constructor gets the user's `own` keywords, and `ours`."""
+    with seemingly_missing("gym_notices"):  # or gym would say in every worker that it is old
+        return _constructed(name, own, own | ours)
+
+
+def _constructed(name: str, own: dict[str, Any], keywords: dict[str, Any]) -> Any:
     module_name, colon, attribute = name.rpartition(":")
-    module = _import(module_name) if colon else None
+    module = imported(module_name) if colon else None
     import_mujoco()  # after the user's module, which may choose MUJOCO_GL
-    if factory := getattr(module, attribute, None):
-        return factory(**keywords)
+    if module and (factory := attribute_of(module, attribute)):
+        if own:
+            refuse_foreign(name, factory)
+        return called(name, factory, keywords, lambda: factory)
     if name in VARIANTS:
-        return VARIANTS[name](**keywords)
+        return called(name, VARIANTS[name], keywords, lambda: None)
     if _is_registered(attribute):
-        return gymnasium.make(attribute, disable_env_checker=True, **keywords)
+        make = partial(gymnasium.make, attribute, disable_env_checker=True)
+        return called(name, make, keywords, lambda: _creator(gymnasium.registry.get(attribute)))
     if module is None:
         raise _unknown_env(name)
-    defined = [key for key, value in vars(module).items() if _home(value) == module_name]
-    registered = [key for key, spec in gymnasium.registry.items() if not _is_gymnasiums(spec)]
+    if spec := _gyms_registry().get(attribute):
+        return called(
+            name, partial(sys.modules["gym"].make, attribute), keywords, lambda: _creator(spec)
+        )
+    defined = names_defined_in(module)
+    specs = {**_gyms_registry(), **gymnasium.registry}
+    registered = [key for key, spec in specs.items() if not _is_built_in(spec)]
     if not defined + registered:
         raise UsageError(f"module {module_name!r} neither defines nor registers {attribute!r}.")
     raise unknown(f"environment in module {module_name}:", attribute, defined + registered)
@@ -39,9 +54,20 @@ def _home(value: object) -> str:
     return getattr(value, "__module__", "")
 
 
-def _is_gymnasiums(spec: EnvSpec) -> bool:
-    entry = spec.entry_point
-    return (entry if isinstance(entry, str) else _home(entry)).startswith("gymnasium.")
+def _gyms_registry() -> dict[str, Any]:
+    """Empty unless the user's module has imported gym."""
+    registry = getattr(sys.modules.get("gym.envs"), "registry", {})
+    return dict(registry if isinstance(registry, dict) else registry.env_specs)
+
+
+def _creator(spec: Any) -> Any:
+    entry: Any = getattr(spec, "entry_point", None)
+    return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def _is_built_in(spec: Any) -> bool:
+    entry: Any = getattr(spec, "entry_point", "")
+    return (entry if isinstance(entry, str) else _home(entry)).startswith(("gym.", "gymnasium."))
 
 
 def _is_registered(name: str) -> bool:
@@ -57,25 +83,3 @@ def _unknown_env(name: str) -> UsageError:
         f"unknown environment {name!r}. Give a family ({', '.join(FAMILIES)}), "
         "a Gymnasium id, or module:Name for one of your own."
     )
-
-
-def _import(name: str) -> ModuleType:
-    # `python -m` puts the working directory on the path, but a console script does not.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return import_module(name)
-    except Exception as error:
-        raise UsageError(
-            f"cannot import module {name!r} ({described(error)}). Modules are looked for in the "
-            "working directory and on PYTHONPATH, and are named without '.py'."
-        ) from error
-
-
-def described(error: Exception) -> str:
-    """There is no traceback, so say where it was raised, unless that is in a library or in epg."""
-    frames = traceback.extract_tb(error.__traceback__)
-    foreign = ("<", sys.prefix, sys.base_prefix, os.path.dirname(__file__))
-    own = [frame for frame in frames if not frame.filename.startswith(foreign)]
-    where = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
-    return f"{type(error).__name__}: {error}{where}"

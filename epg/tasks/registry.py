@@ -39,7 +39,7 @@ FAMILIES = {
 }
 
 RANGES = ("mass", "friction", "damping", "gravity")  # the keys for any other MuJoCo environment
-_TWIN_READS = ("integrator", "compiled", *RANGES)
+_TWIN_READS = ("kwargs", "integrator", "compiled", *RANGES)
 TWINS = {
     "Hopper-v5": "twins:HOPPER",
     "Walker2d-v5": "twins:WALKER",

@@ -1,10 +1,11 @@
 """Which tasks a run draws."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from epg.core.errors import UsageError
 from epg.core.keywords import Keywords
+from epg.core.own_code import carrying
 from epg.core.settings import Section, setting
 from epg.tasks.registry import FAMILIES, RANGES, TWINS, keys_read_by
 
@@ -33,9 +34,12 @@ class TaskSettings(Section):
                     f"not {list(ends)}."
                 )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return carrying(self, *self.env.split(","))
+
     @property
     def takes_the_compiled_loop(self) -> bool:
-        return self.env in FAMILIES or (self.env in TWINS and self.compiled)
+        return self.env in FAMILIES or (self.env in TWINS and self.compiled and not self.kwargs)
 
     def ranges(self) -> dict[str, tuple[float, ...]]:
         """Those that are given."""
@@ -49,7 +53,7 @@ class TaskSettings(Section):
         if len(set(names) - {""}) < len(names):
             raise UsageError(f"--env must name each family once, as in A,B, not {self.env!r}.")
         known = [keys_read_by(name) for name in names]
-        reads = [("episode_limit",) if keys is None else keys for keys in known]
+        reads = [("kwargs", "episode_limit") if keys is None else keys for keys in known]
         self.refuse_unread(sum(reads, ()))
         return [
             TaskSettings(name, **{key: getattr(self, key) for key in keys})
@@ -62,7 +66,6 @@ class TaskSettings(Section):
             default = getattr(TaskSettings, key)
             if key not in ("env", *read) and getattr(self, key) != default:
                 shown = list(default) if isinstance(default, tuple) else str(default).lower()
-                raise UsageError(
-                    f"task.{key} has no effect on {self.env}. Leave it out, or if a preset or "
-                    f"file sets it, add --set task.{key}={shown}."
-                )
+                undo = f", or if a preset or file sets it, add --set task.{key}={shown}"
+                undo = "" if key == "kwargs" else undo  # tables are merged, so none can be emptied
+                raise UsageError(f"task.{key} has no effect on {self.env}. Leave it out{undo}.")

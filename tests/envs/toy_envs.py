@@ -213,6 +213,24 @@ class Lawn(gymnasium.Env):
         return np.full((8, 8, 3), (80, 180, 100), np.uint8)
 
 
+class Paint(Lawn):
+    """Its keyword is both its reward and its picture."""
+
+    def __init__(self, shade=1):
+        self.shade = shade
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.shade, *rest
+
+    def render(self):
+        return np.full((8, 8, 3), self.shade, np.uint8)
+
+
+def make_paint(shade):
+    return Paint(shade)
+
+
 class Counter(gymnasium.Env):
     """Observes the step's number and pays 1. Step 5 ends an episode in the way that is asked."""
 
