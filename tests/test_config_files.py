@@ -147,6 +147,29 @@ def test_a_mistake_gets_its_file_and_line(text, message):
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[run]\nepochs = "many"', "line 2: run.epochs must be a whole number"),
+        ('[run]\ninit = "~/no such run"', "line 2: there is no theta file"),
+        ('[task]\nenv = "Maze"\nsplit = "left"', "line 3: task.split has no effect on Maze"),
+        ('task.env = "Maze"\nevolution.population = 7', "line 2: population must be even"),
+        (
+            'task.env = "Maze"\n[evolution]\npopulation = 1e5\nrepeats = 1e3',
+            "lines 3 and 4: evolution.population times evolution.repeats is 100,000,000",
+        ),
+    ],
+)
+def test_so_does_one_that_only_opening_the_run_finds(refusal, text, message):
+    Path("mine.toml").write_text(text)
+    assert refusal("--config=mine.toml", "--workers=1").startswith(f"error: mine.toml, {message}")
+
+
+def test_an_empty_file_gets_a_notice(capsys):
+    assert resolved("# nothing\n") == resolved()
+    assert "mine.toml sets nothing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("line", "hint"),
     [
         ("env = DirHopper", "Text needs quotes"),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from time import monotonic
 
 import numpy as np
@@ -11,8 +10,8 @@ from gymnasium import spaces
 from epg.cluster import task_checks
 from epg.cluster.findings import Finding, fault
 from epg.cluster.traces import MisfitError, Step, playing, trace
+from epg.core.own_code import described
 from epg.tasks.environments import Env, give_task, open_env
-from epg.tasks.lookup import described
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
 
@@ -35,12 +34,12 @@ def findings(settings: TaskSettings) -> list[Finding]:
 
 
 def _advice_on(error: Exception) -> str:
-    cause, in_our_code, _ = described(error).partition(f", at {Path(__file__).parents[1]}/")
-    remedy = (
-        "Check that reset returns (observation, info), and step (observation, reward, terminated, "
-        "truncated, info)."
+    if ", at " in (cause := described(error)):  # in the user's own code
+        return f"random play raised {cause}. So would training: mend it."
+    return (
+        f"random play raised {cause}. Check that reset returns (observation, info), and step "
+        "(observation, reward, terminated, truncated, info)."
     )
-    return f"random play raised {cause}. {remedy if in_our_code else 'So would training: mend it.'}"
 
 
 def _findings(settings: TaskSettings) -> Iterator[Finding]:
