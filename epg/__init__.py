@@ -7,15 +7,30 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from epg.api import EpgError, Strategy, UsageError, load, load_policy, minimize, test, train
+    from epg.tasks.robot import Robot
 
 __version__ = "0.1.0"
-__all__ = ["EpgError", "Strategy", "UsageError", "load", "load_policy", "minimize", "test", "train"]
+__all__ = [
+    "EpgError",
+    "Robot",
+    "Strategy",
+    "UsageError",
+    "load",
+    "load_policy",
+    "minimize",
+    "test",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Every worker imports this package, and needs none of the interface.
     if name not in __all__:
         raise AttributeError(f"module 'epg' has no attribute {name!r}")
+    if name == "Robot":  # a user's module asks for it in every worker
+        from epg.tasks.robot import Robot
+
+        return Robot
     from epg import api
 
     return getattr(api, name)

@@ -1,4 +1,4 @@
-"""Rollouts of a built-in family: the policy and the physics in one compiled loop."""
+"""Rollouts of a built-in family or a robot: the policy and the physics in one compiled loop."""
 
 from functools import cache
 from typing import Any
@@ -80,12 +80,12 @@ MOST_SPARE_WORLDS = 4
 
 @cache
 def _by_address(rule: Any) -> Any:
-    """Given the function itself, numba would look its address up every time."""
+    """Given the function itself, numba looks its address up every time, but passes errors on."""
     return types.CompileResultWAP(*rule.overloads.values())
 
 
 class CompiledLoop:
-    """The `Loop` for one task of a built-in family."""
+    """The `Loop` for one task of a `Family`."""
 
     def __init__(self, family: Family, task: Task, settings: TaskSettings) -> None:
         self.shapes = family.shapes
@@ -93,7 +93,8 @@ class CompiledLoop:
         is_built = self._key in _SPARE_WORLDS
         self.world = _SPARE_WORLDS.pop(self._key) if is_built else family.build(task, settings)
         self._limit = family.episode_limit
-        self._rules = [_by_address(rule) for rule in (family.reset, family.observe, family.step)]
+        rules = [family.reset, family.observe, family.step]
+        self._rules = rules if family.may_raise else list(map(_by_address, rules))
 
     def restart(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)

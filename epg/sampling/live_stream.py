@@ -15,7 +15,7 @@ from epg.sampling.episode import Policy, PolicySettings
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Loop, open_task
 from epg.sampling.stream import Bookmark
-from epg.tasks.environments import give_task
+from epg.tasks.environments import compiled_family, give_task
 from epg.tasks.settings import TaskSettings
 
 
@@ -51,7 +51,7 @@ class LiveStream:
 
     def begin(self, episode: int) -> None:
         seed = self._seed_of(episode)
-        if self._task.takes_the_compiled_loop:
+        if compiled_family(self._task):
             if self._loop:
                 self._loop.close()
             self._loop = open_task(self._task, seed)[1]

@@ -16,8 +16,7 @@ from epg.nets.actor import Actor
 from epg.sampling.acting import draw_noise
 from epg.sampling.compiled_loop import CompiledLoop
 from epg.sampling.python_loop import PythonLoop
-from epg.tasks.environments import open_env
-from epg.tasks.registry import load_family
+from epg.tasks.environments import compiled_family, open_env
 from epg.tasks.settings import TaskSettings
 
 EPISODE_CHUNK = 256  # an episode's length is not known beforehand
@@ -43,8 +42,7 @@ class Loop(Protocol):
 
 def open_task(settings: TaskSettings, seed: int, turn: int | None = None) -> tuple[Any, Loop]:
     """Draw the task of the job with this seed, and return it with the fastest loop for it."""
-    if settings.takes_the_compiled_loop:
-        family = load_family(settings.env)
+    if family := compiled_family(settings):
         task = family.draw_task(generator(seed, Stream.TASK), settings, turn)
         return task, CompiledLoop(family, task, settings)
     task, env = open_env(settings, seed)

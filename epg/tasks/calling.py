@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from epg.core.errors import UsageError, nearest
+from epg.tasks.robot import Robot
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
@@ -24,6 +25,8 @@ def refuse_foreign(name: str, factory: Any) -> None:
 
 
 def _is_meant_to_build(factory: Any) -> bool:
+    if isinstance(factory, Robot):
+        return True
     if isinstance(factory, partial):
         return _is_meant_to_build(factory.func)
     if isinstance(factory, type):

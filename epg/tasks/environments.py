@@ -9,16 +9,20 @@ from epg.core.errors import UsageError
 from epg.core.own_code import described
 from epg.core.seeds import Stream, generator, seed_global_generators
 from epg.tasks.cut_off import CutOff
+from epg.tasks.family import Family
 from epg.tasks.family_env import FamilyEnv
 from epg.tasks.lookup import construct
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.old_gym import modernised
 from epg.tasks.randomising import RandomPhysics
 from epg.tasks.registry import FAMILIES, RANGES, keys_read_by, load_family
+from epg.tasks.robot import Robot
 from epg.tasks.settings import TaskSettings
 
 Env = gymnasium.Env[Any, Any]
 TASK_METHODS = ("sample_task", "set_task")
+
+_ROBOTS: dict[TaskSettings, Family] = {}  # those that this process has compiled
 
 
 def open_env(
@@ -53,7 +57,16 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     """Build the environment. Its episodes always end. `keywords` go to its constructor."""
     if settings.env in FAMILIES:
         return FamilyEnv(load_family(settings.env), settings)
-    env = _as_gymnasiums(settings.env, construct(settings.env, settings.kwargs.values(), keywords))
+    if settings in _ROBOTS:
+        return FamilyEnv(_ROBOTS[settings], settings)
+    built = construct(settings.env, settings.kwargs.values(), keywords)
+    if isinstance(built, Robot):
+        from epg.tasks import robot_family  # loads compiled code that nothing else needs
+
+        settings.refuse_unread(robot_family.READS)
+        _ROBOTS[settings] = robot_family.family_of(built, settings.env)
+        return make_env(settings)
+    env = _as_gymnasiums(settings.env, built)
     has_own_limit = env.spec is not None and env.spec.max_episode_steps is not None
     model = mujoco_model_of(env)
     can_vary = model is not None and not env.has_wrapper_attr("sample_task")
@@ -63,6 +76,14 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
         model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_IMPLICITFAST
     env = RandomPhysics(env, model, settings) if settings.ranges() else env
     return env if has_own_limit else CutOff(env, settings)
+
+
+def compiled_family(settings: TaskSettings) -> Family | None:
+    """None if it does not take the compiled loop. Only building it shows that it is a robot."""
+    if settings.takes_the_compiled_loop:
+        return load_family(settings.env)
+    _warm_up(settings)
+    return _ROBOTS.get(settings)
 
 
 def mujoco_model_of(env: Env) -> Any:

@@ -21,7 +21,7 @@ class State(NamedTuple):
     ctrl: np.ndarray  # the action, within [-1, 1]; a discrete one as a one-hot
     constants: np.ndarray  # numbers of the task and the model, in the family's own order
     places: np.ndarray  # mjData.xpos, flat
-    forces: np.ndarray  # mjData.cfrc_ext, flat
+    forces: np.ndarray  # mjData.cfrc_ext, flat; for a user's robot, mjData.sensordata
     engine: np.ndarray  # addresses for calling MuJoCo
     warnings: np.ndarray  # MuJoCo's warning counters
 
@@ -56,6 +56,7 @@ class Family:
     step: Any  # STEP: apply `ctrl`; return the reward and whether the episode terminated
     kinds: tuple[Task, ...] = ({},)  # test tasks take these in turn, to have as many of each
     draw: Callable[[State], np.ndarray] | None = None  # a picture, where MuJoCo cannot give one
+    may_raise: bool = False  # as a user's functions may
 
     def draw_task(self, rng: np.random.Generator, settings: TaskSettings, turn: int | None) -> Task:
         """Draw a task; with `turn`, one of the kind whose turn it is."""

@@ -1,4 +1,4 @@
-"""A built-in family as a Gymnasium environment."""
+"""A built-in family, or a user's robot, as a Gymnasium environment."""
 
 from typing import Any
 

@@ -20,7 +20,7 @@ mujoco = import_mujoco()
 
 MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
-_STEP, _RESET, _PLACES, _FORCES, _MODEL, _DATA = range(6)  # the order of `State.engine`
+_STEP, _RESET, _PLACES, _FORCES, _ALL, _MODEL, _DATA = range(7)  # the order of `State.engine`
 _BAD_QPOS = int(mujoco.mjtWarning.mjWARN_BADQPOS)
 _BAD_QVEL = int(mujoco.mjtWarning.mjWARN_BADQVEL)
 _BAD_QACC = int(mujoco.mjtWarning.mjWARN_BADQACC)
@@ -35,7 +35,7 @@ def _c_library() -> ctypes.CDLL:
 _LIBRARY = _c_library()
 _ENTRY_POINTS = [
     ctypes.cast(_LIBRARY[name], ctypes.c_void_p).value
-    for name in ("mj_step", "mj_resetData", "mj_kinematics", "mj_rnePostConstraint")
+    for name in ("mj_step", "mj_resetData", "mj_kinematics", "mj_rnePostConstraint", "mj_forward")
 ]
 
 # The Python package gives MuJoCo's profiler a clock, and reading it takes a fifth of a hopper's
@@ -107,6 +107,12 @@ def find_places(state: State) -> None:
 def find_forces(state: State) -> None:
     """A step leaves them out."""
     _call(state.engine[_FORCES], state.engine[_MODEL], state.engine[_DATA])
+
+
+@compiled()
+def find_everything(state: State) -> None:
+    """The sensors too."""
+    _call(state.engine[_ALL], state.engine[_MODEL], state.engine[_DATA])
 
 
 @compiled()
