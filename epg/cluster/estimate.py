@@ -112,11 +112,10 @@ def _live(shapes: Shapes, plan: Plan, seed: int, updates: int) -> Pace:
 
 def _own_limit(task: TaskSettings) -> int:
     """0 if only the environment's code knows."""
-    from epg.tasks.environments import make_env
-    from epg.tasks.registry import load_family
+    from epg.tasks.environments import compiled_family, make_env
 
-    if task.takes_the_compiled_loop:
-        return load_family(task.env).episode_limit
+    if family := compiled_family(task):
+        return family.episode_limit
     with closing(make_env(task)) as env:
         limit = env.spec and env.spec.max_episode_steps
     return limit if limit and limit != TaskSettings.episode_limit else 0
