@@ -82,6 +82,7 @@ def test_old_envs_give_pictures(name):
 def test_only_an_old_env_or_an_episode_that_is_cut_off_is_remarked_on():
     take_remarks()
     played("toy_envs:Side", 0, episode_limit=10)  # it ends by itself at that step
+    played("Bridged", 0)
     assert take_remarks() == []
     _, segment = played("toy_envs:Side", 0, episode_limit=7)
     assert (segment.ended.nonzero()[0].tolist(), segment.terminated.any()) == ([6, 13], False)

@@ -33,6 +33,7 @@ class Executor(ABC):
         self.deadline = math.inf  # by `time.monotonic`
         self.grace_s = 0.0  # how long a wait may go on after a signal
         self._chores: deque[Callable[[], Any]] = deque()
+        self._said: set[str] = set()
 
     @abstractmethod
     def start(
@@ -88,6 +89,11 @@ class Executor(ABC):
     def catch_up(self) -> None:
         while self._chores:
             self._chores.popleft()()
+
+    def say_once(self, remark: str) -> None:
+        if remark not in self._said:
+            self._said.add(remark)
+            self.warn(remark)
 
     def heed_stops(self) -> None:
         stops.heed(self.grace_s)

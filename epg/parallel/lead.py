@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import cast
 
 from epg.core.errors import EpgError, Stopped
+from epg.core.memory import refuse_beyond_memory
 from epg.core.settings import Bounds, checked_value
 from epg.parallel import stops
 from epg.parallel.cores import own_share
@@ -13,6 +14,7 @@ from epg.parallel.pool import Pool
 from epg.parallel.world import join_world
 
 WORKERS = Bounds(least=1, most=1024)
+LEAST_WORKER_BYTES = 50 * 10**6
 
 
 def lead(
@@ -24,10 +26,13 @@ def lead(
     """
     if workers is not None:
         workers = checked_value("workers", workers, int, WORKERS)
+        needed = workers * LEAST_WORKER_BYTES
+        refuse_beyond_memory(f"{workers:,} workers", needed, "Lower --workers.", "host")
     world = join_world()  # first, since MPI may set signal handlers of its own
     with stops.catching(stops.ALL if resumable else stops.INTERRUPT):
         if world is None:
             with closing(Pool(workers or own_share())) as pool:
+                pool.on_remark = pool.say_once
                 return _unless_stopped(work(pool))
 
         from epg.parallel.ranks import Ranks  # importing it starts MPI

@@ -19,7 +19,7 @@ from epg.parallel.crew import Crew, Worker
 from epg.parallel.executor import Executor, Pending, Result
 from epg.parallel.places import Place
 from epg.parallel.timeouts import Timeouts
-from epg.parallel.worker import NO_JOB, run_job
+from epg.parallel.worker import NO_JOB, Answer, run_job
 
 POLL_S = 0.05
 LONGEST_START_S = 60.0  # of a new worker
@@ -49,7 +49,8 @@ class Pool(Executor):
         self._tickets, self._timeouts = count(), Timeouts()
         self._jobs: dict[int, _Job] = {}  # the unfinished, by ticket
         # Not a SimpleQueue, whose `get` waits for ever if a signal comes as its timeout ends.
-        self._finished: Queue[tuple[int, bytes]] = Queue()
+        self._finished: Queue[Answer] = Queue()
+        self.on_remark: Callable[[str], None] = lambda _: None
         self._looked_at = monotonic()
         self._fruitless_crews = 0  # lost since a job was last finished
         self._crew = self._new_crew()
@@ -109,7 +110,9 @@ class Pool(Executor):
             job.sent_to = self._crew.workers[job.order.worker]
             self._crew.apply_on(job.sent_to, run_job, call, self._finished.put)
 
-    def _take(self, ticket: int, answer: bytes) -> None:
+    def _take(self, ticket: int, answer: bytes, remarks: list[str]) -> None:
+        for remark in remarks:
+            self.on_remark(remark)
         if job := self._jobs.pop(ticket, None):
             self._fruitless_crews = 0
             self._timeouts.finished(job.order.kind, job.running_s)

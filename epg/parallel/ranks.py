@@ -40,6 +40,10 @@ class _Answer(NamedTuple):
     outcome: list[Any] | EpgError
 
 
+class _Remark(NamedTuple):
+    text: str
+
+
 class _Farewell(NamedTuple):
     """Rank 0's last order, and each rank's reply, after which no message is under way."""
 
@@ -77,7 +81,7 @@ class Ranks(Executor):
         self._is_urgent = False  # whether the latest share was a single job, queued or seated
         with self._abort_if_broken_off():
             self._pool = Pool(workers, rank=self.rank)
-        self._pool.warn = self._pass_on_warning
+        self._pool.warn, self._pool.on_remark = self._pass_on_warning, self._pass_on_remark
 
     def start(
         self,
@@ -114,6 +118,8 @@ class Ranks(Executor):
                 stops.request(message.number)
             elif isinstance(message, str):
                 self.warn(message)
+            elif isinstance(message, _Remark):
+                self.say_once(message.text)
             self.heed_stops()
 
     def serve(self) -> Any:
@@ -231,6 +237,12 @@ class Ranks(Executor):
             self._send(warning, 0)
         else:
             self.warn(warning)
+
+    def _pass_on_remark(self, text: str) -> None:
+        if self.rank:
+            self._send(_Remark(text), 0)
+        else:
+            self.say_once(text)
 
     def _send(self, message: Any, rank: int) -> None:
         self._sending.append(self._comm.isend(message, rank))

@@ -13,9 +13,11 @@ import dill
 from multiprocess import current_process
 
 from epg.core.errors import EpgError
+from epg.core.remarks import take_remarks
 from epg.parallel import stops
 
 NO_JOB = -1
+Answer = tuple[int, bytes, list[str]]  # a job's ticket, its result or error, and its remarks
 
 
 def settle_in() -> None:
@@ -49,19 +51,16 @@ class Packed:
         return _unpickled(self._bytes)(*arguments)
 
 
-def run_job(rank: int, ticket: int, function: bytes, arguments: bytes) -> tuple[int, bytes]:
-    """Return the job's ticket, and its result or its error.
-
-    All is pickled by us, since a pool hangs if it fails to unpickle something itself.
-    """
+def run_job(rank: int, ticket: int, function: bytes, arguments: bytes) -> Answer:
+    """All is pickled by us, since a pool hangs if it fails to unpickle something itself."""
     current_process().ticket.value = ticket
     try:
-        return ticket, pickle.dumps(_unpickled(function)(*pickle.loads(arguments)))
+        return ticket, pickle.dumps(_unpickled(function)(*pickle.loads(arguments))), take_remarks()
     except EpgError as error:
-        return ticket, pickle.dumps(error)
+        return ticket, pickle.dumps(error), []
     except BaseException:  # a user's `sys.exit` too
         report = f"a job failed on rank {rank}:\n{traceback.format_exc().rstrip()}"
-        return ticket, pickle.dumps(EpgError(report))
+        return ticket, pickle.dumps(EpgError(report)), []
     finally:
         current_process().ticket.value = NO_JOB
 

@@ -143,15 +143,17 @@ def _takes(layers: list[Any], method: str, keyword: str) -> bool:
     for layer in layers:
         try:
             parameters = inspect.signature(getattr(layer, method)).parameters
-        except AttributeError:
+        except (AttributeError, TypeError):
             return False
         except ValueError:  # compiled code may have no signature
             return isinstance(layer, gymnasium.Env) and method == "reset"
         is_named = keyword in parameters
         if not (is_named or any(each.kind is each.VAR_KEYWORD for each in parameters.values())):
             return False
-        if is_named and not getattr(layer, method).__module__.startswith(("gym.", "gymnasium.")):
-            return True  # the user's own code, which need not pass it on
+        is_own = not str(getattr(layer, method).__module__).startswith(("gym.", "gymnasium."))
+        is_whole = isinstance(layer, gymnasium.Env) and not isinstance(layer, gymnasium.Wrapper)
+        if (is_named and is_own) or is_whole:
+            return True  # it need not pass the keyword on
     return True
 
 

@@ -166,3 +166,18 @@ class Nested(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         return self.observation_space.sample(), action["a"][0], action["b"][1] == 0, {}
+
+
+class Bridged(gymnasium.Env):
+    """Its author has done the adapting."""
+
+    observation_space, action_space = Duck.observation_space, Duck.action_space
+
+    def __init__(self):
+        self.env = Duck()
+
+    def reset(self, **keywords):
+        return self.env.reset(), {}
+
+    def step(self, action):
+        return *self.env.step(action)[:3], False, {}
