@@ -216,7 +216,7 @@ def minimize(
     if not callable(f):
         raise UsageError(f"f must be a function of a vector, not {f!r}.")
     start = starting_vector(x0)
-    settings = search_settings(algo, sigma, population, seed, epochs, set, in_parallel=True)
+    settings = search_settings(start, algo, sigma, population, seed, epochs, set, in_parallel=True)
     own = settings[RunSettings]
     return lead(
         lambda executor: minimum_of(f, start, settings, own.seed, own.epochs, executor), workers

@@ -54,9 +54,11 @@ def test_installed_outside_the_checkout_it_has_its_data_and_runs_the_main_job(pa
 def test_the_public_surface_is_small():
     assert sorted(epg.__all__) == [
         "EpgError",
+        "Robot",
         "Strategy",
         "UsageError",
         "load",
+        "load_policy",
         "minimize",
         "test",
         "train",

@@ -135,7 +135,7 @@ class Search(plug_ins.Greedy):
 
 seen = []
 run = epg.train(
-    env="toy_envs:Side", loss=Loss, set={"evolution.strategy": Search, "lifetime.hidden": [8]},
+    env=Family, loss=Loss, set={"evolution.strategy": Search, "lifetime.hidden": [8]},
     callbacks=[seen.append, lambda metrics: metrics["epoch"] == 2],
     updates=3, steps=32, population=4, epochs=9, workers=1, out="run",
 )
@@ -147,4 +147,4 @@ def test_a_scripts_own_classes_reach_the_workers_of_every_rank(refusal):
     printed = run(*mpirun(2), sys.executable, "-c", SCRIPT).stdout
     assert "True 2 2 2" in printed
     assert "True 2 0 2" in printed  # callbacks run on rank 0 alone
-    assert "this program has no Loss" in refusal("test", "run", "--workers=1")
+    assert "this program has no Family" in refusal("test", "run", "--workers=1")

@@ -139,3 +139,12 @@ def test_a_false_claim_damages_a_checkpoint_but_a_small_host_does_not(monkeypatc
     with pytest.raises(epg.UsageError, match="this host has") as refusal:
         checkpoint.load(SAMPLE_RUN / "checkpoint")
     assert "damaged" not in str(refusal.value)
+
+
+def test_test_mode_a_search_and_the_pool_have_limits_too(refusal, monkeypatch):
+    wide = "--set=lifetime.hidden=[" + "4096," * 100 + "]"
+    assert "lifetime.hidden" in refusal("test", GUIDED_RUN, "--workers=1", wide)
+    with pytest.raises(epg.UsageError, match="population times theta's size"):
+        epg.minimize(sum, np.zeros(10**7), algo="cma", population=10**5)
+    monkeypatch.setattr("epg.core.memory.host_bytes", lambda: 10**8)
+    assert "Lower --workers" in refusal("--workers=3")

@@ -13,6 +13,7 @@ from epg.core.settings import LARGEST_NUMBER, Bounds, Settings, Table, checked_v
 from epg.runs.config import Assignments, options_layer, resolve
 from epg.runs.sections import is_a_setting
 from epg.runs.settings import RunSettings
+from epg.runs.sizes import refuse_large_search
 from epg.strategies.registry import STRATEGIES
 
 # A function has no scale of its own, so these go by sigma. Nothing is pulled towards zero.
@@ -21,6 +22,7 @@ DEFAULTS = {"es": {"l2": 0.0, "final_rate_factor": 0.0}, "ars": {"final_rate_fac
 
 
 def search_settings(
+    start: np.ndarray,
     algo: str | type,
     sigma: float,
     population: int | None,
@@ -49,7 +51,8 @@ def search_settings(
             is_read = f"[{section}]" in read or f"{section}.{key}" in read
             if is_a_setting(section, key) and not is_read:
                 raise UsageError(f"{section}.{key} has no effect here. Set only {', '.join(read)}.")
-    return resolve([defaults, given, named])
+    refuse_large_search(settings := resolve([defaults, given, named]), start.size)
+    return settings
 
 
 def starting_vector(x0: ArrayLike) -> np.ndarray:
@@ -81,10 +84,12 @@ class Strategy:
         seed: int = 0,
         set: Assignments | None = None,
     ) -> None:
-        length = 1 if epochs is None else epochs
-        settings = search_settings(algo, sigma, population, seed, length, set, in_parallel=False)
+        start, length = starting_vector(x0), 1 if epochs is None else epochs
+        settings = search_settings(
+            start, algo, sigma, population, seed, length, set, in_parallel=False
+        )
         self._strategy, self._epochs = strategy_of(settings, settings[RunSettings].seed), epochs
-        self._state = self._strategy.init(starting_vector(x0))
+        self._state = self._strategy.init(start)
 
     def ask(self) -> np.ndarray:
         """This generation's candidates, a row each. They stay the same until `tell`."""

@@ -9,6 +9,7 @@ from epg.core.settings import Settings, Table
 from epg.learning.on_policy_recipe import PpoRunSettings
 from epg.parallel.settings import ParallelSettings
 from epg.runs import fitting, shipped, theta_file
+from epg.runs.citing import citing
 from epg.runs.config import (
     LENGTH_KEYS,
     PathLike,
@@ -64,12 +65,17 @@ def for_resumed_run(layers: Layers, saved: Table, folder: RunFolder) -> Settings
         layers = layers._replace(preset=_without(preset, theta_file.inheritable(saved)))
     # config.toml is a layer too, so that an edit to it is not silently ignored.
     on_disk = [file_layer(folder.config)] if folder.config.exists() else []
-    old, given = resolve([saved]), merged([*on_disk, *layers])
+    with citing(given := [*on_disk, *layers]):
+        return _resumed_with(given, saved)
+
+
+def _resumed_with(layers: list[Table], saved: Table) -> Settings:
+    old, given = resolve([saved]), merged(layers)
     for section, key in CHOOSING_KEYS:  # their sections would be refused first, and less clearly
         value = old.table().get(section, {}).get(key)
         if value and (other := given.get(section, {}).get(key, value)) != value:
             raise _cannot_change([f"{section}.{key} from {value!r} to {other!r}"])
-    asked = _with_absolute_paths(resolve([saved, *on_disk, *layers]))
+    asked = _with_absolute_paths(resolve([saved, *layers]))
     return _continued(old.replacing(asked[ParallelSettings]), asked)
 
 

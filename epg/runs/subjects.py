@@ -17,6 +17,7 @@ from epg.parallel.settings import ParallelSettings
 from epg.runs import fitting, shipped, theta_file
 from epg.runs.config import resolve, tuned_layer
 from epg.runs.sections import is_a_setting
+from epg.runs.sizes import refuse_too_large
 from epg.runs.theta_file import Theta
 from epg.sampling.episode import Policy
 from epg.tasks.registry import TWINS
@@ -71,6 +72,7 @@ def _subjects(executor: Executor, theta: Theta, options: Table) -> list[Subject]
     subjects = []
     for task in settings[TaskSettings].families():
         own, shapes = settings.replacing(task), probe(executor, task)
+        refuse_too_large(own, shapes)
         if is_a_loss:
             subjects.append(Subject(theta, deployed_plan(fitting.fitted(theta, own, shapes))))
         elif theta_file.adapts(theta.meta["settings"]):
