@@ -18,17 +18,17 @@ from epg.reports import curves
 from epg.reports import video as videos
 from epg.reports.comparison import plot_comparison, print_comparison
 from epg.reports.outputs import make_room_for, refuse_other_suffix
-from epg.reports.plots import Plots
+from epg.reports.page_parts import add_to_reports
 from epg.reports.progress import showing_progress
 from epg.reports.results import Report, report_of
 from epg.reports.tables import print_tables
+from epg.reports.upkeep import keeping_reports
 from epg.runs import kept_policies, subjects, testing, theta_file, training
 from epg.runs.black_box import Strategy, search_settings, starting_vector
 from epg.runs.callbacks import Callbacks, loaded
 from epg.runs.choosing import Layers
 from epg.runs.config import Assignments, PathLike, options_layer, user_path
 from epg.runs.limits import Limits
-from epg.runs.loop import Callback
 from epg.runs.opening import open_run
 from epg.runs.settings import RunSettings
 from epg.runs.theta_file import Theta
@@ -95,9 +95,9 @@ def train(
             own, position = run.settings[RunSettings], run.start.position
             title = f"{own.algo} on {run.settings[TaskSettings].env}"
             print(f"{title} in {run.folder.path}; {training.layout(executor)}", flush=True)
-            with showing_progress(own.progress(position.epoch, position.train_steps)) as show:
-                ours: list[Callback] = [show, Plots(run.folder.plots, title)]
-                return training.train(run, executor, limits, ours, users)
+            done = own.progress(position.epoch, position.train_steps)
+            with keeping_reports(run, title) as draw, showing_progress(done) as show:
+                return training.train(run, executor, limits, [show, draw], users)
 
     return lead(work, workers, resumable=True)
 
@@ -126,6 +126,7 @@ def test(
     The keywords are the options of `epg test`; `table` prints what it prints. A list of thetas
     gives a list of reports, on the same tasks, and so do several families. With `compare`, each
     has its `curves` of return against the steps used for adapting, and its training's `cost`.
+    A test of a run's theta also goes into that run's report.html.
     """
     sources = [theta] if isinstance(theta, str | os.PathLike) else list(theta)
     if not sources:
@@ -170,6 +171,11 @@ def test(
             (plot_comparison if compares else curves.plot_test)(picture, trials)
         if script:
             videos.film(script, trials)
+        pages = add_to_reports(trials, script.file if script else None)
+        written = [("Plot", plot), ("Video", video), ("Policies", policies)]
+        for what, where in [*written, *(("Report", page) for page in pages)]:
+            if table and where is not None:
+                print(f"{what}: {os.fspath(where)}", flush=True)
         return [report_of(trial, compare) for trial in trials]
 
     reports = lead(work, workers)

@@ -15,6 +15,7 @@ from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped, Usage
 from epg.launch.doctor import doctor
 from epg.launch.export import export
 from epg.launch.list import list_command
+from epg.launch.plot import plot
 from epg.launch.submit import submit
 from epg.launch.test import test
 from epg.launch.train import train
@@ -29,7 +30,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, imports set off hundred
 
 
 @click.group(
-    commands=[train, test, export, list_command, doctor, submit],
+    commands=[train, test, plot, export, list_command, doctor, submit],
     context_settings={"help_option_names": HELP_OPTIONS, "max_content_width": 100},
 )
 @click.version_option(__version__)

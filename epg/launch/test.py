@@ -37,7 +37,3 @@ def test(thetas: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     reports = epg.test(thetas, table=not as_json, **given)
     if as_json:
         click.echo(json.dumps(reports if len(reports) > 1 else reports[0]))
-        return
-    for file in ("plot", "video", "policies"):
-        if file in given:
-            click.echo(f"{file.title()}: {given[file]}")

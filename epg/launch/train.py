@@ -49,7 +49,9 @@ from epg.launch.options import COUNT
 )
 def train(**keywords: Any) -> int:
     """Run an algorithm. With no options: EPG on DirHopper."""
-    from epg.runs.training import how_to_go_on  # keeps `--help` quick
+    # These keep `--help` quick.
+    from epg.runs.folder import RunFolder
+    from epg.runs.training import how_to_go_on
 
     run = epg.train(**keywords)
     folder = shlex.quote(str(run.path))
@@ -60,4 +62,6 @@ def train(**keywords: Any) -> int:
     against = " --against ppo" if (run.path / "plots" / "lifetimes.png").exists() else ""
     click.echo(f"Finished after epoch {run.epochs}. To test it: epg test {folder}{against}")
     click.echo(f"Plots: {' and '.join(plots)}")
+    if (report := RunFolder(run.path).report).exists():
+        click.echo(f"Report: {report}")
     return 0

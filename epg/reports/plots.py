@@ -2,39 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import numpy as np
 
 from epg.algorithms.driver import Metrics
 from epg.runs.archive import replacing
-from epg.runs.loop import Status
 
-# Drawing takes half a second of a core that a worker could use.
-FIRST_DRAW_AFTER_S, REDRAW_AFTER_S = 10.0, 60.0
 MOST_CURVES = 8
 
 
-@dataclass
-class Plots:
-    """The callback that keeps the pictures current."""
-
-    folder: Path
-    title: str
-    due_at: float = field(default_factory=lambda: monotonic() + FIRST_DRAW_AFTER_S)
-
-    def __call__(self, status: Status) -> None:
-        if status.stopping or monotonic() > self.due_at:
-            self.due_at = monotonic() + REDRAW_AFTER_S
-            if "sampling_s" in status.rows[-1]:
-                plot_learning(self.folder / "learning.png", self.title, status.rows)
-            else:
-                plot_evolution(self.folder / "evolution.png", self.title, status.rows)
-            if any(map(len, status.curves.values())):
-                plot_lifetimes(self.folder / "lifetimes.png", self.title, status.curves)
+def plot_run(
+    folder: Path, title: str, rows: Sequence[Metrics], curves: dict[int, np.ndarray]
+) -> None:
+    if "sampling_s" in rows[-1]:
+        plot_learning(folder / "learning.png", title, rows)
+    else:
+        plot_evolution(folder / "evolution.png", title, rows)
+    if any(map(len, curves.values())):
+        plot_lifetimes(folder / "lifetimes.png", title, curves)
 
 
 def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:

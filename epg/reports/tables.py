@@ -1,7 +1,7 @@
 """A test's results as a table."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,22 +45,38 @@ def new_table(numbers: Sequence[str], last: str = "") -> Any:
     return Table("", *columns, last, box=box.SIMPLE_HEAD, pad_edge=False)
 
 
+class Results(NamedTuple):
+    """A test's table as text. A row is a name, a number for each title, and a remark."""
+
+    heading: str
+    titles: list[str]
+    rows: list[list[str]]
+    footnote: str
+
+
+def results_of(trial: Trial) -> Results:
+    kinds = np.array(kinds_of(trial.tasks) or [], object)
+    titles = ["mean return", "95% interval", *dict.fromkeys(kinds)]
+    rows, digits, lines = _rows(trial), digits_for(trial.scores["theta"]), []
+    if trial.ppo:
+        rows["theta - ppo"] = rows["theta"] - rows["ppo"]
+    for name, scores in rows.items():
+        means = [finite_mean(scores), *(finite_mean(scores[kinds == k]) for k in titles[2:])]
+        mean, *by_kind = (f"{each:.{digits}f}" for each in means)
+        lines.append([name, mean, interval_of(scores, digits), *by_kind, _remark(trial, name)])
+    return Results(_heading(trial), titles, lines, _tuning(trial.ppo) if trial.ppo else "")
+
+
 def print_tables(trials: Sequence[Trial]) -> None:
     console = new_console()
-    for trial in trials:
-        console.print(_heading(trial), soft_wrap=True)
-        kinds = np.array(kinds_of(trial.tasks) or [], object)
-        titles = ("mean return", "95% interval", *dict.fromkeys(kinds))
-        table, rows, digits = new_table(titles), _rows(trial), digits_for(trial.scores["theta"])
-        if trial.ppo:
-            rows["theta - ppo"] = rows["theta"] - rows["ppo"]
-        for name, scores in rows.items():
-            means = [finite_mean(scores), *(finite_mean(scores[kinds == k]) for k in titles[2:])]
-            mean, *by_kind = (f"{each:.{digits}f}" for each in means)
-            table.add_row(name, mean, interval_of(scores, digits), *by_kind, _remark(trial, name))
+    for heading, titles, rows, footnote in map(results_of, trials):
+        console.print(heading, soft_wrap=True)
+        table = new_table(titles)
+        for row in rows:
+            table.add_row(*row)
         console.print(table)
-        if trial.ppo:
-            console.print(_tuning(trial.ppo), soft_wrap=True)
+        if footnote:
+            console.print(footnote, soft_wrap=True)
 
 
 def what_was_tested(trial: Trial) -> str:

@@ -39,6 +39,13 @@ class RunFolder:
             raise _cannot_make(path, error) from error
         return cls(path)
 
+    @classmethod
+    def of_theta(cls, file: Path) -> "RunFolder | None":
+        """None unless the file lies among a run's thetas."""
+        parent = file.parent if file.parent.name else file.absolute().parent
+        folder = cls(parent.parent)
+        return folder if parent == folder.thetas and folder.config.exists() else None
+
     @property
     def config(self) -> Path:
         return self.path / "config.toml"
@@ -62,6 +69,10 @@ class RunFolder:
     @property
     def plots(self) -> Path:
         return self.path / "plots"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
 
     @property
     def lock(self) -> Path:

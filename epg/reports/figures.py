@@ -1,0 +1,68 @@
+"""What makes a figure fit for a paper: its size, its colours, and fonts that a publisher takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epg.core.statistics import finite_mean, interval_95
+from epg.runs.archive import replacing
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+DASHES = ("-", "--", "-.", ":")
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.markersize": 3,
+    "pdf.fonttype": 42,  # TrueType; many publishers refuse the default, Type 3
+    "svg.hashsalt": "epg",  # so that the same figure gives the same file
+    "text.parse_math": False,  # a $ in a name is a $
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+}
+UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@contextmanager
+def figure_in(path: Path, width: float, height: float) -> Iterator[Any]:
+    """Yield a figure of this many inches, and then save it."""
+    from matplotlib import rc_context  # slow to import
+    from matplotlib.figure import Figure
+
+    with rc_context(STYLE):
+        yield (figure := Figure(figsize=(width, height), layout="constrained"))
+        kind = path.suffix[1:].lower()
+        with replacing(path) as file:
+            figure.savefig(file, format=kind, dpi=220, metadata=UNDATED.get(kind))
+
+
+def pen(number: int) -> dict[str, str]:
+    """Dashes differ as well as colours, for print in grey."""
+    return {"color": COLOURS[number % len(COLOURS)], "linestyle": DASHES[number % len(DASHES)]}
+
+
+def mean_and_interval(samples: np.ndarray) -> np.ndarray:
+    """[3, X] the mean and its 95% interval at each place, of what is finite in `samples` [N, X]."""
+    known = [each[np.isfinite(each)] for each in samples.T]
+    bounds = [interval_95(each) if len(each) else (np.nan, np.nan) for each in known]
+    return np.vstack([finite_mean(samples), *np.reshape(bounds, (-1, 2)).T])
+
+
+def draw_band(axes: Any, x: np.ndarray, samples: np.ndarray, **style: Any) -> Any:
+    """Draw `mean_and_interval`, and return the mean's line."""
+    mean, low, high = mean_and_interval(samples)
+    (line,) = axes.plot(x, mean, **({"marker": "o"} if len(x) == 1 else {}) | style)
+    if len(x) == 1:
+        axes.vlines(x, low, high, color=line.get_color(), alpha=0.5)
+    else:
+        axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+    return line

@@ -1,0 +1,100 @@
+"""`epg plot --loss`: what an evolved loss responds to, beside PPO's loss on the same steps."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from epg.algorithms.lifetimes import lives_for_test
+from epg.core.errors import EpgError, UsageError
+from epg.core.notices import notice
+from epg.core.seeds import Purpose, job_seed
+from epg.core.settings import Table
+from epg.core.statistics import finite_mean
+from epg.learning.plan import Life, Plan
+from epg.learning.response_sums import ADVANTAGES, KINDS, LAGS, Responses
+from epg.parallel.executor import Executor
+from epg.parallel.lead import lead
+from epg.reports.figures import COLOURS, draw_band, figure_in
+from epg.reports.outputs import make_room_for
+from epg.runs import subjects, theta_file
+
+TASKS = 8
+PENS = {
+    "evolved loss": {"color": COLOURS[0]},
+    "PPO's loss on the same steps": {"color": COLOURS[1], "linestyle": "--"},
+}
+
+
+def plot_loss(path: Path, source: str, options: Table, workers: int | None) -> None:
+    """Every rank calls this. The lifetimes are the first of `epg test`."""
+
+    def work(executor: Executor) -> None:
+        theta = theta_file.load(source)
+        if not theta_file.is_a_loss(theta.meta["settings"]):
+            algo = theta.meta["algorithm"]
+            raise UsageError(f"--loss draws an evolved loss, and {source} is a policy from {algo}.")
+        subject, *others = subjects.prepare(executor, [theta], options)
+        if others:
+            raise UsageError("a plot shows one family. Choose it with --env.")
+        make_room_for("plot", path)
+        plan = subject.plan
+        assert isinstance(plan, Plan)
+        lives = lives_for_test(plan, [job_seed(0, Purpose.TEST, index=i) for i in range(TASKS)])
+        found = list(filter(None, executor.map(partial(_responses, theta=theta.theta), lives)))
+        if len(found) < TASKS:
+            problem = f"{TASKS - len(found)} of {TASKS} lifetimes met a number that is not finite"
+            if not found:
+                raise EpgError(f"{problem}.")
+            notice(f"{problem}, and are left out.")
+        title = f"The {plan.lifetime.loss} loss on {plan.task.env}"
+        draw(path, f"{title}: mean and 95% interval of {len(found)} lifetimes", found)
+
+    lead(work, workers)
+
+
+def _responses(life: Life, theta: np.ndarray) -> Responses | None:
+    from epg.learning.responses import responses  # only workers load JAX
+
+    return responses(life, theta)
+
+
+def draw(path: Path, title: str, lifetimes: Sequence[Responses]) -> None:
+    every = Responses(*map(np.array, zip(*lifetimes, strict=True)))
+    updates = every.updates[0]
+    with figure_in(path, 7.5, 5.0) as figure:
+        figure.suptitle(fill(title, 90), fontsize=10)
+        (advantage, lag, agreement), lower = figure.subplots(2, 3)
+
+        _name(advantage, "a", "Push on the action taken", "its advantage", "push")
+        lines = _draw_both(advantage, ADVANTAGES, finite_mean(every.by_advantage.swapaxes(0, 1)))
+        _name(lag, "b", "Credit for a reward", "steps after the action", "change in the push")
+        _draw_both(lag, LAGS, finite_mean(every.by_lag.swapaxes(0, 1)))
+        _name(agreement, "c", "Agreement with PPO", "update", "cosine of the pushes")
+        draw_band(agreement, updates, every.agreement, **PENS["evolved loss"])
+        agreement.set_ylim(-1.05, 1.05)
+
+        changes = np.moveaxis(every.change, 1, 3).swapaxes(0, 1)
+        for axes, letter, kind, change in zip(lower, "def", KINDS, changes, strict=True):
+            _name(axes, letter, f"Reliance on {kind}", "update", "1 - cosine when shuffled")
+            _draw_both(axes, updates, change)
+            axes.set_ylim(-0.05, max(1.2, 0.1 + np.nanmax(finite_mean(every.change), initial=0)))
+        for axes in (agreement, *lower):
+            axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
+        figure.legend(lines, list(PENS), loc="outside lower center", ncols=2, handlelength=3)
+
+
+def _name(axes: Any, letter: str, title: str, x_title: str, y_title: str) -> None:
+    axes.set_title(f"({letter}) {title}", fontsize=9, loc="left")
+    axes.set(xlabel=x_title, ylabel=y_title)
+    axes.axhline(0, color="0.5", linewidth=0.6)
+
+
+def _draw_both(axes: Any, x: np.ndarray, samples: np.ndarray) -> list[Any]:
+    """`samples` are [lifetimes, 2, X]."""
+    if not np.isfinite(samples).any():
+        axes.text(0.5, 0.7, "nothing to measure", ha="center", transform=axes.transAxes)
+    return [draw_band(axes, x, samples[:, i], **pen) for i, pen in enumerate(PENS.values())]

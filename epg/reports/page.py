@@ -1,0 +1,164 @@
+"""A run's report.html: one page that needs no other file.
+
+It is made afresh from the run's folder, but for what tests have put into it. Those parts lie
+between comments that name their theta's epoch, and are carried over from the page before.
+"""
+
+import fcntl
+import math
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import NamedTuple
+
+import numpy as np
+
+from epg.core.errors import UsageError
+from epg.core.notices import notice
+from epg.core.settings import Table
+from epg.reports import markup
+from epg.reports.finding import as_text, flat_settings
+from epg.reports.tables import digits_for
+from epg.runs.archive import read_meta, replacing
+from epg.runs.config import file_layer
+from epg.runs.folder import RunFolder
+from epg.runs.settings import RunSettings
+from epg.runs.sheet import Sheet, read_sheet
+
+TEMPLATE = Path(__file__).with_name("page.html")
+OUR_MARK = '<meta name="generator" content="epg">'
+PICTURES = {
+    "evolution.png": "Return by epoch",
+    "learning.png": "Return by training steps",
+    "lifetimes.png": "Return by update, in the periodic tests' lifetimes",
+}
+MOST_TESTS = 8  # rows of the periodic ones, beside the best
+TURN_S = 5.0  # the longest wait for another job that is writing the page
+
+
+class Part(NamedTuple):
+    """What a test puts into the page."""
+
+    epoch: int  # of its theta
+    html: str
+
+
+@contextmanager
+def optional(what: object) -> Iterator[None]:
+    """No result is lost, and no command fails, for the sake of a picture or a page."""
+    try:
+        yield
+    except Exception as error:
+        notice(f"{what} was not brought up to date: {getattr(error, 'strerror', None) or error}")
+
+
+def write_page(folder: RunFolder, parts: Mapping[str, Part], afresh: bool = False) -> None:
+    """`parts` are "test" and "video". Unless it starts `afresh`, those not given are kept."""
+    with _in_turn(folder.path):
+        old = folder.report.read_text("utf-8", "replace") if folder.report.exists() else ""
+        if old and OUR_MARK not in old:
+            raise UsageError("epg did not write the file of that name, and so leaves it alone.")
+        page = _page(folder, {**({} if afresh else _parts_in(old)), **parts})
+        with replacing(folder.report) as file:
+            file.write(page.encode(errors="replace"))
+
+
+def _parts_in(page: str) -> dict[str, Part]:
+    parts = {}
+    for start in re.finditer(r"<!-- (test|video) of epoch (\d+) -->\n", page):
+        html, is_whole, _ = page[start.end() :].partition(f"<!-- end of {start[1]} -->")
+        if is_whole:
+            parts[start[1]] = Part(int(start[2]), html)
+    return parts
+
+
+def _page(folder: RunFolder, parts: Mapping[str, Part]) -> str:
+    table, sheet = file_layer(folder.config), read_sheet(folder.progress)
+    run, best_file = RunSettings.read(table["run"]), folder.thetas / "best.npz"
+    best = read_meta(best_file)["epoch"] if best_file.exists() else None
+    command = f"epg test {shlex.quote(str(folder.path))}"
+    commands = {"test": command, "video": f"{command} --video video.mp4"}
+    pictures = [(folder.plots / name, text) for name, text in PICTURES.items()]
+    return Template(TEMPLATE.read_text("utf-8")).substitute(
+        {name: _shown(name, parts.get(name), best, how) for name, how in commands.items()},
+        title=escape(f"{run.algo} on {table['task']['env']}"),
+        state=markup.paragraph(f"{folder.path.resolve().name}, seed {run.seed}", "remark")
+        + markup.paragraph(_state(run, sheet)),
+        training="".join(markup.embedded(file, text) for file, text in pictures if file.exists())
+        + _periodic_tests(run, sheet, best),
+        settings=_settings(table),
+        time=escape(time.strftime("%Y-%m-%d at %H:%M %Z")),
+    )
+
+
+def _shown(name: str, part: Part | None, best: int | None, command: str) -> str:
+    if part is None:
+        return markup.paragraph(f"There is no {name} yet. To add it:", "remark", command)
+    stale = (
+        f"This {name} shows the theta of epoch {part.epoch}, but the run's best is that of epoch "
+        f"{best}. For that one:"
+    )
+    warning = "" if best in (None, part.epoch) else markup.paragraph(stale, "warning", command)
+    return f"{warning}<!-- {name} of epoch {part.epoch} -->\n{part.html}<!-- end of {name} -->"
+
+
+def _state(run: RunSettings, sheet: Sheet) -> str:
+    if not sheet.lines:
+        return "No epoch has ended."
+    epoch, steps, trained, seconds = (
+        round(np.nanmax(sheet.column(name)))
+        for name in ("epoch", "env_steps", "train_steps", "elapsed_s")
+    )
+    done = run.progress(epoch, trained)
+    state = "Finished" if done == 1 else f"At {math.floor(100 * done)}% of its set length"
+    clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{state} after epoch {epoch:,}, with {steps:,} environment steps in {clock}."
+
+
+def _periodic_tests(run: RunSettings, sheet: Sheet, best: int | None) -> str:
+    if not sheet.lines:
+        return ""
+    tests = np.transpose([sheet.column(name) for name in ("epoch", "env_steps", "test_return")])
+    if not len(tests := tests[np.isfinite(tests).all(1)]):
+        return ""
+    shown, digits = tests[:, 0] == best, digits_for(tests[:, 2])
+    shown[np.linspace(0, len(tests) - 1, MOST_TESTS).round().astype(int)] = True
+    rows = [
+        [f"{epoch:,.0f}", f"{steps:,.0f}", f"{mean:.{digits}f}", "best" * int(epoch == best)]
+        for epoch, steps, mean in tests[shown]
+    ]
+    text = (
+        f"Periodic tests ({len(rows)} of {len(tests)}), each on {run.test_tasks} tasks or "
+        "episodes. They choose the best theta, so its score here flatters it."
+    )
+    titles = ["epoch", "environment steps", "mean return", ""]
+    return markup.paragraph(text, "remark") + markup.table(titles, rows)
+
+
+def _settings(table: Table) -> str:
+    return "".join(
+        markup.definitions(f"[{name}]", {k: as_text(v) for k, v in flat_settings(values).items()})
+        for name, values in table.items()
+    )
+
+
+@contextmanager
+def _in_turn(folder: Path) -> Iterator[None]:
+    """A test may write the page while its run is going, or beside another test."""
+    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + TURN_S
+    try:
+        with suppress(OSError):  # this file system has no locks
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,121 @@
+"""`epg plot`: a column of progress.csv, with a curve for each group of runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import fill
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epg.core.errors import UsageError, unknown
+from epg.core.notices import notice
+from epg.reports.figures import draw_band, figure_in, pen
+from epg.reports.finding import Found, find_runs
+from epg.reports.groups import Group, grouped, title_of
+from epg.reports.outputs import make_room_for
+
+X_COLUMNS = {"steps": "env_steps", "epochs": "epoch", "time": "elapsed_s"}
+Y_TITLES = {"return_mean": "mean return in training", "test_return": "return in periodic tests"}
+UNITS: dict[str, dict[str, float]] = {  # the largest that the axis reaches twice is used
+    "steps": {
+        "environment steps": 1,
+        "environment steps (thousands)": 1e3,
+        "environment steps (millions)": 1e6,
+    },
+    "epochs": {"epoch": 1},
+    "time": {"time (seconds)": 1, "time (minutes)": 60, "time (hours)": 3600},
+}
+MOST_POINTS = 5000
+FEW_POINTS = 15  # they get markers
+LEGEND_WIDTH = 84  # in letters
+
+
+class Curve(NamedTuple):
+    x: np.ndarray  # rising
+    y: np.ndarray
+
+
+def plot_runs(
+    path: Path, sources: Sequence[str], x: str, y: str, labels: Sequence[str] = ()
+) -> list[Group]:
+    """Return the groups that were drawn. `labels` replace theirs."""
+    runs = _with_values(find_runs(sources), X_COLUMNS[x], column := y.lower())
+    groups, title = grouped(runs), title_of(runs)
+    ours = [group.label or title_of(group.runs) for group in groups]
+    if len(names := labels or ours) != len(groups):
+        raise UsageError(f"give --label once for each curve, in this order: {'; '.join(ours)}.")
+    groups = [group._replace(label=name) for group, name in zip(groups, names, strict=True)]
+    curves = [[curve_of(run, X_COLUMNS[x], column) for run in group.runs] for group in groups]
+    make_room_for("plot", path)
+    _draw(path, title, x, Y_TITLES.get(column, y), names, curves)
+    return groups
+
+
+def curve_of(run: Found, x: str, y: str) -> Curve:
+    """Epochs without a value are passed over."""
+    if not {x, y} <= set(run.sheet.names):
+        return Curve(np.zeros(0), np.zeros(0))
+    both = np.stack([run.sheet.column(x), run.sheet.column(y)])
+    return Curve(*both[:, np.isfinite(both).all(0)])
+
+
+def aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
+    """Places [X] within the stretch that all cover, and each curve's value there [N, X].
+
+    A curve is read along straight lines between its points, and never beyond its ends. So the
+    mean is of the same runs throughout, and does not jump where one of them ends.
+    """
+    x = np.unique(np.concatenate([curve.x for curve in curves]))
+    x = x[(x >= max(each.x[0] for each in curves)) & (x <= min(each.x[-1] for each in curves))]
+    x = x[np.linspace(0, len(x) - 1, min(len(x), MOST_POINTS)).round().astype(int)]
+    return x, np.array([np.interp(x, *curve) for curve in curves])
+
+
+def _with_values(runs: Sequence[Found], x: str, y: str) -> list[Found]:
+    names = dict.fromkeys(name for run in runs for name in run.sheet.names if name)
+    if y not in names:
+        raise unknown("column", y, names)
+    drawn = [len(curve_of(run, x, y).x) > 0 for run in runs]
+    if not any(drawn):
+        raise UsageError(f"no epoch of these runs has both {x} and {y}.")
+    for run, is_drawn in zip(runs, drawn, strict=True):
+        if not is_drawn:
+            notice(f"no epoch of {run.path} has both {x} and {y}, so it is left out.")
+    return [run for run, is_drawn in zip(runs, drawn, strict=True) if is_drawn]
+
+
+def _draw(
+    path: Path, title: str, x: str, y_title: str, names: Sequence[str], groups: list[list[Curve]]
+) -> None:
+    end = max(curve.x[-1] for curves in groups for curve in curves)
+    x_title = [name for name, size in UNITS[x].items() if size == 1 or end >= 2 * size][-1]
+    labels = [
+        fill(name + (f" ({len(curves)} seeds)" if len(curves) > 1 else ""), LEGEND_WIDTH)
+        for name, curves in zip(names, groups, strict=True)
+    ]
+    columns = int(np.clip(LEGEND_WIDTH // (max(map(len, labels)) + 8), 1, 4))
+    lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    with figure_in(path, 5.5, 3.3 + 0.17 * lines) as figure:
+        axes, unit = figure.subplots(), UNITS[x][x_title]
+        axes.set(title=fill(title, 64), xlabel=x_title, ylabel=y_title)
+        axes.locator_params(axis="x", integer=unit == 1 and x != "time", min_n_ticks=1)
+        handles = [
+            _draw_group(axes, [Curve(each.x / unit, each.y) for each in curves], pen(number))
+            for number, curves in enumerate(groups)
+        ]
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
+
+
+def _draw_group(axes: Any, curves: list[Curve], style: dict[str, str]) -> Any:
+    """Where not all of its runs have got to, each one that has is drawn thinly by itself."""
+    x, values = aligned(curves)
+    for curve in curves:
+        stretches = [(curve.x[0], x[0]), (x[-1], curve.x[-1])] if len(x) else [curve.x[[0, -1]]]
+        for start, end in stretches:
+            if start < end or not len(x):
+                at = np.unique(curve.x.clip(start, end))
+                thin = {"linewidth": 0.6, "alpha": 0.7, "marker": "." if len(at) == 1 else ""}
+                axes.plot(at, np.interp(at, *curve), color=style["color"], **thin)
+    # Between a run's own points, a marker would pass for a measurement.
+    is_marked = len(x) <= min(FEW_POINTS, *(len(curve.x) for curve in curves))
+    return draw_band(axes, x, values, **style, **({"marker": "o"} if is_marked else {}))
