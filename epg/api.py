@@ -14,7 +14,7 @@ from epg.core.settings import Bounds, Table, checked_value
 from epg.learning.meta_recipe import Adapter
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead
-from epg.reports import curves
+from epg.reports import figures
 from epg.reports import video as videos
 from epg.reports.comparison import plot_comparison, print_comparison
 from epg.reports.outputs import make_room_for, refuse_other_suffix
@@ -22,6 +22,7 @@ from epg.reports.page_parts import add_to_reports
 from epg.reports.progress import showing_progress
 from epg.reports.results import Report, report_of
 from epg.reports.tables import print_tables
+from epg.reports.trial_plots import plot_test
 from epg.reports.upkeep import keeping_reports
 from epg.runs import kept_policies, subjects, testing, theta_file, training
 from epg.runs.black_box import Strategy, search_settings, starting_vector
@@ -139,7 +140,7 @@ def test(
     picture = None if plot is None else user_path(plot)
     shelf = None if policies is None else user_path(policies)
     if picture:
-        refuse_other_suffix("plot", picture, curves.SUFFIXES)
+        refuse_other_suffix("plot", picture, figures.SUFFIXES)
 
     def work(executor: Executor) -> list[Report]:
         tested = subjects.prepare(executor, [load(source) for source in sources], options)
@@ -168,7 +169,7 @@ def test(
         if table and (compare or (compares and len(sources) > 1)):
             print_comparison(trials)
         if picture:
-            (plot_comparison if compares else curves.plot_test)(picture, trials)
+            (plot_comparison if compares else plot_test)(picture, trials)
         if script:
             videos.film(script, trials)
         pages = add_to_reports(trials, script.file if script else None)

@@ -17,7 +17,7 @@ from epg.losses.credit import credited, discount, reward_changes
 from epg.losses.credit_recipe import LOOK_AHEAD, CreditSettings, CreditTheta
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Experience
-from epg.nets.policy import Distribution
+from epg.nets.distribution import Distribution
 from epg.tasks.settings import TaskSettings
 
 CREDIT = CreditSettings()

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from support import EPG, run_here
 
-from epg.cluster import checkup, env_checks
-from epg.cluster.env_checkup import rendering
-from epg.cluster.estimate import Pace, in_words, run_length
+from epg.doctor import checkup, env_checks
+from epg.doctor.env_checkup import rendering
+from epg.doctor.estimate import Pace, in_words, run_length
 from epg.runs.config import options_layer, resolve
 from epg.tasks.settings import TaskSettings
 

@@ -13,7 +13,7 @@ from epg.losses.guided import distance
 from epg.losses.guided_recipe import GuidedSettings, Survey
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.teacher import Teacher, context, felt_through, gate_axes
-from epg.nets.policy import Distribution
+from epg.nets.distribution import Distribution
 from epg.sampling.sampler import open_task
 from epg.tasks.settings import TaskSettings
 

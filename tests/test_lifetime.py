@@ -17,7 +17,8 @@ from epg.learning.plan import Life, LifetimeSettings, Plan
 from epg.learning.update import Update
 from epg.losses.paper_recipe import PaperSettings
 from epg.losses.ppo_settings import PpoSettings
-from epg.nets.mlp import Mlp
+from epg.nets.gpi import to_gpi
+from epg.nets.network import Network
 from epg.sampling import compiled_loop
 from epg.sampling.python_loop import PythonLoop
 from epg.sampling.sampler import Sampler, open_task
@@ -127,7 +128,7 @@ def test_with_gpi_every_lifetime_starts_from_the_policy_in_theta(env):
     stored = theta_for(plan)[theta_for(plain).size :]
     for seed in (1, 2):
         born, grown = outcome_of(plan, seed=seed).kept
-        np.testing.assert_array_equal(Mlp(tuple(born.widths)).to_gpi(born.weights), stored)
+        np.testing.assert_array_equal(to_gpi(Network(tuple(born.widths)), born.weights), stored)
         assert not np.array_equal(born.weights, grown.weights)
     assert not np.array_equal(*(outcome_of(plain, seed=seed).kept[0].weights for seed in (1, 2)))
 
@@ -157,9 +158,9 @@ def test_only_truncation_bootstraps_and_from_the_real_final_observation(ending, 
     sampler.restart(np.random.default_rng(0))
     segment = sampler.collect(Learner(PPO, loop.shapes, np.zeros(0), 0).actor, 12)
     # Linear networks, where the value is the observation: the number of the step.
-    ppo, policy_net = PpoSettings(gamma=0.5, gae_lambda=1), Mlp((1, 2))
+    ppo, policy_net = PpoSettings(gamma=0.5, gae_lambda=1), Network((1, 2))
     weights = jnp.asarray(flat.join([np.zeros(policy_net.size), np.array([1, 0])]))
-    update = Update(loop.shapes, policy_net, Mlp((1, 1)), None, uses_ppo=True)
+    update = Update(loop.shapes, policy_net, Network((1, 1)), None, uses_ppo=True)
     episode = [last_target]
     for _ in range(4):
         episode.insert(0, 1 + 0.5 * episode[0])

@@ -1,10 +1,12 @@
 """Environments for old gym, and episodes that never end."""
 
 from contextlib import closing
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
+from support import EPG, TINY_LIFETIME, mpirun, rows, run
 
 from epg.core.remarks import take_remarks
 from epg.core.shapes import Shapes
@@ -89,3 +91,13 @@ def test_only_an_old_env_or_an_episode_that_is_cut_off_is_remarked_on():
     [remark] = take_remarks()
     assert "toy_envs:Side had not ended after 7 steps" in remark
     assert "task.episode_limit" in remark
+
+
+def test_an_old_env_is_adapted_with_one_notice_on_any_number_of_ranks():
+    options = [*TINY_LIFETIME, "--env=old_envs:Maml", "--loss=credit", "--epochs=2", "--out=run"]
+    printed = run(*mpirun(2), *EPG, *options)
+    assert len(printed.stderr.splitlines()) == 1  # and so gym's own warnings are kept away
+    assert f"old_envs:Maml {ADAPTED}" in printed.stderr
+    assert ADAPTED in Path("run/log.txt").read_text()
+    assert all(row["non_finite"] == "0" for row in rows("run"))
+    assert len(rows("run")) == 2

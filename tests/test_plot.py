@@ -11,11 +11,11 @@ import tomli_w
 from PIL import Image
 from support import DATA, EPG, GUIDED_RUN, run_here
 
-from epg.reports import run_curves
+from epg.reports import group_plots
 from epg.reports.figures import mean_and_interval
 from epg.reports.finding import find_runs
+from epg.reports.group_plots import Curve, aligned
 from epg.reports.groups import grouped
-from epg.reports.run_curves import Curve, aligned
 from epg.runs.config import options_layer, resolve
 from epg.runs.sheet import read_sheet
 
@@ -61,8 +61,8 @@ def test_the_mean_and_its_interval_are_as_worked_by_hand():
 def test_gaps_are_bridged_and_a_longer_run_goes_on_alone(monkeypatch):
     make_run("a/seed-0", "1,10,1,0,0\n2,20,2,0,\n3,30,3,0,4\n4,40,4,0,9\n")
     make_run("a/seed-1", "1,10,1,0,2\n2,20,2,0,6\n3,30,3,0,\n", run__seed=1)
-    drawn, draw = [], run_curves._draw_group
-    monkeypatch.setattr(run_curves, "_draw_group", lambda *a: drawn.append(a[0]) or draw(*a))
+    drawn, draw = [], group_plots._draw_group
+    monkeypatch.setattr(group_plots, "_draw_group", lambda *a: drawn.append(a[0]) or draw(*a))
     run_here(*EPG, "plot", "a", "--y=test_return", "--x=epochs")
     lines = [line.get_xydata().tolist() for line in drawn[0].lines]
     assert lines == [[[2, 2], [3, 4], [4, 9]], [[1, 1], [2, 4]]]

@@ -1,5 +1,6 @@
 """Users' losses, strategies and callbacks."""
 
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import plug_ins
 import pytest
-from support import EPG, TINY_LIFETIME, fingerprint, mpirun, rows, run, run_here
+from support import DATA, EPG, TINY_LIFETIME, fingerprint, mpirun, rows, run, run_here
 
 import epg
 from epg.core.keywords import Keywords
@@ -66,6 +67,17 @@ def test_a_run_with_a_strategy_that_a_callback_ends_is_resumed_exactly():
     run_here(*EPG, "--resume", "--out=cut", "--workers=2", *callbacks)
     assert fingerprint("cut") == fingerprint("whole")
     assert Path("diary").read_text() == "1 2 3 4 "
+
+
+def test_a_stored_run_of_a_users_classes_keeps_their_keywords_and_state():
+    shutil.copytree(DATA / "own_run_format_1", "run")
+    assert epg.train(out="run", resume=True, workers=1).finished
+    settings = epg.load("run/thetas/last.npz").meta["settings"]
+    assert settings["task"]["kwargs"] == {"shade": 3}
+    assert settings["lifetime"]["loss_kwargs"] == {"clip": 0.3}
+    assert settings["evolution"]["strategy_kwargs"] == {"sigma": 0.05}
+    with np.load("run/checkpoint/latest.npz") as saved:
+        assert saved["state.own.moves"] == 2
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,13 @@ def test_a_saved_policy_is_the_one_that_its_task_was_scored_with(run, episodes):
         epg.test(run, tasks=1, workers=1, policies="kept")
 
 
+def test_a_stored_policy_of_format_1_acts_as_it_did_on_its_own_task():
+    policy = epg.load_policy(DATA / "policy_format_1.npz")
+    np.testing.assert_allclose(policy(np.array([0.25, -0.5])), [-1, 0.280056], atol=1e-5)
+    (env := policy.make_env()).reset(seed=0)
+    assert env.step(np.zeros(2))[1] == pytest.approx(-np.hypot(0.151938, 0.575128), abs=1e-5)
+
+
 def test_a_seed_samples_with_the_saved_noise():
     theta = epg.load(DATA / "maml_run_format_1")
     first, again = (epg.load_policy(theta, seed=3) for _ in range(2))

@@ -12,9 +12,11 @@ from epg.losses.ppo import clipped_policy_loss, ppo_loss
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Agent, Experience
 from epg.nets.actor import Actor
-from epg.nets.mlp import Mlp
+from epg.nets.distribution import Distribution
+from epg.nets.forward import outputs
+from epg.nets.gpi import from_gpi, to_gpi
+from epg.nets.network import Network
 from epg.nets.normaliser import Normaliser
-from epg.nets.policy import Distribution, forward
 from epg.nets.running import RunningNormaliser
 from epg.sampling.acting import act, draw_noise, room_for
 
@@ -46,7 +48,7 @@ def test_a_mixed_distribution_agrees_with_scipy():
 
 @pytest.mark.parametrize("hidden", [(), (7,), (64, 64)])
 def test_the_compiled_policy_samples_from_the_differentiable_one(hidden):
-    rng, net = np.random.default_rng(0), Mlp((3, *hidden, 10))
+    rng, net = np.random.default_rng(0), Network((3, *hidden, 10))
     weights = rng.normal(0, 0.2, net.size).astype(np.float32)
     std, shift, scale, observation = map(np.float32, ([0.5, 2], [1, 0, -1], [2, 1, 4], [3, -2, 1]))
     actor = Actor(weights, np.array(net.widths), std, np.array(MIXED.choices), shift, scale)
@@ -54,7 +56,7 @@ def test_the_compiled_policy_samples_from_the_differentiable_one(hidden):
     for noise, action in zip(draw_noise(rng, len(actions), MIXED), actions, strict=True):
         assert act(actor, room_for(actor), observation, noise, output, action)
 
-    expected = forward(flat.split(weights, net.layout), ((observation - shift) / scale)[None])
+    expected = outputs(net, flat.split(weights, net.layout), ((observation - shift) / scale)[None])
     np.testing.assert_allclose(output, expected[0], atol=1e-5)
     odds = np.exp(Distribution(MIXED, expected, np.log(std)).log_probabilities[0])
     np.testing.assert_allclose(actions[:, :2].mean(0), output[:2], atol=0.05)
@@ -63,7 +65,7 @@ def test_the_compiled_policy_samples_from_the_differentiable_one(hidden):
 
 
 def test_initial_weights_have_length_one_for_each_input():
-    net = Mlp((11, 64, 64, 3))
+    net = Network((11, 64, 64, 3))
     tensors = flat.split(net.initial_weights(np.random.default_rng(0)), net.layout)
     for matrix, length in zip(tensors[::2], (1, 1, 0.01), strict=True):
         np.testing.assert_allclose(np.linalg.norm(matrix, axis=1), length, rtol=1e-5)
@@ -71,13 +73,13 @@ def test_initial_weights_have_length_one_for_each_input():
 
 
 def test_gpi_is_stored_as_the_original_stores_it():
-    net, stored = Mlp((2, 3, 1)), np.arange(13, dtype=np.float32)
-    first, first_bias, last, last_bias = flat.split(net.from_gpi(stored), net.layout)
+    net, stored = Network((2, 3, 1)), np.arange(13, dtype=np.float32)
+    first, first_bias, last, last_bias = flat.split(from_gpi(net, stored), net.layout)
     np.testing.assert_array_equal(first.T, [[0, 1], [2, 3], [4, 5]])
     np.testing.assert_array_equal(last.T, [[6, 7, 8]])
     np.testing.assert_array_equal([*first_bias, *last_bias], [9, 10, 11, 12])
-    np.testing.assert_array_equal(net.to_gpi(net.from_gpi(stored)), stored)
-    assert Mlp((11, 64, 64, 3)).size == 5123
+    np.testing.assert_array_equal(to_gpi(net, from_gpi(net, stored)), stored)
+    assert Network((11, 64, 64, 3)).size == 5123
 
 
 def test_the_normaliser_starts_as_the_identity_and_floors_its_variance():

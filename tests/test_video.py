@@ -95,3 +95,10 @@ def test_render_opens_a_window_and_ends():
         finally:
             server.terminate()
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("sides", "turns"), [("llrl", [0, 2]), ("lrr", [0, 1]), ("lll", [0, 1]), ("l", [0])]
+)
+def test_a_film_shows_tasks_that_differ_if_there_are_any(sides, turns):
+    assert _filmed_turns([{"side": side} for side in sides]) == turns

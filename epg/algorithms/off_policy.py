@@ -4,7 +4,6 @@ In each round of an epoch, one worker trains on the replay buffer while the othe
 start from what the round before left, so it does not matter which is done first.
 """
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from epg.algorithms.footing import Footing, refuse_if_too_large, stop_unless_fin
 from epg.algorithms.timers import LEARNING, Timers, timed
 from epg.core import columns, heap, lasting
 from epg.core.errors import UsageError
+from epg.core.memory import host_bytes
 from epg.core.schedules import linear
 from epg.core.seeds import Purpose, Stream, generator, job_seed
 from epg.core.settings import Settings
@@ -212,8 +212,7 @@ def _refuse_unusable_policy(method: Method, policy: PolicySettings, shapes: Shap
 
 
 def _warn_if_large(executor: Executor, buffer_bytes: int) -> None:
-    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if buffer_bytes > memory_bytes / 2:
+    if buffer_bytes > (memory_bytes := host_bytes()) / 2:
         executor.warn(
             f"a full replay buffer takes {buffer_bytes / 1e9:,.0f} GB of memory and of disk, and "
             f"this host has {memory_bytes / 1e9:,.0f} GB of memory. replay.capacity sets its size."

@@ -128,8 +128,7 @@ def build(
     own, method, objective = settings[OnPolicySettings], settings[section], "plain"
     if isinstance(method, PpoRunSettings):
         objective = method.objective
-        unread = [key for other, keys in KEYS_OF.items() if other != objective for key in keys]
-        method.refuse_changes(unread, f"when ppo.objective is {objective!r}")
+        method.refuse_unchosen("objective", KEYS_OF)
         method.refuse_changes(["objective"] if method.loss else [], "on an evolved loss")
     elif own.baseline == "linear":
         method.refuse_changes(["value_learning_rate"], "on a linear baseline")

@@ -51,7 +51,7 @@ class MamlSettings(Section):
     clip: float = setting(0.3, above=0)
 
     def __post_init__(self) -> None:
-        _refuse_unread(self, "outer", KEYS_OF_OUTER)
+        self.refuse_unchosen("outer", KEYS_OF_OUTER)
 
     def first_penalties(self) -> Penalties:
         return Penalties(self.clip if self.outer == "ppo" else 0.0)
@@ -79,7 +79,7 @@ class PrompSettings(Section):
     outer_target_kl: float = setting(0.0, least=0)
 
     def __post_init__(self) -> None:
-        _refuse_unread(self, "objective", KEYS_OF_OBJECTIVE)
+        self.refuse_unchosen("objective", KEYS_OF_OBJECTIVE)
 
     def first_penalties(self) -> Penalties:
         if self.objective == "clip":
@@ -114,12 +114,6 @@ class MultitaskSettings(Section):
 
 
 Method = MamlSettings | PrompSettings | MultitaskSettings
-
-
-def _refuse_unread(section: Section, choice: str, keys_of: dict[str, tuple[str, ...]]) -> None:
-    chosen = getattr(section, choice)
-    unread = [key for keys in keys_of.values() for key in keys if key not in keys_of[chosen]]
-    section.refuse_changes(unread, f"when {section.NAME}.{choice} is {chosen!r}")
 
 
 def _by_adam(

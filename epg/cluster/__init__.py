@@ -1,1 +1,1 @@
-"""Batch jobs, and a check of the machines that they run on."""
+"""Batch jobs: what `submit` checks, asks for and writes."""

@@ -1,6 +1,6 @@
 """What every rollout returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from epg.core.shapes import Shapes
 
 
 class Segment(NamedTuple):
-    """T consecutive steps, which may span several episodes. Nothing in it is normalised."""
+    """T consecutive steps, which may span several episodes. As collected, nothing is normalised."""
 
     observation: np.ndarray  # [T, O]
     output: np.ndarray  # [T, A] means and logits of the policy that acted
@@ -28,6 +28,12 @@ class Segment(NamedTuple):
             next_observation=np.empty((steps, shapes.observations), np.float32),
             terminated=np.empty(steps, np.bool_),
             ended=np.empty(steps, np.bool_),
+        )
+
+    def normalised(self, shift: Any, scale: Any) -> "Segment":
+        return self._replace(
+            observation=(self.observation - shift) / scale,
+            next_observation=(self.next_observation - shift) / scale,
         )
 
     def first(self, steps: int) -> "Segment":

@@ -83,12 +83,22 @@ class Section:
     def refuse_changes(self, keys: Iterable[str], circumstance: str) -> None:
         """Refuse any of these keys that is not at its default, since nothing would read it."""
         for key in keys:
-            if getattr(self, key) != getattr(type(self), key):
-                raise UsageError(
-                    f"{self.NAME}.{key} has no effect {circumstance}. Leave it out, or if a preset "
-                    f"or file sets it, add --set {self.NAME}.{key}="
-                    f"{str(getattr(type(self), key)).lower()}."
+            if getattr(self, key) != (default := getattr(type(self), key)):
+                name, usual = (
+                    f"{self.NAME}.{key}",
+                    list(default) if isinstance(default, tuple) else default,
                 )
+                undo = f", or if a preset or file sets it, add --set {name}={str(usual).lower()}"
+                undo = "" if isinstance(default, Keywords) else undo  # tables cannot be emptied
+                raise UsageError(f"{name} has no effect {circumstance}. Leave it out{undo}.")
+
+    def refuse_unchosen(self, choice: str, keys_of: Mapping[str, Sequence[str]]) -> None:
+        """`keys_of` has the keys that only some values of the key `choice` read."""
+        chosen = getattr(self, choice)
+        unread = [
+            key for keys in keys_of.values() for key in keys if key not in keys_of.get(chosen, ())
+        ]
+        self.refuse_changes(unread, f"when {self.NAME}.{choice} is {chosen!r}")
 
 
 S = TypeVar("S", bound=Section)

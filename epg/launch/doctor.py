@@ -18,7 +18,7 @@ def doctor(env: str | None, config: str | None, set: tuple[str, ...], workers: i
     Start it as you would start `train`: alone, or under mpirun or srun. It fails only if `train`
     would be refused, or the environment has a fault.
     """
-    from epg.cluster.checkup import examine  # these imports would slow `--help`
+    from epg.doctor.checkup import examine  # these imports would slow `--help`
     from epg.runs.config import options_layer
 
     facts, warnings, error = examine(workers, config, options_layer(set, env=env))

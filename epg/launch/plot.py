@@ -38,9 +38,9 @@ def plot(
     --env and --set change the lifetimes in which its loss is watched.
     """
     # These keep `--help` quick.
-    from epg.reports.curves import SUFFIXES
+    from epg.reports.figures import SUFFIXES
+    from epg.reports.group_plots import plot_runs
     from epg.reports.outputs import refuse_other_suffix
-    from epg.reports.run_curves import plot_runs
     from epg.runs.config import options_layer, user_path
 
     of_curves = {"--x": x, "--y": y, "--label": label}

@@ -16,6 +16,7 @@ from epg.learning.plan import LifetimeSettings, Plan
 from epg.learning.update_recipe import Knobs, Training, UpdateRecipe
 from epg.losses.protocol import Witness
 from epg.nets.actor import Actor
+from epg.nets.gpi import from_gpi
 from epg.nets.running import RewardScale, RunningNormaliser
 
 RATE_GAIN = 3.0
@@ -43,7 +44,7 @@ class Learner:
         rng = generator(seed, Stream.NETWORKS)
         policy, value = net.initial_weights(rng), value_net.initial_weights(rng)
         if plan.lifetime.gpi:
-            theta, policy = theta[: -net.size], net.from_gpi(theta[-net.size :])
+            theta, policy = theta[: -net.size], from_gpi(net, theta[-net.size :])
         rate = plan.lifetime.learning_rate
         if plan.evolves_rate:  # Adam ignores a loss's size, so no loss could do this itself
             theta, rate = theta[:-1], rate * np.exp(RATE_GAIN * theta[-1])

@@ -14,8 +14,8 @@ from jax import Array
 
 from epg.learning.meta_recipe import Evidence, Measures, MetaForm, Origin, Penalties, Sample
 from epg.losses.ppo import plain_policy_loss, surrogate
+from epg.nets.distribution import Distribution, times_fisher
 from epg.nets.forward import outputs, tensors_of
-from epg.nets.policy import Distribution
 
 
 @dataclass(frozen=True)
@@ -81,24 +81,13 @@ class MetaMaths:
         return gradient, measures
 
     def curvature(self, origin: Origin, vector: Origin, evidence: Evidence) -> Origin:
-        """The outer KL's Hessian times `vector`, at the origin that acted.
-
-        There the KL has no slope, so this is Jᵀ F J v, with J the Jacobian of the adapted policy's
-        outputs and F their Fisher matrix. That needs no third derivatives.
-        """
+        """The outer KL's Hessian times `vector`, at the origin that acted."""
         observation = self.form.rows_of(evidence.outer.table).observation
 
-        def outputs_at(there: Origin) -> tuple[Array, Array]:
-            new = self.policy(self.adapted(there, evidence)[0], observation)
-            return new.output, new.log_std
+        def policy_at(there: Origin) -> Distribution:
+            return self.policy(self.adapted(there, evidence)[0], observation)
 
-        def kl(new: tuple[Array, Array]) -> Array:
-            shapes = self.form.shapes
-            return Distribution(shapes, *here).kl(Distribution(shapes, *new)).mean()
-
-        here, forward = jax.linearize(outputs_at, origin)
-        bent = jax.jvp(jax.grad(kl), (here,), (forward(vector),))[1]
-        product: Origin = jax.linear_transpose(forward, origin)(bent)[0]
+        product: Origin = times_fisher(self.form.shapes, policy_at, origin, vector)
         return product
 
     def _acted(self, sample: Sample) -> Distribution:

@@ -17,8 +17,8 @@ from epg.losses.credit import credit_terms, credited, fading
 from epg.losses.ppo import ppo_terms
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Experience
+from epg.nets.distribution import Distribution, times_fisher
 from epg.nets.forward import memories, outputs, remembered, tensors_of
-from epg.nets.policy import Distribution
 
 ALL = slice(None)
 Pair = tuple[Any, Any]  # the policy's and the baseline's
@@ -98,22 +98,10 @@ class OnPolicyMaths:
         return (jax.grad(loss)(weights),)
 
     def curvature(self, vector: tuple[Array], given: tuple[Array], table: Array) -> tuple[Array]:
-        """F v, for the Hessian F of the mean KL from the policy with these weights.
+        def policy_at(weights: Array) -> Distribution:
+            return self.read(weights, table).policy
 
-        F = Jᵀ M J, with the network's Jacobian J, and the Hessian M by the network's outputs.
-        """
-
-        def parameters(weights: Array) -> Pair:
-            policy = self.read(weights, table).policy
-            return policy.output, policy.log_std
-
-        def kl(other: Pair) -> Array:
-            shapes = self.form.shapes
-            return Distribution(shapes, *here).kl(Distribution(shapes, *other)).mean()
-
-        here, push = jax.linearize(parameters, *given)
-        bent = jax.jvp(jax.grad(kl), (here,), (push(*vector),))[1]
-        return (jax.linear_transpose(push, *given)(bent)[0],)
+        return (times_fisher(self.form.shapes, policy_at, *given, *vector),)
 
     def read(self, weights: Array, table: Array) -> Reading:
         net, rows, tensors = self.form.net, self.form.rows_of(table), self._tensors(weights)

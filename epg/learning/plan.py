@@ -14,7 +14,8 @@ from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import LossRecipe
 from epg.losses.registry import LOSSES
 from epg.nets.actor import Actor
-from epg.nets.mlp import Mlp
+from epg.nets.gpi import to_gpi
+from epg.nets.network import Network
 from epg.tasks.settings import TaskSettings
 
 
@@ -49,11 +50,11 @@ class LifetimeSettings(Section):
         """Whether its theta fits every environment; a user's loss's does wherever its size fits."""
         return (is_own(self.loss) or LOSSES[self.loss].portable) and not self.gpi
 
-    def policy_net(self, shapes: Shapes) -> Mlp:
-        return Mlp((shapes.observations, *self.hidden, shapes.actions))
+    def policy_net(self, shapes: Shapes) -> Network:
+        return Network((shapes.observations, *self.hidden, shapes.actions))
 
-    def value_net(self, shapes: Shapes) -> Mlp:
-        return Mlp((shapes.observations, *self.hidden, 1))
+    def value_net(self, shapes: Shapes) -> Network:
+        return Network((shapes.observations, *self.hidden, 1))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Plan:
             parts.append(np.zeros(1, np.float32))
         if self.lifetime.gpi:
             net = self.lifetime.policy_net(shapes)
-            parts.append(net.to_gpi(net.initial_weights(rng)))
+            parts.append(to_gpi(net, net.initial_weights(rng)))
         return np.concatenate(parts)
 
     def theta_size(self, shapes: Shapes) -> int:

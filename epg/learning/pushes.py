@@ -31,10 +31,7 @@ def pushes(update: Update, moment: Moment, segment: Segment, evidence: Any) -> P
 
     That is how the step would move the means and logits. PPO's is A ∂ log π(a|s) / ∂b.
     """
-    segment = segment._replace(
-        observation=(segment.observation - moment.shift) / moment.scale,
-        next_observation=(segment.next_observation - moment.shift) / moment.scale,
-    )
+    segment = segment.normalised(moment.shift, moment.scale)
     loss, agent = update.loss, update.agent(moment.weights)
     assert loss
     experience = update.experience(moment.weights, segment, moment.age, PpoSettings(*moment.ppo))

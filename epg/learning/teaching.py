@@ -63,8 +63,7 @@ def rehearse(life: Life, theta: np.ndarray) -> Performance:
         gates = np.zeros(len(survey.axes))
         if survey.axes.any():
             gates = gates_of(_glance(life, visit), survey, visit.shapes)
-        visit.sampler.restart(generator(life.seed, Stream.FINAL_EPISODES))
-        score = visit.sampler.episode_return(visit.teacher(gates))
+        score = visit.sampler.score(visit.teacher(gates), life.seed, episodes=1)
     return Performance(plain(visit.task), score, visit.sampler.steps, gates)
 
 
@@ -72,10 +71,8 @@ def perform(job: tuple[Life, np.ndarray], theta: np.ndarray) -> float:
     """Score the teacher's most likely actions, with these gates, as a lifetime is scored."""
     (life, gates), score = job, math.nan
     with _visiting(life, theta, greedy=True) as visit:
-        actor = visit.teacher(gates)
-        visit.sampler.restart(generator(life.seed, Stream.FINAL_EPISODES))
-        episodes = range(life.plan.lifetime.final_episodes)
-        score = float(np.mean([visit.sampler.episode_return(actor) for _ in episodes]))
+        episodes = life.plan.lifetime.final_episodes
+        score = visit.sampler.score(visit.teacher(gates), life.seed, episodes)
     return score if math.isfinite(score) else math.nan
 
 

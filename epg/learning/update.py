@@ -18,16 +18,16 @@ from epg.losses.advantages import gae
 from epg.losses.ppo import ppo_loss
 from epg.losses.ppo_settings import PpoSettings
 from epg.losses.protocol import Agent, Experience, Loss
-from epg.nets.forward import tensors_of
-from epg.nets.mlp import Mlp
-from epg.nets.policy import Distribution, forward
+from epg.nets.distribution import Distribution
+from epg.nets.forward import outputs, tensors_of
+from epg.nets.network import Network
 
 
 @dataclass(frozen=True)
 class Update:
     shapes: Shapes
-    policy_net: Mlp
-    value_net: Mlp
+    policy_net: Network
+    value_net: Network
     loss: Loss | None
     uses_ppo: bool
 
@@ -42,10 +42,7 @@ class Update:
         minibatches: Array,
     ) -> Training:
         """Take an Adam step for each row of `minibatches`. `shift` and `scale` normalise."""
-        segment = segment._replace(
-            observation=(segment.observation - shift) / scale,
-            next_observation=(segment.next_observation - shift) / scale,
-        )
+        segment = segment.normalised(shift, scale)
         age = training.gradient_steps / knobs.gradient_steps
         experience = self.experience(training.weights, segment, age, PpoSettings(*knobs.ppo))
         if self.loss is not None:
@@ -75,16 +72,18 @@ class Update:
     def agent(self, weights: Array) -> Agent:
         policy, log_std, value, loss_weights = self._parts(weights)
         return Agent(
-            policy=lambda x: Distribution(self.shapes, forward(policy, x), log_std),
-            value=lambda x: forward(value, x)[:, 0],
+            policy=lambda x: Distribution(
+                self.shapes, outputs(self.policy_net, policy, x), log_std
+            ),
+            value=lambda x: outputs(self.value_net, value, x)[:, 0],
             loss_weights=loss_weights,
         )
 
     def experience(self, weights: Array, segment: Any, age: Array, ppo: PpoSettings) -> Experience:
         """`weights` are those that acted. What they output then is stored, not recomputed."""
-        _, log_std, value_net, _ = self._parts(weights)
+        _, log_std, tensors, _ = self._parts(weights)
         both = jnp.concatenate([segment.observation, segment.next_observation])
-        value, next_value = forward(value_net, both).reshape(2, -1)
+        value, next_value = outputs(self.value_net, tensors, both).reshape(2, -1)
         steps = (segment.reward, value, next_value, segment.terminated)
         advantage = gae(*steps, segment.ended, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda)
         return Experience(

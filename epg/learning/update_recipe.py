@@ -9,7 +9,7 @@ import numpy as np
 from epg.core.shapes import Shapes
 from epg.losses.own_recipe import OwnRecipe
 from epg.losses.protocol import LossRecipe
-from epg.nets.mlp import Mlp
+from epg.nets.network import Network
 
 
 class Training(NamedTuple):
@@ -40,8 +40,8 @@ class Knobs(NamedTuple):
 @dataclass(frozen=True)
 class UpdateRecipe:
     shapes: Shapes
-    policy_net: Mlp
-    value_net: Mlp
+    policy_net: Network
+    value_net: Network
     loss: LossRecipe | None
     uses_ppo: bool
 

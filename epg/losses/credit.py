@@ -12,7 +12,7 @@ from epg.losses.advantages import gae, td_errors
 from epg.losses.credit_recipe import LOOK_AHEAD, CreditSettings, CreditTheta
 from epg.losses.ppo import ppo_terms
 from epg.losses.protocol import Agent, Experience
-from epg.nets.policy import Distribution
+from epg.nets.distribution import Distribution
 
 ENDING_SOON = 8
 HORIZON_GAIN = 5.0

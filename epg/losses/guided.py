@@ -11,7 +11,7 @@ from epg.losses.credit import credit_terms, credited, fading
 from epg.losses.guided_recipe import CREDIT, GuidedSettings
 from epg.losses.protocol import Agent, Experience
 from epg.losses.teacher import Evidence
-from epg.nets.policy import Distribution
+from epg.nets.distribution import Distribution
 
 PULL_GAIN = 3.0
 FIRST_PULL = 3.0

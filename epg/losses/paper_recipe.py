@@ -10,7 +10,7 @@ from epg.core import flat
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
 from epg.losses.protocol import Loss, Witness
-from epg.nets.mlp import random_directions
+from epg.nets.network import random_directions
 
 MEMORY = 32
 MEMORY_INPUTS = 64

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from epg.losses.protocol import Agent, Experience
-from epg.nets.policy import Distribution
+from epg.nets.distribution import Distribution
 
 DPO_ALPHA, DPO_BETA = 2.0, 0.6
 

@@ -12,7 +12,7 @@ from epg.losses.ppo_settings import PpoSettings
 if TYPE_CHECKING:
     from jax import Array
 
-    from epg.nets.policy import Distribution
+    from epg.nets.distribution import Distribution
 
 
 class Agent(NamedTuple):

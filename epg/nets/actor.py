@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Actor(NamedTuple):
-    """With the defaults it is an `Mlp`. The rest is for a `Network`."""
+    """A `Network` with its weights, noise and normaliser."""
 
     weights: np.ndarray  # in the order of the network's `layout`
     widths: np.ndarray  # inputs, hidden layers, outputs

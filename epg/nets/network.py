@@ -1,4 +1,4 @@
-"""The form of a plain policy's or a critic's network, and its weights as one flat vector."""
+"""The form of a policy's or a critic's network, and its weights as one flat vector."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -6,19 +6,22 @@ from itertools import pairwise
 import numpy as np
 
 from epg.core import flat
-from epg.nets.mlp import LAST_LAYER_LENGTH, random_directions
 
 GATES = 3  # of a GRU: reset, keep, and the news itself
 NORM_GUARD = 1e-5
+LAST_LAYER_LENGTH = 0.01
 LINEAR_POLICYS_CRITIC = (64, 64)  # a linear one would favour the same action everywhere
+
+
+def random_directions(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+    """Return `count` rows of length 1."""
+    rows = rng.standard_normal((count, size))
+    return np.asarray(rows / np.sqrt((rows**2).sum(1, keepdims=True)))
 
 
 @dataclass(frozen=True)
 class Network:
-    """With the defaults it is an `Mlp`.
-
-    With `memory`, a GRU reads each observation, and the layers read the observation and the GRU.
-    """
+    """With `memory`, a GRU reads each observation, and the layers read both that and the GRU."""
 
     widths: tuple[int, ...]  # inputs (memory included), hidden layers, outputs
     relu: bool = False  # otherwise tanh
@@ -52,7 +55,10 @@ class Network:
         return replace(self, widths=widths, memory=0, squashed=0, output_bias=True)
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
-        """As `Mlp` draws them, but for ReLU layers. The GRU's have a variance of 1 / inputs."""
+        """The weights that leave each input of a tanh layer have length 1, or 0.01 in the last.
+
+        The GRU's have a variance of 1 / inputs.
+        """
         tensors: list[np.ndarray] = []
         for shape in self.memory_layout[::2]:
             tensors += [rng.normal(0, shape[0] ** -0.5, shape), np.zeros(shape[1])]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epg.core.statistics import finite_mean, interval_95
-from epg.reports.plots import as_label, new_axes, save
+from epg.core.statistics import finite_mean
+from epg.reports.figures import as_label, axes_in, draw_band
 from epg.reports.tables import digits_for, interval_of, new_console, new_table, what_was_tested
 from epg.runs.cost import cost_of
 from epg.runs.settings import RunSettings
@@ -41,20 +41,13 @@ def plot_comparison(path: Path, trials: Sequence[Trial]) -> None:
     """The trials are of one family."""
     env, tested = trials[0].subject.plan.task.env, what_was_tested(trials[0])
     title = f"{env}, {tested}: mean and 95% interval"
-    axes = new_axes(title, "environment steps used for adapting", "return")
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    for name, cost, curve in _entrants(trials):
-        steps, scores = zip(*curve, strict=True)
-        means, label = list(map(finite_mean, scores)), as_label(f"{name}; training: {cost}")
-        low, high = np.transpose([interval_95(each[np.isfinite(each)]) for each in scores])
-        (line,) = axes.plot(steps, means, "o-", label=label)
-        shade = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
-        if len(curve) > 1:
-            axes.fill_between(steps, low, high, **shade)
-        else:  # it does not adapt
-            axes.axhline(means[0], color=line.get_color(), linestyle="--", linewidth=1)
-            axes.axhspan(low[0], high[0], **shade)
-    save(axes, path, columns=1)
+    with axes_in(path, title, "environment steps used for adapting", "return", columns=1) as axes:
+        for name, cost, curve in _entrants(trials):
+            steps, scores = map(np.array, zip(*curve, strict=True))
+            label = as_label(f"{name}; training: {cost}")
+            line = draw_band(axes, steps, scores.T, marker="o", label=label)
+            if len(curve) == 1:  # it does not adapt
+                axes.axhline(*line.get_ydata(), color=line.get_color(), linestyle="--", linewidth=1)
 
 
 def _entrants(trials: Sequence[Trial]) -> list[Entrant]:

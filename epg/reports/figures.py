@@ -12,6 +12,7 @@ from epg.runs.archive import replacing
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+SUFFIXES = (".png", ".svg", ".pdf")
 DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
     "font.size": 9,
@@ -42,7 +43,26 @@ def figure_in(path: Path, width: float, height: float) -> Iterator[Any]:
         yield (figure := Figure(figsize=(width, height), layout="constrained"))
         kind = path.suffix[1:].lower()
         with replacing(path) as file:
-            figure.savefig(file, format=kind, dpi=220, metadata=UNDATED.get(kind))
+            figure.savefig(file, format=kind, dpi=200, metadata=UNDATED.get(kind))
+
+
+@contextmanager
+def axes_in(path: Path, title: str, x_title: str, y_title: str, columns: int = 4) -> Iterator[Any]:
+    """Yield a figure's only axes. What is drawn with a label joins a legend of these `columns`."""
+    with figure_in(path, 6.5, 4.0) as figure:
+        axes = figure.subplots()
+        axes.set_prop_cycle(color=COLOURS)
+        axes.set_title(title, wrap=True)
+        axes.set(xlabel=x_title, ylabel=y_title)
+        axes.locator_params(axis="x", integer=True, nbins=8, min_n_ticks=1)
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        yield axes
+        figure.legend(loc="outside lower center", ncols=columns)
+
+
+def as_label(text: str) -> str:
+    """A legend would leave out a name that starts with _."""
+    return f" {text}"
 
 
 def pen(number: int) -> dict[str, str]:

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 from epg.learning.meta_recipe import Adapter
 from epg.reports import markup
 from epg.reports.comparison import plot_comparison
-from epg.reports.curves import plot_test
 from epg.reports.page import Part, optional, write_page
 from epg.reports.tables import results_of
+from epg.reports.trial_plots import plot_test
 from epg.runs.folder import RunFolder
 from epg.runs.trial import Trial
 

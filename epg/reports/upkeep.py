@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from epg.reports.page import optional, write_page
-from epg.reports.plots import plot_run
+from epg.reports.run_plots import plot_run
 from epg.runs.loop import Callback, Status
 from epg.runs.opening import OpenRun
 

@@ -19,8 +19,8 @@ class Cost(NamedTuple):
 def cost_of(theta: Theta) -> Cost:
     """A theta file holds no time, so that it repeats exactly. Its run's progress.csv does."""
     steps, epoch = theta.meta.get("env_steps"), theta.meta.get("epoch")
-    steps, folder = steps if isinstance(steps, int) else None, RunFolder(theta.path.parent.parent)
-    if isinstance(epoch, int) and epoch > 0 and theta.path.parent == folder.thetas:
+    steps, folder = steps if isinstance(steps, int) else None, RunFolder.of_theta(theta.path)
+    if isinstance(epoch, int) and epoch > 0 and folder:
         with suppress(UsageError, OSError, LookupError, ValueError):
             row = read_rows(folder, epoch)[-1]
             if row["epoch"] == epoch and steps in (None, row["env_steps"]):

@@ -18,6 +18,11 @@ from epg.tasks.settings import TaskSettings
 
 Sections = Sequence[type[Section]]
 LOSS_SECTIONS = [section for name in LOSSES for section in sections_of(name)]
+EVERY_SECTION: Sections = [
+    *(RunSettings, TaskSettings, ParallelSettings, *LOSS_SECTIONS),
+    *(section for entry in ALGORITHMS.values() for section in entry.sections),
+    *(entry.settings for entry in STRATEGIES.values()),
+]
 
 
 class Choice(NamedTuple):
@@ -100,9 +105,7 @@ class Choice(NamedTuple):
 
 def is_a_setting(name: str, key: str) -> bool:
     """Of any run."""
-    own = [section for entry in ALGORITHMS.values() for section in entry.sections]
-    own += [entry.settings for entry in STRATEGIES.values()]
-    return _is_among([RunSettings, TaskSettings, ParallelSettings, *own, *LOSS_SECTIONS], name, key)
+    return _is_among(EVERY_SECTION, name, key)
 
 
 def _is_among(sections: Sections, name: str, key: str) -> bool:

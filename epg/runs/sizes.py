@@ -21,7 +21,6 @@ from epg.losses import paper_recipe
 from epg.losses.credit_recipe import CreditSettings
 from epg.losses.guided_recipe import CREDIT, GuidedSettings
 from epg.losses.paper_recipe import PaperSettings
-from epg.nets.mlp import Mlp
 from epg.nets.moments import Moments
 from epg.nets.network import GATES, Network
 from epg.parallel.world import was_launched
@@ -90,9 +89,7 @@ def _needs(settings: Settings, shapes: Shapes) -> Iterator[Need]:
     net, hidden = _net(settings, shapes), _hidden(settings)
     step = 2 * FLOAT * (shapes.observations + shapes.actions)
     # For each step, a forward pass holds the widest layer, and a gradient all of them.
-    forward, backward = FLOAT * max(net.widths), FLOAT * sum(net.widths)
-    if isinstance(net, Network):
-        backward += FLOAT * GATES * net.memory
+    forward, backward = FLOAT * max(net.widths), FLOAT * (sum(net.widths) + GATES * net.memory)
     only_searches = EvolutionSettings in settings and LifetimeSettings not in settings
     copies = 3 if only_searches else 6  # Adam's moments, and a second network or the gradient
     yield f"the weights of {hidden}", copies * FLOAT * net.size
@@ -146,7 +143,7 @@ def _hidden(settings: Settings) -> str:
     return "lifetime.hidden" if LifetimeSettings in settings else "policy.hidden"
 
 
-def _net(settings: Settings, shapes: Shapes) -> Mlp | Network:
+def _net(settings: Settings, shapes: Shapes) -> Network:
     if LifetimeSettings in settings:
         return settings[LifetimeSettings].policy_net(shapes)
     return Policy(settings[TaskSettings], settings[PolicySettings], shapes, Moments.empty(0)).net

@@ -9,15 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from epg.algorithms.registry import ALGORITHMS
-from epg.core.settings import Section
 from epg.losses.registry import LOSSES
-from epg.parallel.settings import ParallelSettings
-from epg.runs.sections import LOSS_SECTIONS
-from epg.runs.settings import RunSettings
+from epg.runs.sections import EVERY_SECTION
 from epg.strategies.registry import STRATEGIES
 from epg.tasks.registry import FAMILIES
-from epg.tasks.settings import TaskSettings
 
 THETA_KEYS = ("run.init", "ppo.loss", "lifetime.loss")  # the last is `--loss` for ppo too
 
@@ -45,10 +40,7 @@ def respelt(setting: str, value: Any, presets: Path) -> Any:
 
 @cache
 def _choices() -> dict[str, Sequence[str]]:
-    sections: list[type[Section]] = [RunSettings, TaskSettings, ParallelSettings, *LOSS_SECTIONS]
-    sections += [section for entry in ALGORITHMS.values() for section in entry.sections]
-    sections += [entry.settings for entry in STRATEGIES.values()]
-    found = {f"{each.NAME}.{key}": names for each in sections for key, names in each.choices()}
+    found = {f"{each.NAME}.{key}": names for each in EVERY_SECTION for key, names in each.choices()}
     return found | {"evolution.strategy": list(STRATEGIES)}
 
 

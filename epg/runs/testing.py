@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from epg.algorithms.meta_gradient import start_adaptations
 from epg.algorithms.ppo_baseline import NO_THETA, Tuning, plan_of_about, tune
 from epg.algorithms.teachers import teacher_scores
 from epg.core.errors import EpgError, UsageError
+from epg.core.kinds import name_of
 from epg.core.notices import notice
 from epg.core.seeds import Purpose, job_seed
 from epg.core.statistics import finite_mean, merit
@@ -108,10 +110,11 @@ class _Tester:
     def _of_a_loss(self, subject: Subject, plan: Plan) -> Trial:
         executor, theta, updates = self.executor, subject.theta.theta, plan.lifetime.updates
         lives, stages = self._lives(plan), (0, updates // 2, updates)
-        lives[: self.keeps] = [life._replace(keep=stages) for life in lives[: self.keeps]]
+        newborn = live_all(executor, lives_for_test(plan, self.seeds, learns=False), theta)
+        before, tasks = scores_of(newborn), [each.task for each in newborn]
+        for turn in {*range(min(self.keeps, len(lives))), *(filmed := _filmed_turns(tasks))}:
+            lives[turn] = lives[turn]._replace(keep=stages)
         outcomes = live_all(executor, lives, theta)
-        newborn = lives_for_test(plan, self.seeds, learns=False)
-        before = scores_of(live_all(executor, newborn, theta))
         scores = {"theta": scores_of(outcomes), "before": before}
         if ppo := self._baseline(Tuning().applied_to(plan)):
             scores["ppo"] = scores_of(ppo.outcomes)
@@ -124,11 +127,11 @@ class _Tester:
         takes = [
             [
                 Take(text, self.seeds[turn], turn, actor)
-                for text, actor in zip(captions, each.kept, strict=False)
+                for text, actor in zip(captions, outcomes[turn].kept, strict=False)
             ]
-            for turn, each in enumerate(outcomes[:FILMED_TASKS])
+            for turn in filmed
         ]
-        tasks, curve = [each.task for each in outcomes], _curve_of(lives[0], outcomes)
+        curve = _curve_of(lives[0], outcomes)
         learned = self._learned([each.kept for each in outcomes], scores)
         return Trial(subject, self.seed, tasks, scores, takes, curve, outcomes, ppo, learned)
 
@@ -158,6 +161,13 @@ class _Tester:
         eighths = COMPARED_EIGHTHS if self.compares else ()
         marks = tuple(sorted({plan.lifetime.updates * eighth // 8 for eighth in eighths}))
         return [life._replace(marks=marks) for life in lives_for_test(plan, self.seeds)]
+
+
+def _filmed_turns(tasks: Sequence[Any]) -> list[int]:
+    """The first tasks that differ, and the first others if there are too few."""
+    names = list(map(name_of, tasks))
+    firsts = map(names.index, list(dict.fromkeys(names))[:FILMED_TASKS])
+    return list(dict.fromkeys([*firsts, *range(len(tasks))]))[:FILMED_TASKS]
 
 
 def _curve_of(life: Life, outcomes: Sequence[Outcome]) -> list[Point]:

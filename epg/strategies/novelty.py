@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from epg.core.errors import UsageError
 from epg.core.settings import Section, setting
 from epg.strategies.ranking import best_first, centred_ranks
 
@@ -22,9 +21,8 @@ class NoveltySettings(Section):
     added: int = setting(4, least=0)
 
     def __post_init__(self) -> None:
-        for key in () if self.weight else self.keys():
-            if getattr(self, key) != getattr(NoveltySettings, key):
-                raise UsageError(f"novelty.{key} has no effect until novelty.weight is above 0.")
+        if not self.weight:
+            self.refuse_changes(self.keys(), "until novelty.weight is above 0")
 
 
 def novelty_of(behaviours: np.ndarray, archive: np.ndarray, neighbours: int) -> np.ndarray:

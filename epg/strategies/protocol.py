@@ -12,9 +12,8 @@ Told = tuple[State, dict[str, float]]  # the next generation, and metrics
 class Strategy(Hashable, Protocol):
     """Candidates have the precision of the vector that the search starts from."""
 
-    ASKED: ClassVar[
-        tuple[str, ...]
-    ]  # the keys of the state that `ask` reads; none if rank 0 must ask
+    # The keys of the state that `ask` reads; none if rank 0 must ask.
+    ASKED: ClassVar[tuple[str, ...]]
 
     @property
     def population(self) -> int: ...

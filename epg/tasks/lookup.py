@@ -10,7 +10,6 @@ from gymnasium.envs.registration import load_env_creator, parse_env_id
 from epg.core.errors import UsageError, nearest, unknown
 from epg.core.importing import seemingly_missing
 from epg.core.own_code import attribute_of, imported, names_defined_in
-from epg.core.own_code import described as described  # the doctor imports it from here
 from epg.tasks.calling import called, refuse_foreign
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES

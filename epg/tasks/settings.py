@@ -62,10 +62,5 @@ class TaskSettings(Section):
 
     def refuse_unread(self, read: tuple[str, ...]) -> None:
         """Refuse a key that is not at its default, unless the environment reads it."""
-        for key in self.keys():
-            default = getattr(TaskSettings, key)
-            if key not in ("env", *read) and getattr(self, key) != default:
-                shown = list(default) if isinstance(default, tuple) else str(default).lower()
-                undo = f", or if a preset or file sets it, add --set task.{key}={shown}"
-                undo = "" if key == "kwargs" else undo  # tables are merged, so none can be emptied
-                raise UsageError(f"task.{key} has no effect on {self.env}. Leave it out{undo}.")
+        unread = [key for key in self.keys() if key not in ("env", *read)]
+        self.refuse_changes(unread, f"on {self.env}")

@@ -1,8 +1,9 @@
 """The differentiable policy: a Gaussian over continuous actions, a categorical for each choice."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +12,6 @@ from jax import Array
 from epg.core.shapes import Shapes
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def forward(layers: Sequence[Array], inputs: Array) -> Array:
-    """Apply a tanh network, given as the tensors of `Mlp.layout`, to `inputs` [T, I]."""
-    for weights, biases in zip(layers[:-2:2], layers[1:-2:2], strict=True):
-        inputs = jnp.tanh(inputs @ weights + biases)
-    return inputs @ layers[-2] + layers[-1]
 
 
 @dataclass(frozen=True)
@@ -71,3 +65,24 @@ class Distribution:
         gaussian = (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(1)
         log_p, log_q = self.log_probabilities, other.log_probabilities
         return gaussian + (jnp.exp(log_p) * (log_p - log_q)).sum(1)
+
+
+def times_fisher(
+    shapes: Shapes, policy_at: Callable[[Any], Distribution], weights: Any, vector: Any
+) -> Any:
+    """F v, for the Hessian F of the mean KL from the policy at these `weights`.
+
+    There the KL has no slope, so F = Jᵀ M J, with the Jacobian J of the policy's outputs, and the
+    Hessian M by those outputs. That needs no second derivatives of `policy_at`.
+    """
+
+    def parameters(there: Any) -> tuple[Array, Array]:
+        policy = policy_at(there)
+        return policy.output, policy.log_std
+
+    def kl(other: tuple[Array, Array]) -> Array:
+        return Distribution(shapes, *here).kl(Distribution(shapes, *other)).mean()
+
+    here, push = jax.linearize(parameters, weights)
+    bent = jax.jvp(jax.grad(kl), (here,), (push(vector),))[1]
+    return jax.linear_transpose(push, weights)(bent)[0]

@@ -3,9 +3,9 @@
 from contextlib import closing
 
 from epg.algorithms.lifetimes import probe
-from epg.cluster.estimate import estimate
-from epg.cluster.findings import Finding
 from epg.core.errors import EpgError
+from epg.doctor.estimate import estimate
+from epg.doctor.findings import Finding
 from epg.learning.plan import LifetimeSettings
 from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
@@ -36,7 +36,7 @@ def examine_env(executor: Executor, layers: Layers) -> list[Finding]:
 
 
 def _findings(task: TaskSettings) -> list[Finding]:
-    from epg.cluster.env_checks import findings
+    from epg.doctor.env_checks import findings
 
     return findings(task)
 

@@ -12,9 +12,9 @@ import numpy as np
 from epg.algorithms.epg import deployed_plan
 from epg.algorithms.evolution import EvolutionSettings
 from epg.algorithms.guidance import RehearsalSettings
-from epg.cluster.findings import Finding
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
+from epg.doctor.findings import Finding
 from epg.learning.plan import Life, Plan
 from epg.parallel.executor import Executor
 from epg.runs.settings import RunSettings

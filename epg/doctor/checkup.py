@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from epg.cluster.env_checkup import examine_env
 from epg.core.errors import UsageError
 from epg.core.settings import Table
+from epg.doctor.env_checkup import examine_env
 from epg.parallel.cores import own_share, thread_limits
 from epg.parallel.executor import Executor
 from epg.parallel.lead import lead

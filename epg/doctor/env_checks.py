@@ -7,10 +7,10 @@ from time import monotonic
 import numpy as np
 from gymnasium import spaces
 
-from epg.cluster import task_checks
-from epg.cluster.findings import Finding, fault
-from epg.cluster.traces import MisfitError, Step, playing, trace
 from epg.core.own_code import described
+from epg.doctor import task_checks
+from epg.doctor.findings import Finding, fault
+from epg.doctor.traces import MisfitError, Step, playing, trace
 from epg.tasks.environments import Env, give_task, open_env
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from epg.cluster.findings import Finding, fault
-from epg.cluster.traces import trace
 from epg.core.errors import shown
 from epg.core.plain import plain
 from epg.core.seeds import seed_global_generators
+from epg.doctor.findings import Finding, fault
+from epg.doctor.traces import trace
 from epg.tasks.environments import Env
 
 DRAWS, PLAYED = 64, 6

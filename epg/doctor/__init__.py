@@ -1,0 +1,1 @@
+"""What `doctor` checks: MPI, cores and rendering, and a user's environment."""
