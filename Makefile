@@ -5,7 +5,7 @@ BIN := .venv/bin
 OUT ?= runs/hop-$(shell date +%Y%m%d-%H%M%S)
 OUT := $(OUT)
 
-.PHONY: install run test lint test-chainer test-cluster bench soak reproduce
+.PHONY: install run test lint test-docs test-chainer test-cluster bench soak reproduce
 
 install: .venv/installed
 
@@ -31,6 +31,9 @@ lint: install
 test: lint
 	$(BIN)/python -m compileall -q epg
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-docs: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m docs
 
 .venv-chainer/installed:
 	$(CHAINER_PYTHON) -m venv .venv-chainer
