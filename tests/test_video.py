@@ -21,6 +21,8 @@ from support import (
     wait_until,
 )
 
+from epg.runs.testing import _filmed_turns
+
 SHORT = ["--tasks=2", "--workers=1"]
 FIRST_PANEL = np.s_[48:288, 5:235]
 
