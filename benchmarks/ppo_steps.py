@@ -28,7 +28,7 @@ FAMILIES = ("DirHopper", "DirHalfCheetah")
 LIFETIME_STEPS = 128 * 64
 MULTIPLES = (1, 2, 4, 6, 8, 10, 12, 16)
 TUNED_AT, TUNING_TASKS = 10, 6
-BATCHES = ({"steps": 64}, {"steps": 512, "minibatch": 64, "passes": 10})
+BATCHES = ({}, {"steps": 512, "minibatch": 64, "passes": 10})  # the first is as shipped
 LEARNING_RATES = (3e-4, 1e-3)
 
 

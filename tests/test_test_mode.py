@@ -125,8 +125,8 @@ def test_a_known_tuning_is_found_where_no_single_setting_leads_to_it(monkeypatch
     monkeypatch.setattr(ppo_baseline, "scores_of", lambda lives: np.float64(is_the_peak(lives)))
     plan = ppo_baseline.plan_of_about(256, TaskSettings("PointGoal"))
     known = list(shipped.tunings("PointGoal").values())
-    assert ppo_baseline.tune(None, plan, 0, known=known) == known[0]
-    assert ppo_baseline.tune(None, plan, 0) != known[0]
+    assert ppo_baseline.tune(None, plan, 0, known=known) == known[0]._replace(pooled=1)
+    assert ppo_baseline.tune(None, plan, 0) != known[0]._replace(pooled=1)
 
 
 def test_a_plain_env_runs_as_a_declared_single_task():
@@ -147,3 +147,19 @@ def test_a_longer_lifetime_or_another_policy_changes_what_is_learnt_but_not_the_
     assert longer.theta.mean > saved.theta.mean != narrower.theta.mean
     assert longer.prior == saved.prior
     assert saved.teacher.mean > saved.prior.mean >= saved.before.mean
+
+
+@pytest.mark.parametrize(
+    ("updates", "steps"), [(128, 512), (32, 256), (16, 128), (127, 64), (8, 64)]
+)
+def test_ppo_gets_larger_batches_if_they_pay_and_never_other_steps(monkeypatch, updates, steps):
+    def scores(lives):
+        lifetimes = [life.plan.lifetime for life in lives]
+        assert {each.updates * each.steps for each in lifetimes} == {64 * updates}
+        return np.float64([each.steps for each in lifetimes])
+
+    monkeypatch.setattr(ppo_baseline, "live_all", lambda _, lives, __: lives)
+    monkeypatch.setattr(ppo_baseline, "scores_of", scores)
+    plan = ppo_baseline.plan_of_about(64 * updates, TaskSettings("PointGoal"))
+    tuning = ppo_baseline.tune(None, plan, 0, known=[ppo_baseline.Tuning(pooled=8)])
+    assert tuning.applied_to(plan).lifetime.steps == steps

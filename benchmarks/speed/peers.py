@@ -13,7 +13,6 @@ from benchmarks.speed.measuring import Figure, default_plan, on_one_core, second
 from epg.algorithms.ppo_baseline import NO_THETA, Tuning
 from epg.learning.lifetime import live
 from epg.learning.plan import Life, Plan
-from epg.runs import shipped
 from epg.tasks.environments import open_env
 
 ROUNDS = 7
@@ -61,7 +60,7 @@ def measure() -> Iterator[Figure]:
 
         torch.set_num_threads(1)
         untuned = Tuning().applied_to(default_plan("DirHopper", integrator="model"))
-        plan = shipped.tuning_for(untuned).applied_to(untuned)
+        plan = Tuning(learning_rate=1e-3, passes=4).applied_to(untuned)  # in a loss's batches
         peers = {
             "Stable-Baselines3": (_Peer(stable_baselines3.PPO, plan), 10),
             "SBX": (_Peer(sbx.PPO, plan, activation_fn=jax.nn.tanh), -np.inf),

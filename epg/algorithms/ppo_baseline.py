@@ -35,6 +35,8 @@ BEYOND: dict[str, dict[Any, Any]] = {
     "passes": {10: 20},
     "learning_rate": {3e-4: 1e-4},
 }
+# Then the same steps are spent on fewer and larger batches, which bear more passes.
+POOLINGS, POOLED_PASSES, LEAST_UPDATES = (2, 4, 8), 10, 8
 
 
 class Tuning(NamedTuple):
@@ -45,6 +47,7 @@ class Tuning(NamedTuple):
     scale_rewards: bool = True
     entropy_weight: float = 0.0
     gamma: float = 0.99
+    pooled: int = 1  # how many of the lifetime's batches make one of PPO's
 
     def applied_to(self, plan: Plan) -> Plan:
         """Plain PPO, with the networks and steps of `plan`."""
@@ -52,6 +55,8 @@ class Tuning(NamedTuple):
             plan.lifetime,
             loss=LifetimeSettings.loss,
             loss_kwargs=LifetimeSettings.loss_kwargs,
+            updates=plan.lifetime.updates // self.pooled,
+            steps=plan.lifetime.steps * self.pooled,
             gpi=False,
             evolve_rate=False,
             learning_rate=self.learning_rate,
@@ -75,24 +80,33 @@ def tune(
     tasks: int = TUNING_TASKS,
     known: Sequence[Tuning] = (),
 ) -> Tuning:
-    """Search step size and passes together, and then refine each setting in turn.
+    """Search step size and passes together, refine each setting in turn, and try larger batches.
 
     The `known` tunings start too: in a short lifetime the first round may be mostly noise.
     """
     race = _Race(executor, plan, [job_seed(seed, Purpose.TUNING, index=i) for i in range(tasks)])
     grid = [Tuning(*pair) for pair in product(LEARNING_RATES, FIRST_PASSES)]
-    best = race.winner(list(dict.fromkeys([*grid, *known])))
+    known = [tuning._replace(pooled=1) for tuning in known]  # their lifetimes were of other lengths
+    return _with_pooling(race, _refined(race, race.winner([*grid, *known])))
+
+
+def _refined(race: "_Race", best: Tuning) -> Tuning:
     for name, values in REFINEMENTS.items():
         rivals = [best._replace(**{name: value}) for value in values]
-        best = race.winner(list(dict.fromkeys([best, *rivals])))
-    return _pushed_further(race, best)
-
-
-def _pushed_further(race: "_Race", best: Tuning) -> Tuning:
+        best = race.winner([best, *rivals])
     for name, further in BEYOND.items():
         if (value := getattr(best, name)) in further:
             best = race.winner([best, best._replace(**{name: further[value]})])
     return best
+
+
+def _with_pooling(race: "_Race", best: Tuning) -> Tuning:
+    """The two largest batches that fit are tried. If one wins, the rest is refined for it."""
+    updates = race.plan.lifetime.updates
+    fitting = [n for n in POOLINGS if updates % n == 0 and updates // n >= LEAST_UPDATES]
+    choices = product(fitting[-2:], (best.passes, POOLED_PASSES))
+    best = race.winner([best, *(best._replace(pooled=n, passes=k) for n, k in choices)])
+    return _refined(race, best) if best.pooled > 1 else best
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,7 @@ class _Race:
 
     def winner(self, runners: list[Tuning]) -> Tuning:
         """The worse half drops out after a third of the tasks, and again after two thirds."""
+        runners = list(dict.fromkeys(runners))
         for thirds in (1, 2, 3):
             turns = range(-(-thirds * len(self.seeds) // 3))
             self._score([job for job in product(runners, turns) if job not in self.scores])

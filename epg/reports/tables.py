@@ -130,6 +130,9 @@ def _remark(trial: Trial, name: str) -> str:
         return REMARKS[name]
     if not isinstance(trial.subject.plan, Plan):
         return f"the policy from {trial.subject.theta.meta['algorithm']}"
+    if name == "teacher":
+        gates = np.any([outcome.reading for outcome in trial.outcomes], axis=0).sum()
+        return f"{REMARKS[name]}, with {gates} gate{'s' * int(gates != 1)}"
     share = trial.subject.plan.ppo_share
     return REMARKS[name] + (f" with a PPO share of {share:g}" if share and name == "theta" else "")
 
@@ -137,7 +140,8 @@ def _remark(trial: Trial, name: str) -> str:
 def _tuning(ppo: Baseline) -> str:
     tuning, origin = ppo.tuning, "as shipped" if ppo.is_shipped else "as searched just now"
     return (
-        f"PPO's tuning, {origin}: step size {tuning.learning_rate:g}, passes {tuning.passes}, "
+        f"PPO's tuning, {origin}: {ppo.steps:,} steps an update, "
+        f"step size {tuning.learning_rate:g}, passes {tuning.passes}, "
         f"entropy weight {tuning.entropy_weight:g}, discount {tuning.gamma:g}, "
         f"{'scaled' if tuning.scale_rewards else 'raw'} rewards"
     )

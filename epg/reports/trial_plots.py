@@ -49,7 +49,7 @@ def _plot_curves(path: Path, trials: Sequence[Trial]) -> None:
                     axes.axhline(level, color=colour, linestyle=style, linewidth=1, label=control)
             if trial.ppo and not any(trial.ppo.outcomes is drawn for drawn in baselines):
                 baselines.append(trial.ppo.outcomes)
-                _curve(axes, trial.ppo.outcomes, steps, "tuned PPO")
+                _curve(axes, trial.ppo.outcomes, trial.ppo.steps, "tuned PPO")
 
 
 def _curve(axes: Any, outcomes: Sequence[Outcome], steps: int, label: str) -> Any:

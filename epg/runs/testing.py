@@ -147,14 +147,13 @@ class _Tester:
     def _baseline(self, plan: Plan) -> Baseline | None:
         if self.against_ppo and plan not in self.baselines:
             if not (ready := shipped.tuning_for(plan)):
-                notice(f"tuning PPO for this lifetime on {plan.task.env}, in about 150 lifetimes.")
+                notice(f"tuning PPO for this lifetime on {plan.task.env}, in 200 to 300 lifetimes.")
             known = list(shipped.tunings(plan.task.env).values())
             tuning = ready or tune(self.executor, plan, self.seed, known=known)
-            outcomes = live_all(
-                self.executor, lives := self._lives(tuning.applied_to(plan)), NO_THETA
-            )
-            curve = _curve_of(lives[0], outcomes)
-            self.baselines[plan] = Baseline(tuning, ready is not None, outcomes, curve)
+            lives = self._lives(tuned := tuning.applied_to(plan))
+            outcomes = live_all(self.executor, lives, NO_THETA)
+            curve, steps = _curve_of(lives[0], outcomes), tuned.lifetime.steps
+            self.baselines[plan] = Baseline(tuning, steps, ready is not None, outcomes, curve)
         return self.baselines.get(plan)
 
     def _lives(self, plan: Plan) -> list[Life]:

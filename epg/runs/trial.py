@@ -21,6 +21,7 @@ class Point(NamedTuple):
 
 class Baseline(NamedTuple):
     tuning: Tuning
+    steps: int  # between its updates
     is_shipped: bool
     outcomes: list[Outcome]
     curve: list[Point]
