@@ -172,7 +172,8 @@ def test(
             (plot_comparison if compares else plot_test)(picture, trials)
         if script:
             videos.film(script, trials)
-        pages = add_to_reports(trials, script.file if script else None)
+        # A few tasks for their policies' sake must not take the place of the run's real test.
+        pages = [] if shelf else add_to_reports(trials, script.file if script else None)
         written = [("Plot", plot), ("Video", video), ("Policies", policies)]
         for what, where in [*written, *(("Report", page) for page in pages)]:
             if table and where is not None:
@@ -233,6 +234,11 @@ def minimize(
 def _options(assignments: Assignments | None, **options: Any) -> Table:
     """Classes become their names."""
     own_code.forget_packed()
+    if hasattr(env := options.get("env"), "step") and not callable(env):
+        raise UsageError(
+            "env is built already, and each worker builds its own. Give its class or its id, with "
+            "any arguments in task.kwargs, or a function that returns it."
+        )
     if isinstance(assignments, Mapping):
         assignments = {key: own_code.name_of(value) for key, value in assignments.items()}
     return options_layer(assignments, **{key: own_code.name_of(x) for key, x in options.items()})

@@ -14,7 +14,7 @@ from support import quick_property
 from epg.algorithms import exploration
 from epg.core import columns
 from epg.core.shapes import Shapes
-from epg.learning import descending, linear_baseline, off_policy_recipe
+from epg.learning import guarded_step, linear_baseline, off_policy_recipe
 from epg.learning.descent import Descent
 from epg.learning.off_policy_maths import OffPolicyMaths
 from epg.learning.on_policy_maths import OnPolicyMaths
@@ -32,7 +32,7 @@ from epg.tasks.settings import TaskSettings
 
 MIXED = Shapes(3, 2, (3,))
 STEPS = 12
-descended = jax.jit(descending.descended)
+descended = jax.jit(guarded_step.descended)
 
 
 def policy_with(**settings):

@@ -133,7 +133,7 @@ def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
         ("ppo Maze policy.memory=4 update.minibatch=8", "update.minibatch (8) must be a multiple"),
         ("ppo Maze on_policy.devices=3", "must be a multiple of on_policy.devices (3)"),
         ("ppo Maze on_policy.devices=2", "but JAX finds 1 (cpu)"),
-        ("ppo Maze sampling.streams=4096 sampling.steps=1e6", "The limit is 1 GiB."),
+        ("ppo Maze sampling.streams=32 sampling.steps=1e6 policy.hidden=[]", "The limit is 1 GiB."),
         ("vpg Maze on_policy.baseline=linear on_policy.passes=3", "vpg with a linear baseline"),
         ("ppo Maze ppo.objective=dpo ppo.final_clip_factor=0", "when ppo.objective is 'dpo'"),
         ("td3 Maze policy.memory=4", "cannot train a policy.memory"),

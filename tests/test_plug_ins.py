@@ -1,16 +1,20 @@
 """Users' losses, strategies and callbacks."""
 
+import pickle
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
+import gymnasium
 import numpy as np
 import plug_ins
 import pytest
 from support import DATA, EPG, TINY_LIFETIME, fingerprint, mpirun, rows, run, run_here
 
 import epg
+from epg.core import own_code
 from epg.core.keywords import Keywords
 from epg.learning.lifetime import live
 from epg.learning.plan import Life, LifetimeSettings, Plan
@@ -160,3 +164,27 @@ def test_a_scripts_own_classes_reach_the_workers_of_every_rank(refusal):
     assert "True 2 2 2" in printed
     assert "True 2 0 2" in printed  # callbacks run on rank 0 alone
     assert "this program has no Family" in refusal("test", "run", "--workers=1")
+
+
+def test_a_notebooks_definitions_keep_their_own_names(monkeypatch, capsys):
+    def family():
+        return type("Swept", (), {"__module__": "__main__"})
+
+    shown, first, second = epg.Robot("a.xml", reward=max), family(), family()
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    vars(notebook).update({"_": shown, "_3": shown, "Small": shown})
+    names = [own_code.name_of(each) for each in (shown, first, second, first)]
+    assert names == [f"__main__:{name}" for name in ("Small", "Swept", "Swept_2", "Swept")]
+    assert own_code.find("__main__:Swept") is first
+
+    for robot, notices in ((shown, 0), (shown, 0), (epg.Robot("b.xml", reward=max), 1)):
+        notebook.Small = robot
+        pickle.dumps(TaskSettings("__main__:Small"))
+        assert capsys.readouterr().err.count("Small has a new definition") == notices
+
+
+def test_an_object_in_the_place_of_its_class_is_refused():
+    with pytest.raises(epg.UsageError, match="env is built already"):
+        epg.train(env=gymnasium.make("CartPole-v1"))
+    with pytest.raises(epg.UsageError, match="Give the loss's class"):
+        epg.train(env="PointGoal", loss=plug_ins.Clipped(), workers=1)

@@ -249,3 +249,10 @@ def test_a_policy_with_damaged_statistics_is_refused(refusal, variance):
         entries = dict(file) | {"observation_variance": variance}
     np.savez("bad.npz", **{name: array for name, array in entries.items() if array is not None})
     assert "bad.npz is damaged" in refusal("test", "bad.npz", "--workers=1")
+
+
+def test_a_policy_without_biases_that_starts_at_zero_is_told_what_it_lacks(capfd):
+    for bias in (False, True):
+        own = {"policy.output_bias": bias}
+        epg.train(algo="ars", env="PointGoal", epochs=2, population=4, workers=1, set=own)
+        assert capfd.readouterr().err.count("policy.output_bias=true") == (not bias)

@@ -174,6 +174,7 @@ WEIGHTS = {"speed": 1.0}
             {"observe": lambda robot, task: np.pad(robot.qpos, 1)},
             r"cannot compile .*pad.*, at .*test_robots.py:\d+\. A robot's functions may",
         ),
+        ({"observe": lambda robot, task: np.concatenate([robot.qpos] * 2)}, "a tuple of arrays"),
     ],
 )
 def test_a_faulty_robot_gets_one_line_that_names_the_fault(change, message):

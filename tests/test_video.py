@@ -1,6 +1,7 @@
 import ctypes.util
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import imageio.v2 as imageio
@@ -21,7 +22,10 @@ from support import (
     wait_until,
 )
 
+from epg.reports.camera import Filmed
 from epg.runs.testing import _filmed_turns
+from epg.tasks.environments import make_env
+from epg.tasks.settings import TaskSettings
 
 SHORT = ["--tasks=2", "--workers=1"]
 FIRST_PANEL = np.s_[48:288, 5:235]
@@ -104,3 +108,27 @@ def test_render_opens_a_window_and_ends():
 )
 def test_a_film_shows_tasks_that_differ_if_there_are_any(sides, turns):
     assert _filmed_turns([{"side": side} for side in sides]) == turns
+
+
+def test_floats_from_0_to_1_are_pixels_too():
+    env = make_env(TaskSettings("toy_envs:Side"))
+    env.render = lambda: np.full((4, 4, 3), (1.0, 0.2, 0.0))
+    (filmed := Filmed(env)).reset(seed=0)
+    assert filmed.shots[0][0].getpixel((100, 100)) == (255, 51, 0)
+
+
+def test_the_default_view_follows_a_body_that_would_leave_it():
+    need(ctypes.util.find_library("EGL_mesa"), "libegl1")
+    script = """
+import mujoco
+from epg.reports.camera import MujocoCamera
+ball = '<body><joint type="slide" axis="1 0 0"/><geom size="0.1" rgba="1 0 0 1"/></body>'
+model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{ball}</worldbody></mujoco>")
+camera = MujocoCamera(model, data := mujoco.MjData(model))
+for data.qpos[0] in (0, 50):
+    print((camera()[..., 0] > 30).sum())
+camera.close()
+"""
+    near, far = map(int, run(sys.executable, "-c", script, env={"MUJOCO_GL": "egl"}).stdout.split())
+    assert far == pytest.approx(near, rel=0.2)
+    assert near > 1000

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,7 @@ class Best:
     x: np.ndarray
     value: float
     evaluations: int
-    history: list[float]  # the lowest value up to each epoch
+    history: list[float] = field(repr=False)  # the lowest value up to each epoch
 
 
 @dataclass(frozen=True)

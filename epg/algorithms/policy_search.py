@@ -71,6 +71,8 @@ class PolicySearch:
             "episode_length": float(lengths.mean()),
             "observations": moments.rows,
         }
+        if metrics["flat"] and not epoch:
+            self._warn_if_stuck(moments)
         state = state | told | moments.arrays() | {"archive": archive}
         return state, scored.steps, own_metrics | metrics
 
@@ -79,6 +81,14 @@ class PolicySearch:
 
     def export(self, state: State) -> Export:
         return self.evolution.export(state)._replace(arrays=Moments.stored_in(state).arrays())
+
+    def _warn_if_stuck(self, seen: Moments) -> None:
+        policy = self.objective.policy
+        if seen.rows and not (seen.variance.any() or policy.settings.output_bias):
+            self.objective.executor.warn(
+                f"the observation of {policy.task.env} never changed, and at an observation of 0 a "
+                "policy without biases cannot act. Try --set policy.output_bias=true."
+            )
 
     def _evolution(self, state: State) -> Evolution:
         policy = replace(self.objective.policy, moments=Moments.stored_in(state))

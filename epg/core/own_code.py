@@ -7,16 +7,19 @@ import traceback
 from dataclasses import fields
 from functools import cache
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from epg.core.errors import UsageError, unknown
+from epg.core.notices import notice
 
 SCRIPT = "__main__"  # the module of a script or a notebook, which no worker runs
 
 _lent: dict[str, Any] = {}  # by name, what was handed to the API, and is no variable of any module
 _packed: dict[str, tuple[Any, bytes]] = {}  # by name, a definition and its bytes
+_sent: dict[str, Any] = {}  # by name, the definition that workers last got
 _received: dict[str, bytes] = {}  # in a worker
 
 
@@ -32,12 +35,15 @@ def name_of(thing: Any) -> Any:
     home = getattr(thing, "__module__", SCRIPT)
     if home != SCRIPT and getattr(sys.modules.get(home), name, None) is thing:
         return f"{home}:{name}"
-    variables = vars(sys.modules[SCRIPT])
-    if variables.get(name) is not thing:
-        name = next((key for key, each in variables.items() if each is thing), name)
-    _lent.pop(name, None)
-    if variables.get(name) is not thing:
-        _lent[name] = thing
+    # A notebook keeps what its cells showed under _, __, _7 and so on.
+    variables = {k: v for k, v in vars(sys.modules[SCRIPT]).items() if k.strip("_0123456789")}
+    if own := [key for key in (name, *variables) if variables.get(key) is thing]:
+        _lent.pop(own[0], None)
+        return f"{SCRIPT}:{own[0]}"
+    # Things that a sweep makes have one name, and each run must keep its own.
+    names = (f"{name}_{number}" if number > 1 else name for number in count(1))
+    name = next(key for key in names if key not in variables and _lent.get(key, thing) is thing)
+    _lent[name] = thing
     return f"{SCRIPT}:{name}"
 
 
@@ -60,8 +66,10 @@ def find(name: str) -> Any:
 def built(name: str, role: str, methods: tuple[str, ...], keywords: dict[str, Any]) -> Any:
     """A theta file may be the source of `name`, so nothing is called that lacks the methods."""
     kind = find(name)
-    if not isinstance(kind, type) or not set(methods) <= set(dir(kind)):
+    if not set(methods) <= set(dir(kind)):
         raise UsageError(f"{name} is no {role}: that is a class with {' and '.join(methods)}.")
+    if not isinstance(kind, type):
+        raise UsageError(f"{name} is built already. Give the {role}'s class, not an object of it.")
     try:
         return kind(**keywords)
     except Exception as error:
@@ -130,6 +138,9 @@ def _bytes_of(name: str) -> bytes:
         return _received[name]
     thing = _defined_here(name)
     if name not in _packed or _packed[name][0] is not thing:
+        if _sent.setdefault(name, thing) is not thing:
+            _sent[name] = thing
+            notice(f"{name} has a new definition, which earlier runs of {SCRIPT}:{name} get too.")
         import cloudpickle  # dill would copy the libraries' classes that annotations name
 
         try:

@@ -20,6 +20,7 @@ mujoco = import_mujoco()
 PANEL_SIZE = 240
 HIGHEST_FPS = 25
 DEFAULT_FPS = 20
+SLACK = 0.15  # how far bodies move before the view follows, as a share of the model's size
 
 
 def is_mujoco(env: Env) -> bool:
@@ -50,13 +51,14 @@ class MujocoCamera:
         self._drawing = Drawing(model, self._data, PANEL_SIZE)
         has_opengl = os.environ.get("MUJOCO_GL") != NO_OPENGL
         self._renderer = mujoco.Renderer(model, PANEL_SIZE, PANEL_SIZE) if has_opengl else None
-        self._view = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+        self._track = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+        self._start = self._data.subtree_com[0].copy()
 
     def __call__(self) -> Any:
         self._pose()
         if self._renderer is None:
             return self._drawing(self._data)
-        self._renderer.update_scene(self._data, self._view)
+        self._renderer.update_scene(self._data, self._view())
         # Without a GPU these two take most of the time.
         self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
@@ -65,6 +67,15 @@ class MujocoCamera:
     def close(self) -> None:
         if self._renderer is not None:
             self._renderer.close()
+
+    def _view(self) -> Any:
+        """The camera named track, or the default view, which follows bodies that would leave it."""
+        if self._track >= 0:
+            return self._track
+        mujoco.mjv_defaultFreeCamera(self._model, camera := mujoco.MjvCamera())
+        moved, slack = self._data.subtree_com[0] - self._start, SLACK * self._model.stat.extent
+        camera.lookat += moved - moved.clip(-slack, slack)
+        return camera
 
     def _pose(self) -> None:
         for name in ("qpos", "mocap_pos", "mocap_quat"):
@@ -106,6 +117,8 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
     def _shoot(self) -> None:
-        pixels = np.asarray(self._camera() if self._camera else self.env.render(), np.uint8)
-        picture = Image.fromarray(pixels).convert("RGB")
+        pixels = np.asarray(self._camera() if self._camera else self.env.render())
+        if pixels.dtype.kind in "bf" and pixels.max() <= 1:
+            pixels = 255.0 * pixels
+        picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).convert("RGB")
         self.shots.append((ImageOps.pad(picture, (PANEL_SIZE,) * 2, color="white"), self._total))

@@ -33,6 +33,9 @@ def rehearse(script: Script) -> bool:
         if not is_mujoco(env):
             try:
                 Filmed(env).reset(seed=0)
+                env.action_space.seed(0)
+                env.step(env.action_space.sample())
+                env.render()  # some draw more once they have an action to show
             except Exception as error:
                 raise UsageError(f"{script.task.env} cannot be rendered: {error}") from error
         return is_mujoco(env)

@@ -47,6 +47,9 @@ def plot_runs(
     groups = [group._replace(label=name) for group, name in zip(groups, names, strict=True)]
     curves = [[curve_of(run, X_COLUMNS[x], column) for run in group.runs] for group in groups]
     make_room_for("plot", path)
+    for name, own in zip(names, curves, strict=True):
+        if not len(aligned(own)[0]):
+            notice(f"the runs of {name} share no stretch of {x}, so each is drawn by itself.")
     _draw(path, title, x, Y_TITLES.get(column, y), names, curves)
     return groups
 
@@ -77,7 +80,8 @@ def _with_values(runs: Sequence[Found], x: str, y: str) -> list[Found]:
         raise unknown("column", y, names)
     drawn = [len(curve_of(run, x, y).x) > 0 for run in runs]
     if not any(drawn):
-        raise UsageError(f"no epoch of these runs has both {x} and {y}.")
+        advice = " If no episode has ended, try --y test_return." if y == "return_mean" else ""
+        raise UsageError(f"no epoch of these runs has both {x} and {y}.{advice}")
     for run, is_drawn in zip(runs, drawn, strict=True):
         if not is_drawn:
             notice(f"no epoch of {run.path} has both {x} and {y}, so it is left out.")
@@ -115,7 +119,8 @@ def _draw_group(axes: Any, curves: list[Curve], style: dict[str, str]) -> Any:
             if start < end or not len(x):
                 at = np.unique(curve.x.clip(start, end))
                 thin = {"linewidth": 0.6, "alpha": 0.7, "marker": "." if len(at) == 1 else ""}
-                axes.plot(at, np.interp(at, *curve), color=style["color"], **thin)
+                look = {"color": style["color"], **thin} if len(x) else style | {"marker": "."}
+                axes.plot(at, np.interp(at, *curve), **look)
     # Between a run's own points, a marker would pass for a measurement.
     is_marked = len(x) <= min(FEW_POINTS, *(len(curve.x) for curve in curves))
     return draw_band(axes, x, values, **style, **({"marker": "o"} if is_marked else {}))

@@ -41,6 +41,9 @@ class Theta:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    def __repr__(self) -> str:
+        return f"Theta(path={str(self.path)!r}, env={self.meta['env']!r}, size={self.theta.size})"
+
 
 def save(path: Path, export: Export, settings: Settings, epoch: int, env_steps: int) -> None:
     meta = meta_of(settings, export.shapes, epoch, env_steps)

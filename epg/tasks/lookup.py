@@ -76,6 +76,11 @@ def _is_registered(name: str) -> bool:
 
 
 def _unknown_env(name: str) -> UsageError:
+    if name.endswith(".xml"):
+        return UsageError(
+            f"{name} is only a model. Give it a reward with epg.Robot in a Python file, and name "
+            "that as module:Name."
+        )
     if match := nearest(name, [*FAMILIES, *VARIANTS, *gymnasium.registry]):
         return unknown("environment", name, [match])
     return UsageError(

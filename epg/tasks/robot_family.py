@@ -27,6 +27,7 @@ from epg.tasks.settings import TaskSettings
 
 READS = ("kwargs", "integrator", *RANGES)
 _DEFAULTS = {"ended": robot_rules.never_ended, "observe": robot_rules.observe_everything}
+_HOW_TO_JOIN = "Give it a tuple of arrays, not a list, as in np.concatenate((a, b))."
 _WHAT_COMPILES = (
     "A robot's functions may use numbers, tuples, arrays, math, much of NumPy, and other such "
     "functions. For more, write a Gymnasium environment."
@@ -159,4 +160,7 @@ def _explained(what: str) -> Iterator[None]:
         own = [place for place in places if not re.search(r"\b(numba|epg/tasks)/", place[0])]
         where = f", at {':'.join(own[0])}" if own else ""
         cause = re.sub(r" of type View\(.*", " of robot", cause)[:200].rstrip(".:")
-        raise UsageError(f"cannot compile {what}: {cause}{where}. {_WHAT_COMPILES}") from error
+        advice = (
+            _HOW_TO_JOIN if re.search(r"function (concatenate|\w?stack)", cause) else _WHAT_COMPILES
+        )
+        raise UsageError(f"cannot compile {what}: {cause}{where}. {advice}") from error
