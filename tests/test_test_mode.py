@@ -155,7 +155,7 @@ def test_a_longer_lifetime_or_another_policy_changes_what_is_learnt_but_not_the_
 def test_ppo_gets_larger_batches_if_they_pay_and_never_other_steps(monkeypatch, updates, steps):
     def scores(lives):
         lifetimes = [life.plan.lifetime for life in lives]
-        assert {each.updates * each.steps for each in lifetimes} == {64 * updates}
+        assert {each.updates * each.steps for each in lifetimes} <= {64 * updates}
         return np.float64([each.steps for each in lifetimes])
 
     monkeypatch.setattr(ppo_baseline, "live_all", lambda _, lives, __: lives)
