@@ -6,9 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from manual import PAGES, blocks, parsed
-from support import BIN, DATA, ROOT, run
+from support import BIN, ROOT, run
 
 import epg
 from epg.launch.main import commands
@@ -79,7 +80,8 @@ def test_a_pages_commands_work_in_their_order(page):
     shutil.copytree(ROOT / "examples", "examples")
     variables = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     if page.name == "original.md":  # whose reader has a theta of the original program's
-        run(BIN / "epg", "export", DATA / "run_format_1", "path/to/theta.npy")
+        Path("path/to").mkdir(parents=True)
+        np.save("path/to/theta.npy", np.random.default_rng(0).normal(0, 0.1, 9857))
     for block in blocks(page):
         if block.file_name:
             Path(block.file_name).write_text(block.text)
