@@ -37,10 +37,10 @@ COLUMNS = ("`theta`", "`ppo`", "Gain", "Ratio", "Forward / backward", "`prior`",
 def cells(report: Any) -> list[str]:
     theta, ppo = returns(report, "theta"), returns(report, "ppo")
     directional = "direction" in report["tasks"][0]
-    ppo_is_clear_of_zero = np.prod(report["results"]["ppo"]["ci95"]) > 0
+    have_one_sign = all(theta.mean() * end > 0 for end in report["results"]["ppo"]["ci95"])
     return [
         *map(with_interval, (theta, ppo, theta - ppo)),
-        f"{theta.mean() / ppo.mean():.2f}" if ppo_is_clear_of_zero else "",
+        f"{theta.mean() / ppo.mean():.2f}" if have_one_sign else "",
         " / ".join(number(theta[turn::2].mean()) for turn in (0, 1)) if directional else "",
         *(number(returns(report, row).mean()) for row in ("prior", "teacher")),
     ]
