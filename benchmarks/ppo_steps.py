@@ -1,7 +1,7 @@
 """How many times more steps PPO needs to reach a shipped theta's return.
 
 PPO has no schedule, so one long lifetime, scored along the way, stands for all shorter ones. It is
-tuned again for ten times the steps, where smaller steps and larger batches may pay. To save
+run as shipped, and tuned again for ten times the steps, where smaller steps may pay. To save
 time, both sides use the integrator that the family is evolved with.
 """
 
@@ -27,7 +27,7 @@ from epg.runs.config import resolve, tuned_layer
 FAMILIES = ("DirHopper", "DirHalfCheetah")
 LIFETIME_STEPS = 128 * 64
 MULTIPLES = (1, 2, 4, 6, 8, 10, 12, 16)
-TUNED_AT, TUNING_TASKS = 10, 6
+TUNED_AT, TUNING_TASKS = (1, 10), 6
 BATCHES = ({}, {"steps": 512, "minibatch": 64, "passes": 10})  # the first is as shipped
 LEARNING_RATES = (3e-4, 1e-3)
 
@@ -50,13 +50,15 @@ def scores_along(life: Life) -> list[float]:
     return scores
 
 
-def tuned(executor: Executor, family: str) -> Plan:
+def tuned(executor: Executor, family: str, multiple: int) -> Plan:
     plan = deployed_plan(resolve([{"task": {"env": family}}], tuned_layer("epg", family)))
     plan = shipped.tuning_for(plan).applied_to(plan)
+    if multiple == 1:
+        return plan
     seeds = [job_seed(TUNING_SEED, Purpose.TUNING, index=i) for i in range(TUNING_TASKS)]
 
     def score(rival: Plan) -> float:
-        lives = lives_for_test(lasting(rival, TUNED_AT), seeds)
+        lives = lives_for_test(lasting(rival, multiple), seeds)
         return scores_of(live_all(executor, lives, NO_THETA)).mean()
 
     lifetimes = (
@@ -66,8 +68,8 @@ def tuned(executor: Executor, family: str) -> Plan:
     return max((replace(plan, lifetime=lifetime) for lifetime in lifetimes), key=score)
 
 
-def measure(family: str, executor: Executor) -> dict[str, Any]:
-    plan = tuned(executor, family)
+def measure(family: str, tuned_at: int, executor: Executor) -> dict[str, Any]:
+    plan = tuned(executor, family, tuned_at)
     stages = tuple(lasting(plan, multiple).lifetime.updates for multiple in MULTIPLES)
     seeds = [job_seed(0, Purpose.TEST, index=i) for i in range(TEST_TASKS)]
     lives = lives_for_test(lasting(plan, MULTIPLES[-1]), seeds)
@@ -75,18 +77,18 @@ def measure(family: str, executor: Executor) -> dict[str, Any]:
     return {"steps": plan.lifetime.steps, "rate": plan.lifetime.learning_rate, "scores": scores}
 
 
-def curve(family: str) -> Any:
-    return kept(f"ppo-steps-{family}", lambda: lead(partial(measure, family), None))
+def curve(family: str, tuned_at: int) -> Any:
+    return kept(f"ppo-steps-{family}-{tuned_at}", lambda: lead(partial(measure, family, tuned_at)))
 
 
-def row(family: str) -> list[str]:
+def row(family: str, tuned_at: int) -> list[str]:
     integrator = epg.load(family).meta["settings"]["task"]["integrator"]
     report = tested(f"shipped-{family}-{integrator}", family, integrator=integrator)
     target = returns(report, "theta").mean()
-    ppo = curve(family)
+    ppo = curve(family, tuned_at)
     means = np.mean(ppo["scores"], 0)
     reached = [str(m) for m, mean in zip(MULTIPLES, means, strict=True) if mean >= target]
-    tuning = f"{ppo['steps']}, {ppo['rate']:g}"
+    tuning = f"{tuned_at}x: {ppo['steps']}, {ppo['rate']:g}"
     return [
         family,
         number(target),
@@ -97,5 +99,5 @@ def row(family: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    titles = ["Family", "`theta`", "PPO's batch, step size", *(f"{m}x" for m in MULTIPLES)]
-    print_table([*titles, "Reached at"], [row(family) for family in FAMILIES])
+    titles = ["Family", "`theta`", "Tuned for: batch, step size", *(f"{m}x" for m in MULTIPLES)]
+    print_table([*titles, "Reached at"], [row(*each) for each in product(FAMILIES, TUNED_AT)])
