@@ -1,6 +1,6 @@
 """Thetas of any kinds side by side: return against the environment steps that adapting took."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,18 +42,20 @@ def plot_comparison(path: Path, trials: Sequence[Trial]) -> None:
     env, tested = trials[0].subject.plan.task.env, what_was_tested(trials[0])
     title = f"{env}, {tested}: mean and 95% interval"
     with axes_in(path, title, "environment steps used for adapting", "return", columns=1) as axes:
-        for name, cost, curve in _entrants(trials):
+        for name, cost, curve in _entrants(trials, as_label):
             steps, scores = map(np.array, zip(*curve, strict=True))
-            label = as_label(f"{name}; training: {cost}")
+            label = f"{name}; training: {cost}"
             line = draw_band(axes, steps, scores.T, marker="o", label=label)
             if len(curve) == 1:  # it does not adapt
                 axes.axhline(*line.get_ydata(), color=line.get_color(), linestyle="--", linewidth=1)
 
 
-def _entrants(trials: Sequence[Trial]) -> list[Entrant]:
+def _entrants(trials: Sequence[Trial], shown: Callable[[str], str] = str) -> list[Entrant]:
     thetas = [
         Entrant(
-            f"{each.subject.name} ({each.subject.theta.meta['algorithm']})", _cost(each), each.curve
+            f"{shown(each.subject.name)} ({each.subject.theta.meta['algorithm']})",
+            _cost(each),
+            each.curve,
         )
         for each in trials
     ]

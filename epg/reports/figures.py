@@ -13,6 +13,7 @@ from epg.runs.archive import replacing
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 SUFFIXES = (".png", ".svg", ".pdf")
+LONGEST_NAME = 40
 DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
     "font.size": 9,
@@ -60,9 +61,10 @@ def axes_in(path: Path, title: str, x_title: str, y_title: str, columns: int = 4
         figure.legend(loc="outside lower center", ncols=columns)
 
 
-def as_label(text: str) -> str:
-    """A legend would leave out a name that starts with _."""
-    return f" {text}"
+def as_label(theta: str) -> str:
+    """Short enough for a legend, which would also leave out a name that starts with _."""
+    name = theta.removesuffix("/thetas/best.npz")
+    return f" {name}" if len(name) <= LONGEST_NAME else f"...{name[3 - LONGEST_NAME :]}"
 
 
 def pen(number: int) -> dict[str, str]:

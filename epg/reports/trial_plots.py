@@ -22,7 +22,7 @@ def plot_test(path: Path, trials: Sequence[Trial]) -> None:
 
 def _plot_returns(path: Path, trials: Sequence[Trial]) -> None:
     title = f"{trials[0].subject.plan.task.env}, {what_was_tested(trials[0])}: returns and mean"
-    with axes_in(path, title, "episodes, from the worst to the best", "return") as axes:
+    with axes_in(path, title, "episodes, from the worst to the best", "return", columns=2) as axes:
         for trial in trials:
             returns = np.sort(trial.scores["theta"])
             (dots,) = axes.plot(np.arange(len(returns)) + 1, returns, "o", label=_label(trial))
@@ -37,7 +37,7 @@ def _plot_curves(path: Path, trials: Sequence[Trial]) -> None:
     first, alone = trials[0], len(trials) == 1
     title = f"{first.subject.plan.task.env}, {what_was_tested(first)}: mean and 95% interval"
     y_title = "return of the latest episodes; dot: final score"
-    with axes_in(path, title, "environment steps", y_title) as axes:
+    with axes_in(path, title, "environment steps", y_title, columns=4 if alone else 2) as axes:
         baselines: list[list[Outcome]] = []
         for trial in trials:
             assert isinstance(trial.subject.plan, Plan)
