@@ -69,7 +69,8 @@ def test_a_sound_environment_trips_none(env):
     assert troubles(env) == []
 
 
-def test_whether_it_renders():
+def test_whether_it_renders(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")  # or `rendering` sets it for all later tests
     assert rendering(TaskSettings("ailing_envs:Sound")).advice is None
     assert "'rgb_array'" in rendering(TaskSettings("ailing_envs:Blind")).advice
     assert "no picture yet" in rendering(TaskSettings("ailing_envs:DrawsNothing")).advice
