@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 
+from epg.core.errors import WriteError
 from epg.reports.page import optional, write_page
 from epg.reports.run_plots import plot_run
 from epg.runs.loop import Callback, Status
@@ -42,7 +43,12 @@ class _Upkeep:
 @contextmanager
 def keeping_reports(run: OpenRun, title: str) -> Iterator[Callback]:
     upkeep = _Upkeep(run, title, afresh=run.start.position.epoch == 0)
+    is_writable = True
     try:
         yield upkeep
+    except WriteError:
+        is_writable = False  # on a full disk, notes about pictures would only hide the error
+        raise
     finally:
-        upkeep.catch_up()
+        if is_writable:
+            upkeep.catch_up()
