@@ -38,16 +38,12 @@ def lasting(plan: Plan, multiple: int) -> Plan:
 
 
 def scores_along(life: Life) -> list[float]:
-    from epg.core.seeds import Stream, generator
     from epg.learning.lifetime import live
     from epg.sampling.sampler import Sampler, open_task
 
-    sampler, scores = Sampler(open_task(life.plan.task, life.seed, life.turn)[1]), []
+    sampler = Sampler(open_task(life.plan.task, life.seed, life.turn)[1])
     episodes = life.plan.lifetime.final_episodes
-    for actor in live(life, life.plan.initial_theta(None, None)).kept:
-        sampler.restart(generator(life.seed, Stream.FINAL_EPISODES))
-        scores.append(sum(sampler.episode_return(actor) for _ in range(episodes)) / episodes)
-    return scores
+    return [sampler.score(actor, life.seed, episodes) for actor in live(life, NO_THETA).kept]
 
 
 def tuned(executor: Executor, family: str, multiple: int) -> Plan:

@@ -18,8 +18,8 @@ from epg.core.notices import notice
 SCRIPT = "__main__"  # the module of a script or a notebook, which no worker runs
 
 _lent: dict[str, Any] = {}  # by name, what was handed to the API, and is no variable of any module
-_packed: dict[str, tuple[Any, bytes]] = {}  # by name, a definition and its bytes
 _sent: dict[str, Any] = {}  # by name, the definition that workers last got
+_packed: dict[str, bytes] = {}  # and its bytes
 _received: dict[str, bytes] = {}  # in a worker
 
 
@@ -137,19 +137,20 @@ def _bytes_of(name: str) -> bytes:
     if name in _received:
         return _received[name]
     thing = _defined_here(name)
-    if name not in _packed or _packed[name][0] is not thing:
-        if _sent.setdefault(name, thing) is not thing:
-            _sent[name] = thing
-            notice(f"{name} has a new definition, which earlier runs of {SCRIPT}:{name} get too.")
+    if _sent.setdefault(name, thing) is not thing:
+        _sent[name] = thing
+        _packed.pop(name, None)
+        notice(f"{name} has a new definition, which earlier runs of {SCRIPT}:{name} get too.")
+    if name not in _packed:
         import cloudpickle  # dill would copy the libraries' classes that annotations name
 
         try:
-            _packed[name] = thing, cloudpickle.dumps(thing)  # with the globals that it uses
+            _packed[name] = cloudpickle.dumps(thing)  # with the globals that it uses
         except Exception as error:
             raise UsageError(
                 f"{name} cannot be sent to the workers ({described(error)}). Put it into a module."
             ) from error
-    return _packed[name][1]
+    return _packed[name]
 
 
 _unpacked = cache(pickle.loads)

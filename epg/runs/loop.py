@@ -23,7 +23,6 @@ class Status:
     rows: Sequence[Metrics]  # the newest is this epoch's
     curves: dict[int, np.ndarray]
     progress: float
-    stopping: bool  # no epoch follows in this process
 
 
 Callback = Callable[[Status], None]
@@ -75,7 +74,7 @@ class TrainingLoop:
                 stopping = progress == 1 or limits.reached(done_here, longest_s)
                 # Only now, so that every start gains an epoch.
                 self.executor.deadline = limits.deadline
-            self.executor.defer(partial(self._show, progress, stopping))
+            self.executor.defer(partial(self._show, progress))
         self.executor.catch_up()
 
     def _epoch(self, state: State, done: int, steps_done: int) -> Epoch:
@@ -95,10 +94,10 @@ class TrainingLoop:
         self.recorder.record(epoch)
         self.executor.grace_s = 0.0
 
-    def _show(self, progress: float, stopping: bool) -> None:
+    def _show(self, progress: float) -> None:
         rows = self.recorder.metrics.rows
         ends = any_stops(self.users_callbacks, rows[-1])
         for callback in self.callbacks:
-            callback(Status(rows, self.recorder.saved.curves, progress, stopping or ends))
+            callback(Status(rows, self.recorder.saved.curves, progress))
         if ends:
             raise _EndedByCallbackError
