@@ -61,11 +61,12 @@ test-oldest test-newest test-suites: export PYTHONDONTWRITEBYTECODE :=
 # The newest MuJoCo that Fetch runs on.
 .venv-suites/installed: pyproject.toml
 	python=$$(.ci/python 3.11) && "$$python" -m venv --clear $(@D)
-	$(@D)/bin/python $(ENDS_INSTALL) --editable '.[mpich,robotics]' minigrid 'shimmy[dm-control]'
+	$(@D)/bin/python $(ENDS_INSTALL) --editable '.[mpich,robotics,sb3]' minigrid \
+		'shimmy[dm-control]' alembic mlflow-skinny torch==2.13.0 wandb
 	@touch $@
 
 test-suites: .venv-suites/installed
-	.venv-suites/bin/pytest -p no:cacheprovider tests/suites/test_other_suites.py
+	.venv-suites/bin/pytest -p no:cacheprovider $(wildcard tests/suites/test_other_*.py)
 
 test-oldest: MORE_TESTS := tests/suites/test_metaworld.py
 test-oldest test-newest: test-%: .venv-%/installed

@@ -16,8 +16,8 @@ from experiments import TEST_TASKS, TUNING_SEED, kept, number, print_table, retu
 import epg
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes, scores_of
-from epg.algorithms.epg.ppo_baseline import NO_THETA
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA
 from epg.config.layers import resolve, tuned_layer
 from epg.core.seeds import Purpose, job_seed
 from epg.parallel.executor import Executor

@@ -12,6 +12,7 @@ from epg.core.info_metrics import mean_and_bounds
 from epg.reports.tables import metric_cell
 
 TASKS = 50  # 10 for each of Meta-World's five test tasks
+PORTABLE_ROUNDS = 80
 IMAGE = {"task.wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
 BY_ID = {
     "dm_control/cartpole-swingup-v0": None,
@@ -23,9 +24,9 @@ BY_ID = {
 ML10_RUNS: dict[str, dict[str, Any]] = {
     "evolved": {
         "loss": "critic",
-        "population": 32,
-        "epochs": 20,
-        "set": {"run.test_tasks": 20, "run.test_every": 5},
+        "population": 20,
+        "epochs": 18,
+        "set": {"run.test_tasks": 20, "run.test_every": 9},
     },
     "maml": {"algo": "maml", "epochs": 40, "set": {"meta.tasks": 10, "run.test_tasks": 20}},
 }
@@ -110,7 +111,8 @@ def ml10() -> None:
 def ml10_trained() -> None:
     for name, options in ML10_RUNS.items():
         run = evolved(f"ML10-{name}", env="ML10", **options)
-        print_successes(f"ML10, {name}", report_on("ML10", run))
+        as_portable = {"set": {"critic.rounds": PORTABLE_ROUNDS}} if "loss" in options else {}
+        print_successes(f"ML10, {name}", report_on("ML10", run, **as_portable))
 
 
 def ml45() -> None:

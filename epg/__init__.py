@@ -7,7 +7,17 @@ To read the method, start at algorithms/epg/driver.py.
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from epg.api import EpgError, Strategy, UsageError, load, load_policy, minimize, test, train
+    from epg.api import (
+        EpgError,
+        Strategy,
+        UsageError,
+        load,
+        load_loss,
+        load_policy,
+        minimize,
+        test,
+        train,
+    )
     from epg.tasks.robot.spec import Robot
 
 __version__ = "0.1.0"
@@ -17,6 +27,7 @@ __all__ = [
     "Strategy",
     "UsageError",
     "load",
+    "load_loss",
     "load_policy",
     "minimize",
     "test",

@@ -7,38 +7,40 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.evolution.minimize import Best, minimum_of
 from epg.config.layers import Assignments, PathLike, options_layer, user_path
 from epg.config.settings import RunSettings
 from epg.core import custom_code
 from epg.core.errors import EpgError, UsageError
+from epg.core.keyword_errors import naming_keywords
 from epg.core.settings import Bounds, Table, check_value
-from epg.evaluate import saved_policies, targets
 from epg.parallel.executor import Executor
 from epg.parallel.root import run_on_root
-from epg.reports import figures
-from epg.reports import video as videos
-from epg.reports.comparison import plot_comparison, print_comparison
-from epg.reports.figures import make_room_for, refuse_other_suffix
-from epg.reports.page_parts import add_to_reports
-from epg.reports.progress import show_progress
-from epg.reports.result_plots import plot_test
-from epg.reports.results import Report, report_of
-from epg.reports.run_plots import keep_reports_current
-from epg.reports.tables import print_tables
+from epg.reports.evaluation import Testing, run_tests
+from epg.reports.training import Training, train_all, train_one
 from epg.runs.black_box import Strategy, search_settings, starting_vector
-from epg.runs.callbacks import Callbacks, load_callbacks
+from epg.runs.callbacks import Callbacks
 from epg.runs.limits import Limits
-from epg.runs.run import Run, layout, train_run
+from epg.runs.run import Run, Runs
 from epg.runs.run_settings import Layers
-from epg.runs.startup import open_run
+from epg.runs.sweep import Plan, Seeds, Sweep
 from epg.strategies.search_space import SearchSpace
-from epg.tasks.settings import TaskSettings
 from epg.thetas import theta_file
 from epg.thetas.theta_file import Theta
 from epg.thetas.trust import code_named_in, remember
 
-__all__ = ["EpgError", "Strategy", "UsageError", "load", "load_policy", "minimize", "test", "train"]
+__all__ = [
+    "EpgError",
+    "Strategy",
+    "UsageError",
+    "load",
+    "load_loss",
+    "load_policy",
+    "minimize",
+    "test",
+    "train",
+]
 
 if TYPE_CHECKING:
     from epg.thetas.policy_function import PolicyFunction
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 Named = str | Callable[..., Any]  # a name, or a user's class itself
 
 
+@naming_keywords
 def train(
     *,
     algo: str | None = None,
@@ -55,6 +58,8 @@ def train(
     config: PathLike | None = None,
     set: Assignments | None = None,
     seed: int | None = None,
+    seeds: Seeds | None = None,
+    sweep: Sweep | None = None,
     epochs: int | None = None,
     total_steps: int | None = None,
     population: int | None = None,
@@ -69,13 +74,14 @@ def train(
     max_time: str | float | None = None,
     callbacks: Callbacks = (),
     trust: bool = False,
-) -> Run:
+) -> Any:
     """Run an algorithm. The keywords are the options of `epg train`.
 
     `set` is a dict such as {"es.sigma": 0.1}, or a list such as ["es.sigma=0.1"].
     Your own environment, loss or strategy may be given as its class. Each of `callbacks` gets
     every epoch's metrics, and ends the run by returning True.
-    SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave the run ready to resume.
+    With `seeds`, such as range(5), or `sweep`, such as {"es.sigma": [0.05, 0.1]}, it returns a list
+    of runs. SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave runs ready to resume.
     """
     limits = Limits.read(stop_after, max_time)
     options = _options(
@@ -92,20 +98,18 @@ def train(
         steps=steps,
         integrator=integrator,
     )
+    plan = Plan.read(seeds, sweep, options)
 
-    def work(executor: Executor) -> Run:
-        users = load_callbacks(callbacks)
-        with open_run(executor, Layers.read(preset, config, options), out, resume, trust) as run:
-            run_settings, position = run.settings[RunSettings], run.start.position
-            title = f"{run_settings.algo} on {run.settings[TaskSettings].env}"
-            print(f"{title} in {run.folder.path}; {layout(executor)}", flush=True)
-            done = run_settings.progress(position.epoch, position.train_steps)
-            with keep_reports_current(run, title) as draw, show_progress(done) as show:
-                return train_run(run, executor, limits, [show, draw], users)
+    def work(executor: Executor) -> Run | Runs:
+        asked = Training(
+            Layers.read(preset, config, options), out, resume, limits, callbacks, trust
+        )
+        return train_all(executor, asked, plan) if plan.runs else train_one(executor, asked)
 
     return run_on_root(work, workers, resumable=True, deadline=limits.deadline)
 
 
+@naming_keywords
 def test(
     theta: PathLike | Sequence[PathLike],
     *,
@@ -113,14 +117,15 @@ def test(
     tasks: int = 32,
     seed: int = 0,
     workers: int | None = None,
-    against: str | None = None,
+    against: str | Sequence[str] | None = None,
     video: PathLike | None = None,
     render: bool = False,
     split: str | None = None,
     integrator: str | None = None,
     updates: int | None = None,
     set: Assignments | None = None,
-    table: bool = False,
+    table: bool | PathLike = False,
+    show: bool = False,
     plot: PathLike | None = None,
     compare: bool = False,
     policies: PathLike | None = None,
@@ -128,69 +133,37 @@ def test(
 ) -> Any:
     """Test a saved loss or policy on new tasks, and return the `Report`.
 
-    The keywords are the options of `epg test`; `table` prints what it prints. A list of thetas
-    gives a list of reports, on the same tasks, and so do several families. With `compare`, each
+    The keywords are the options of `epg test`; `table` is a file, or True to print it, as `show`
+    does. A folder of seeds, or a sweep, gives one report. A list of thetas gives a list of reports,
+    on the same tasks, and so do several families. With `compare`, each
     has its `curves` of return against the steps used for adapting, and its training's `cost`.
     A test of a run's theta also goes into that run's report.html.
     """
     sources = [theta] if isinstance(theta, str | os.PathLike) else list(theta)
     if not sources:
         raise UsageError("give at least one theta to test.")
-    tasks = check_value("tasks", tasks, int, Bounds(least=1, most=100_000))
-    seed = check_value("seed", seed, int, Bounds(least=0))
-    if against is not None:
-        check_value("baseline", against, str, Bounds(choices=["ppo"]))
-    options = _options(set, env=env, split=split, integrator=integrator, updates=updates)
-    picture = None if plot is None else user_path(plot)
-    policy_folder = None if policies is None else user_path(policies)
-    if picture:
-        refuse_other_suffix("plot", picture, figures.SUFFIXES)
-
-    def work(executor: Executor) -> list[Report]:
-        tested = targets.prepare(executor, [load(source) for source in sources], options, trust)
-        if len(tested) > len(sources) and (picture or video is not None or render):
-            raise UsageError("a plot or a video shows one family. Choose it with --env.")
-        plots = {target.PLOT for target in tested}
-        compares = compare or "comparison" in plots
-        if picture and len(plots) > 1 and not compares:
-            raise UsageError("a plot shows losses or policies, not both, unless you add --compare.")
-        script = None
-        if video is not None or render:
-            file = None if video is None else user_path(video)
-            script = videos.prepare(tested[0].task, file, render)
-        if picture:
-            make_room_for("plot", picture)
-        if policy_folder:
-            saved_policies.refuse_unfit(policy_folder, tested)
-            make_room_for("policy", policy_folder / "task_1.npz")
-        results = targets.evaluate_all(
-            executor, tested, seed, tasks, bool(against), compares, keeps_all=bool(policy_folder)
-        )
-        if policy_folder:
-            saved_policies.save(policy_folder, results[0])
-        if table:
-            print_tables(results)
-        if table and (compare or (compares and len(sources) > 1)):
-            print_comparison(results)
-        if picture:
-            (plot_comparison if compares else plot_test)(picture, results)
-        if script:
-            videos.film(script, results)
-        # A few tasks for their policies' sake must not take the place of the run's real test.
-        pages = [] if policy_folder else add_to_reports(results, script.file if script else None)
-        written = [("Plot", plot), ("Video", video), ("Policies", policies)]
-        for what, where in [*written, *(("Report", page) for page in pages)]:
-            if table and where is not None:
-                print(f"{what}: {os.fspath(where)}", flush=True)
-        return [report_of(result, compare) for result in results]
-
-    reports = run_on_root(work, workers)
+    files = {"plot": plot, "video": video, "policies": policies}
+    paths = {name: None if path is None else user_path(path) for name, path in files.items()}
+    asked = Testing(
+        tasks=check_value("tasks", tasks, int, Bounds(least=1, most=100_000)),
+        seed=check_value("seed", seed, int, Bounds(least=0)),
+        against=_baselines(against),
+        options=_options(set, env=env, split=split, integrator=integrator, updates=updates),
+        table=user_path(table) if isinstance(table, str | os.PathLike) else None,
+        prints=show or table is True,
+        compare=compare,
+        render=render,
+        trust=trust,
+        **paths,
+    )
+    reports = run_on_root(lambda executor: run_tests(executor, sources, asked), workers)
     return reports[0] if isinstance(theta, str | os.PathLike) and len(reports) == 1 else reports
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it wherever it is imported
 
 
+@naming_keywords
 def load(theta: PathLike, *, trust: bool = False) -> Theta:
     """Read a theta file, a run folder's best, a shipped theta, or the original's theta.npy.
 
@@ -202,6 +175,7 @@ def load(theta: PathLike, *, trust: bool = False) -> Theta:
     return loaded
 
 
+@naming_keywords
 def load_policy(
     theta: PathLike, *, env: Any = None, seed: int | None = None, trust: bool = False
 ) -> "PolicyFunction":
@@ -217,6 +191,15 @@ def load_policy(
     return PolicyFunction(load(theta, trust=trust), env, seed, trust)
 
 
+@naming_keywords
+def load_loss(theta: PathLike) -> Any:
+    """Return a `critic` or a `credit` theta as pure JAX functions, for a training loop of yours."""
+    from epg.thetas.loss_function import loss_of  # the rest of the API needs no JAX
+
+    return loss_of(theta_file.load(theta))
+
+
+@naming_keywords
 def minimize(
     f: Callable[[np.ndarray], Any],
     x0: ArrayLike,
@@ -246,6 +229,14 @@ def minimize(
         lambda executor: minimum_of(f, space, settings, config.seed, config.epochs, executor),
         workers,
     )
+
+
+def _baselines(against: str | Sequence[str] | None) -> list[str]:
+    if not isinstance(against, list | tuple):
+        against = [] if against is None else str(against).split(",")
+    names = (str(name).strip().lower() for name in against)
+    known = Bounds(choices=list(BASELINES))
+    return list(dict.fromkeys(check_value("baseline", name, str, known) for name in names))
 
 
 def _options(assignments: Assignments | None, **options: Any) -> Table:

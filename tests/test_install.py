@@ -58,6 +58,7 @@ def test_the_public_surface_is_small():
         "Strategy",
         "UsageError",
         "load",
+        "load_loss",
         "load_policy",
         "minimize",
         "test",

@@ -17,6 +17,10 @@ from epg.launch.main import commands
 # They install or need a cluster. test_install.py and `make test-cluster` do as they do.
 NOT_RUN = ("make ", "pip ", "python3 -m venv ", ". ", "srun ", "git clone ", "cd ")
 SHORT_LIFETIMES = "--updates 4 --population 4 --set run.test_tasks=2"
+# The other two need other packages, and are run by tests/suites/test_other_libraries.py.
+EXAMPLES = [
+    x for x in sorted(ROOT.glob("examples/*.py")) if x.stem not in ("sb3_credit", "trackers")
+]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -93,11 +97,15 @@ def test_a_pages_commands_work_in_their_order(page):
 
 
 @pytest.mark.docs
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda file: file.name)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: file.name)
 def test_an_example_runs(example):
     printed = run(sys.executable, example).stdout
     if example.stem == "minimize":
         assert printed.count("at [1. 1. 1. 1.]") == 2
+    elif example.stem == "plain_loop":
+        first, last = map(int, re.findall(r"-?\d+", printed))
+        assert first < -600 < -350 < last
+        assert len(example.read_text().splitlines()) < 40
     else:
         assert "before" in printed  # a row of the test's table
         assert epg.load(next(Path("runs").iterdir()) / "thetas/last.npz").meta["epoch"] > 0

@@ -15,8 +15,8 @@ from benchmarks.speed.floor import Recording
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
-from epg.algorithms.epg.ppo_baseline import NO_THETA
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA
 from epg.config.layers import resolve
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import open_task

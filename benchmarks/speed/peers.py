@@ -11,8 +11,9 @@ import numpy as np
 
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.ppo_baseline import NO_THETA, Tuning
+from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA
 from epg.tasks.environments import open_env
 
 ROUNDS = 7

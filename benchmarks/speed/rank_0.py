@@ -19,7 +19,7 @@ from epg.parallel.rank_info import RankInfo
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.folder import RunFolder
 from epg.runs.lock import Lock
-from epg.runs.metrics import MetricsLog
+from epg.runs.metrics import MetricsLog, SavedRows
 from epg.runs.recorder import Epoch, Recorder
 
 SAVES = 30
@@ -119,7 +119,10 @@ def saving_seconds(driver: Any, settings: Settings, epoch: Epoch) -> float:
         folder = RunFolder(Path(path))
         folder.make()
         start = Checkpoint(settings.table(), Position(), epoch.state, {})
-        with closing(MetricsLog(folder, [])) as log, closing(Lock(folder.lock)) as lock:
+        with (
+            closing(MetricsLog(folder, SavedRows([], {}))) as log,
+            closing(Lock(folder.lock)) as lock,
+        ):
             recorder = Recorder(driver, settings, folder, log, start, lock.confirm)
             started = process_time()
             for _ in range(SAVES):

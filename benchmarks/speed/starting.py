@@ -1,5 +1,6 @@
 """From the command to the first lifetime, with warm caches; and the commands that only print."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -37,7 +38,8 @@ def _until_living(command: Sequence[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "sitecustomize.py").write_text(WATCHER)
         started = time.perf_counter()
-        with running(command, {"PYTHONPATH": folder}) as job:
+        path = os.pathsep.join([folder, *filter(None, [os.environ.get("PYTHONPATH")])])
+        with running(command, {"PYTHONPATH": path}) as job:
             while not Path(folder, "living").exists():
                 if job.poll() is not None:
                     sys.exit("The run ended before a lifetime was seen.")

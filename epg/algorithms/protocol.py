@@ -13,6 +13,7 @@ from epg.parallel.executor import Pending
 from epg.strategies.protocol import State
 
 Metrics = dict[str, float]
+LOSS_THETA = "loss_theta"  # in the state of a learner that trains with an evolved loss
 
 
 class Evaluation(NamedTuple):
@@ -22,6 +23,7 @@ class Evaluation(NamedTuple):
     steps: int
     curve: np.ndarray  # the mean learning curve; empty if nothing learns within a test
     columns: Mapping[str, float] = MappingProxyType({})  # for progress.csv, of the episodes' info
+    is_comparable: bool = True  # with other epochs'. If not, the newest theta counts as the best.
 
 
 class Export(NamedTuple):

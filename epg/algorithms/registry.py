@@ -4,66 +4,97 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from epg.algorithms.common.learner import build_alone
 from epg.algorithms.epg import builder as epg
 from epg.algorithms.evolution import policy_search
+from epg.algorithms.evolved import driver as evolved
 from epg.algorithms.maml import driver as maml
 from epg.algorithms.maml.update import MamlSettings, MultitaskSettings, PrompSettings
-from epg.algorithms.off_policy import driver as off_policy
+from epg.algorithms.multi_agent import driver as multi_agent
+from epg.algorithms.multi_agent import policy_search as multi_agent_search
+from epg.algorithms.off_policy import deterministic as off_policy
 from epg.algorithms.off_policy.spec import DdpgSettings, DqnSettings, Td3Settings
 from epg.algorithms.on_policy import driver as on_policy
 from epg.algorithms.on_policy.spec import PpoRunSettings, TrpoSettings, VpgSettings
 from epg.algorithms.protocol import Driver, Export, Sizes
+from epg.algorithms.rl2 import driver as rl2
+from epg.algorithms.sac import driver as sac
+from epg.core.errors import UsageError
 from epg.core.settings import Section, Settings
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes
 from epg.parallel.executor import Executor
 
-ThetaKind = Literal["loss", "policy", "adapting policy"]
+ThetaKind = Literal["loss", "policy", "adapting policy", "policy for trials"]
+Builder = Callable[[Settings, int, Executor, Any, Export | None], Driver]  # with a seed and shapes
 
 
 class Algorithm(NamedTuple):
     summary: str
     kind: ThetaKind  # of what it saves, which says how that is tested
     sections: tuple[type[Section], ...]  # beside the shared ones, its strategy's and its loss's
-    build: Callable[[Settings, int, Executor, Shapes, Export | None], Driver]
+    build: Builder
     sizes: Callable[[Settings, Shapes], Sizes]
     parallel_jobs: Callable[[Settings], tuple[int, str]]  # how many run at once, and their name
+    build_for_agents: Builder | None = None  # if it can train several in one environment
+    policy_sections: tuple[str, ...] = ()  # that say how its policy is used, beside [policy]
+    # The task and the shapes that its policy meets, if those are not the environment's own.
+    as_seen: Callable[[Settings, Shapes], tuple[Settings, Shapes]] = lambda x, y: (x, y)
 
 
 def _entry(
-    module: Any, summary: str, method: type[Section] | None = None, kind: ThetaKind = "policy"
+    module: Any,
+    summary: str,
+    method: type[Section] | None = None,
+    kind: ThetaKind = "policy",
+    **more: Any,
 ) -> Algorithm:
     """Where a module serves several algorithms, `method` is the section of this one."""
-    sections, build = module.SECTIONS, module.build
-    if method:
-        sections, build = (*sections, method), partial(build, method)
-    return Algorithm(summary, kind, sections, build, module.sizes, module.parallel_jobs)
+    build = partial(module.build, method) if method else module.build
+    sections = (*module.SECTIONS, *filter(None, [method]))
+    return Algorithm(summary, kind, sections, build, module.sizes, module.parallel_jobs, **more)
 
 
-_meta_learner = partial(_entry, maml, kind="adapting policy")
+def _learner(module: Any, summary: str, method: type[Section] | None = None) -> Algorithm:
+    """For a module with `build_learner`, which serves one agent or several."""
+    learner = partial(module.build_learner, method) if method else module.build_learner
+    alone, together = partial(build_alone, learner), partial(multi_agent.build, learner)
+    sections = (*module.SECTIONS, *filter(None, [method]))
+    return Algorithm(
+        summary, "policy", sections, alone, module.sizes, module.parallel_jobs, together
+    )
+
+
+_meta_learner = partial(_entry, maml, kind="adapting policy", policy_sections=("adapt",))
 
 ALGORITHMS = {
     "epg": _entry(
         epg, "Evolved Policy Gradients: evolve a loss that trains fresh policies", kind="loss"
     ),
     # Each of these four has the strategy of its name.
-    "es": _entry(policy_search, "evolve a policy with mirrored noise, ranks and Adam"),
+    "es": _entry(
+        policy_search,
+        "evolve a policy with mirrored noise, ranks and Adam",
+        build_for_agents=multi_agent_search.build,
+    ),
     "ars": _entry(policy_search, "Augmented Random Search for a policy, by default a linear one"),
     "ga": _entry(
         policy_search, "a genetic algorithm for a policy, with lineages and novelty search"
     ),
     "cma": _entry(policy_search, "CMA-ES for a policy, with a full or a diagonal covariance"),
-    "vpg": _entry(on_policy, "the vanilla policy gradient, with GAE", VpgSettings),
-    "ppo": _entry(
+    "vpg": _learner(on_policy, "the vanilla policy gradient, with GAE", VpgSettings),
+    "ppo": _learner(
         on_policy, "PPO with clipping, a KL penalty, DPO or an evolved loss", PpoRunSettings
     ),
-    "trpo": _entry(on_policy, "Trust Region Policy Optimisation", TrpoSettings),
-    "ddpg": _entry(
+    "trpo": _learner(on_policy, "Trust Region Policy Optimisation", TrpoSettings),
+    "ddpg": _learner(
         off_policy, "Deep Deterministic Policy Gradient, for continuous actions", DdpgSettings
     ),
-    "td3": _entry(
+    "td3": _learner(
         off_policy, "DDPG with twin critics, target noise and a delayed policy", Td3Settings
     ),
-    "dqn": _entry(off_policy, "deep Q-learning, for one discrete action", DqnSettings),
+    "dqn": _learner(off_policy, "deep Q-learning, for one discrete action", DqnSettings),
+    "sac": _learner(sac, "soft actor-critic, for continuous and discrete actions"),
+    "evolved": _entry(evolved, "train one policy, for as long as you like, under an evolved loss"),
     "maml": _meta_learner(
         "MAML and Meta-SGD: a policy that adapts in a gradient step", MamlSettings
     ),
@@ -71,4 +102,26 @@ ALGORITHMS = {
     "multitask": _meta_learner(
         "their control: one policy for all tasks, then fine-tuned", MultitaskSettings
     ),
+    "rl2": _entry(
+        rl2,
+        "RL²: a recurrent policy that adapts over a task's episodes",
+        kind="policy for trials",
+        policy_sections=("rl2",),
+        as_seen=rl2.as_seen,
+    ),
 }
+
+
+def builder_for(algo: str, env: str, shapes: Shapes) -> Builder:
+    """Refuses an algorithm that cannot take the environment's several agents."""
+    if not isinstance(shapes, JointShapes):
+        return ALGORITHMS[algo].build
+    if build := ALGORITHMS[algo].build_for_agents:
+        return build
+    *some, last = (name for name, entry in ALGORITHMS.items() if entry.build_for_agents)
+    raise UsageError(
+        f"{env} has several agents, which {algo} cannot take. "
+        f"Use --algo {', '.join(some)} or {last}.",
+        "run.algo",
+        "task.env",
+    )

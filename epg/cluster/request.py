@@ -12,7 +12,7 @@ from epg.cluster import slurm
 from epg.cluster.script import Job, directive, options_for
 from epg.cluster.size import Size, Wishes, size_for
 from epg.config.citations import cite_files
-from epg.config.layers import OPTION_KEYS, merge, options_layer, user_path
+from epg.config.layers import OPTION_KEYS, options_layer, user_path
 from epg.config.settings import RunSettings
 from epg.config.sizes import refuse_too_large
 from epg.core.errors import EpgError, UsageError
@@ -20,18 +20,18 @@ from epg.core.settings import Bounds, Settings, check_value
 from epg.core.warnings import warn
 from epg.parallel.executor import Executor
 from epg.parallel.root import WORKERS
-from epg.runs import checkpoint, evolved_loss
+from epg.runs import checkpoint
 from epg.runs.callbacks import load_callbacks
 from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits, seconds_in
-from epg.runs.run_settings import Layers, for_new_run, for_resumed_run
+from epg.runs.run_settings import Layers
 from epg.runs.start_checks import run_start_checks
-from epg.runs.startup import driver_for, is_resumed
+from epg.runs.startup import driver_for, is_resumed, planned_settings
+from epg.runs.sweep import Plan
 from epg.tasks.settings import TaskSettings
 from epg.thetas.theta_file import Theta
 
 USUAL_WARNING_S, LONGEST_WARNING_S = 60, 65_535  # the second is SLURM's limit
-MOST_SEEDS = 1000  # SLURM's usual limit for an array
 PASSED_ON = ("preset", "stop_after", "max_time")
 # sbatch's options that the script depends on, and ours for them.
 TAKEN = {
@@ -59,7 +59,6 @@ class Request:
     account: str | None
     sbatch: Sequence[str]
     setup: Sequence[str]
-    seeds: str | None
 
 
 def plan_job(
@@ -67,28 +66,33 @@ def plan_job(
 ) -> tuple[Job, Settings]:
     """`train` has the keywords of `epg.train`. Nothing is written."""
     minutes, directives = slurm.limit_minutes(request.time), _directives(request)
-    warning_s, seeds = _warning_s(request.warning, minutes), _seeds(request.seeds)
+    warning_s = _warning_s(request.warning, minutes)
     wishes = _wishes(request, train["workers"])
     _refuse_bad_shell(request.setup)
     Limits.read(train["stop_after"], train["max_time"])
     load_callbacks(train["callbacks"])
     options = options_layer(train["set"], **{name: train.get(name) for name in OPTION_KEYS})
-    if seeds and "seed" in options.get("run", {}):
-        raise UsageError("give --seed for one run or --seeds for several, not both.")
+    plan = Plan.read(train["seeds"], train["sweep"], options)
     layers = Layers.read(train["preset"], train["config"], options)
 
     out = None if train["out"] is None else RunFolder(user_path(train["out"]))
     if out and out.path.exists() and not out.path.is_dir():
         raise UsageError(f"{out.path} is a file. Choose a folder for --out.")
-    if out and not seeds and any(out.path.glob("seed-*/checkpoint")):
-        raise UsageError(f"{out.path} holds the runs of an array. Name their --seeds.")
+    planned = [
+        (layers.with_options(each.options), out and RunFolder(out.path / each.folder))
+        for each in plan.runs
+    ] or [(layers, out)]
     with cite_files(layers):
-        planned = _runs(layers, out, seeds)
-        runs = [_settings_of(*run, train["resume"], train["trust"]) for run in planned]
-        is_new = not is_resumed(planned[0][1], train["resume"] and bool(out))
-        _try_out(executor, *runs[0], is_new, has_setup=bool(request.setup))
-    settings = runs[0][0]
-    jobs, kind = ALGORITHMS[settings[RunSettings].algo].parallel_jobs(settings)
+        runs = [planned_settings(*run, train["resume"], train["trust"]) for run in planned]
+        # The seeds of a cell would all be refused alike.
+        for (_, folder), run in list(zip(planned, runs, strict=True))[:: max(len(plan.seeds), 1)]:
+            is_new = not is_resumed(folder, train["resume"] and bool(out))
+            _try_out(executor, *run, is_new, has_setup=bool(request.setup))
+    for (_, folder), (settings, _) in zip(planned, runs, strict=True):
+        if train["resume"] and folder and not checkpoint.exists(folder.checkpoint):
+            what = f"{settings[RunSettings].algo} on {settings[TaskSettings].env}"
+            warn(f"{folder.path} holds no run yet, so the job starts one: {what}.")
+    jobs, kind = max(ALGORITHMS[each[RunSettings].algo].parallel_jobs(each) for each, _ in runs)
     size = size_for(jobs, wishes, slurm.partition_named(request.partition))
 
     _mention_cuts(jobs, kind, wishes, size)
@@ -98,33 +102,7 @@ def plan_job(
     passed += [f"--callback={name}" for name in train["callbacks"]]
     passed += ["--trust"] if train["trust"] else []
     arguments = [*passed, *options_for(layers)]
-    return Job(size, minutes, warning_s, directives, request.setup, seeds, arguments), settings
-
-
-def _runs(
-    layers: Layers, out: RunFolder | None, seeds: Sequence[int]
-) -> list[tuple[Layers, RunFolder | None]]:
-    return [
-        (
-            layers._replace(options=merge([layers.options, {"run": {"seed": seed}}])),
-            out and RunFolder(out.path / f"seed-{seed}"),
-        )
-        for seed in seeds
-    ] or [(layers, out)]
-
-
-def _settings_of(
-    layers: Layers, folder: RunFolder | None, resume: bool, trust: bool
-) -> tuple[Settings, Theta | None]:
-    if is_resumed(folder, resume) and folder:
-        saved, _ = checkpoint.load(folder.checkpoint)
-        return for_resumed_run(layers, saved.settings, folder, trust), None
-    settings, init = for_new_run(layers, trust)
-    evolved_loss.state_for(settings)
-    if resume and folder:
-        what = f"{settings[RunSettings].algo} on {settings[TaskSettings].env}"
-        warn(f"{folder.path} holds no run yet, so the job starts one: {what}.")
-    return settings, init
+    return Job(size, minutes, warning_s, directives, request.setup, plan, arguments), runs[0][0]
 
 
 def _try_out(
@@ -170,19 +148,6 @@ def _warning_s(warning: str | None, minutes: int) -> int:
     if seconds < 1:
         raise UsageError(f"warning must be a duration such as 60s or 5m, not {warning!r}.")
     return int(min(seconds, 60 * minutes / 4, LONGEST_WARNING_S))
-
-
-def _seeds(text: str | None) -> list[int]:
-    if text is None:
-        return []
-    spans = [re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part) for part in text.split(",")]
-    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
-    # A lone number could be a seed or a count.
-    if len(ranges) < len(spans) or not all(ranges) or text.strip().isdigit():
-        raise UsageError(f"seeds must be a range or a list, such as 0-4 or 1,5,9, not {text!r}.")
-    if (count := sum(map(len, ranges))) > MOST_SEEDS:
-        raise UsageError(f"an array takes at most {MOST_SEEDS:,} seeds, not {count:,}.")
-    return list(dict.fromkeys(seed for span in ranges for seed in span))
 
 
 def _directives(request: Request) -> list[str]:

@@ -15,6 +15,7 @@ from epg.config.layers import OPTION_KEYS, merge
 from epg.core.errors import UsageError
 from epg.core.settings import Table
 from epg.runs.run_settings import Layers
+from epg.runs.sweep import Plan
 
 TEMPLATE = Path(__file__).with_name("slurm.sbatch")
 END_OF_ITS_HEAD = "# ---- "
@@ -28,8 +29,8 @@ class Job:
     warning_s: int
     directives: Sequence[str]  # more of them, each from `directive`
     setup: Sequence[str]
-    seeds: Sequence[int]  # none for a single run
-    train: Sequence[str]  # its options, but for the folder and the array's seed
+    plan: Plan  # of its array
+    train: Sequence[str]  # its options, but for the folder and those of the plan
 
 
 def script_for(job: Job, out: Path) -> str:
@@ -40,7 +41,7 @@ def script_for(job: Job, out: Path) -> str:
         f"--ntasks={size.ranks}",
         f"--cpus-per-task={size.cores}",
         f"--time={as_limit(job.minutes)}",
-        *([f"--array=0-{len(job.seeds) - 1}"] if job.seeds else []),
+        *([f"--array=0-{len(job.plan.runs) - 1}"] if job.plan.runs else []),
         f"--signal=USR1@{job.warning_s}",
         "--requeue",
         "--open-mode=append",
@@ -63,10 +64,19 @@ def script_for(job: Job, out: Path) -> str:
         *(f"  {shlex.quote(option)}" for option in [*job.train, f"--workers={size.workers}"]),
         ")",
     ]
-    if job.seeds:
+    cells, seeds = job.plan
+    if cells:
+        lines.append(f"case $((SLURM_ARRAY_TASK_ID / {max(len(seeds), 1)})) in")
+        for number, cell in enumerate(cells):
+            options = shlex.join(options_for(Layers({}, {}, cell.options)))
+            lines.append(
+                f"  {number}) out+=/{shlex.quote(str(cell.folder))}; train+=({options}) ;;"
+            )
+        lines.append("esac")
+    if seeds:
         lines += [
-            f"seeds=({' '.join(map(str, job.seeds))})",
-            "seed=${seeds[$SLURM_ARRAY_TASK_ID]}",
+            f"seeds=({' '.join(map(str, seeds))})",
+            f"seed=${{seeds[SLURM_ARRAY_TASK_ID % {len(seeds)}]}}",
             "out+=/seed-$seed",
             'train+=(--seed="$seed")',
         ]

@@ -41,8 +41,9 @@ def submit(executor: Executor, request: Request, train: Mapping[str, Any], dry_r
     folder = RunFolder.new(settings) if train["out"] is None else RunFolder(out)
     folder.make(with_its_parts=False)
     file = _unused_name(folder.path)
+    tables = [settings.table(), *(cell.options for cell in job.plan.cells)]
     try:
-        with atomic_write(file, private=has_secrets(settings.table())) as opened:
+        with atomic_write(file, private=any(map(has_secrets, tables))) as opened:
             opened.write(os.fsencode(script_for(job, folder.path)))
         return _receipt(slurm.sbatch(file), job, file)
     except Exception:
@@ -61,8 +62,11 @@ def _unused_name(folder: Path) -> Path:
 
 def _receipt(number: str, job: Job, file: Path) -> str:
     runs, log = "", f"slurm-{number}.out"
-    if job.seeds:
-        runs, log = f", for each of {len(job.seeds)} seeds", f"slurm-{number}_*.out"
+    if count := len(job.plan.runs):
+        runs, log = (
+            f", for each of {count} {'runs' if job.plan.cells else 'seeds'}",
+            f"slurm-{number}_*.out",
+        )
     if any(each.startswith("--output=") for each in job.directives):
         log = "as given in --output"
     return (

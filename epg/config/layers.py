@@ -149,8 +149,8 @@ def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
 
 def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
     chosen = Choice.of(merge(layers))
-    if chosen.algo == "ppo":
-        layers = list(map(_with_the_loss_for_ppo, layers))
+    if chosen.algo in ("ppo", "evolved"):
+        layers = [_with_the_loss_for(chosen.algo, layer) for layer in layers]
     chosen.refuse_unread(merge(layers))
     tuned = chosen.fitting_part(tuned or {})
     defaults = [_defaults("algorithms", chosen.algo), tuned, _defaults("losses", chosen.loss)]
@@ -162,11 +162,11 @@ def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
     return settings
 
 
-def _with_the_loss_for_ppo(layer: Table) -> Table:
+def _with_the_loss_for(algo: str, layer: Table) -> Table:
     """`--loss` is read before the algorithm is known."""
     lifetime = dict(layer.get("lifetime", {}))
     loss = {"loss": lifetime.pop("loss")} if "loss" in lifetime else {}
-    return layer | {"lifetime": lifetime, "ppo": layer.get("ppo", {}) | loss}
+    return layer | {"lifetime": lifetime, algo: layer.get(algo, {}) | loss}
 
 
 class _Entry(NamedTuple):
@@ -201,15 +201,15 @@ def _parse_assignment(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UsageError(f"--set takes section.key=value, as in es.sigma=0.1, not {text!r}.")
-    return name, _parse_value(value)
+    return name, parse_value(value)
 
 
-def _parse_value(text: str) -> Any:
+def parse_value(text: str) -> Any:
     """TOML, but forgiving: text needs no quotes, which a shell would take away anyway."""
     with suppress(ValueError):
         return tomllib.loads(toml_text.mend(f"value = {text}"))["value"]
     with suppress(ValueError):
         return float(text)  # such as .5
     if text.startswith("[") and text.endswith("]"):
-        return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
+        return [parse_value(item.strip()) for item in text[1:-1].split(",")]
     return text

@@ -13,7 +13,7 @@ from epg.strategies.registry import STRATEGIES
 from epg.tasks.registry import FAMILIES, GOAL_SPLITS, SUITES
 
 ID = re.compile(r"[\w/-]+")  # of an environment, and not a module:Name
-THETA_KEYS = ("run.init", "ppo.loss", "lifetime.loss")  # the last is `--loss` for ppo too
+THETA_KEYS = ("run.init", "ppo.loss", "evolved.loss", "lifetime.loss")  # the last is any `--loss`
 
 
 def match_case(names: Iterable[str], name: str) -> str:

@@ -94,7 +94,7 @@ class Choice(NamedTuple):
             if elsewhere := self._home_of(name, key):
                 owner, reader, option = elsewhere
                 if (name, key) == ("lifetime", "loss"):
-                    option = "--loss with --algo epg or ppo"
+                    option = "--loss with --algo epg, ppo or evolved"
                 has_a_twin = not self.strategy and _is_among(read, self.algo, key)
                 advice = f"Leave it out, with any preset that sets it, or use {option}."
                 raise UsageError(

@@ -8,12 +8,12 @@ from itertools import chain
 
 from epg.algorithms.evolution.driver import search_needs
 from epg.algorithms.protocol import Sizes
-from epg.algorithms.registry import ALGORITHMS
+from epg.algorithms.registry import ALGORITHMS, builder_for
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, blame
 from epg.core.memory import FLOAT, Need, Scope, refuse_beyond_memory
 from epg.core.settings import Settings
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes
 from epg.parallel.world import was_launched
 from epg.tasks.settings import TaskSettings
 
@@ -24,6 +24,7 @@ SMALL_THETA = 1_000_000
 
 
 def refuse_too_large(settings: Settings, shapes: Shapes, on_this_host: bool = True) -> None:
+    builder_for(settings[RunSettings].algo, settings[TaskSettings].env, shapes)
     _refuse_wide_spaces(settings, shapes)
     sizes, tests = _sizes(settings, shapes), settings[RunSettings].test_tasks
     _refuse_large_networks(sizes)
@@ -48,6 +49,8 @@ def refuse_impossible_theta(settings: Settings, shapes: Shapes, size: int) -> No
 
 
 def _sizes(settings: Settings, shapes: Shapes) -> Sizes:
+    if isinstance(shapes, JointShapes):
+        shapes = max(shapes.policies.values(), key=lambda each: each.observations + each.actions)
     return ALGORITHMS[settings[RunSettings].algo].sizes(settings, shapes)
 
 

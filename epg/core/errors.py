@@ -13,6 +13,7 @@ class EpgError(Exception):
     """A run failed."""
 
     exit_status = 1
+    for_the_command_line = ""  # its message, if that has been reworded for Python
 
 
 class UsageError(EpgError, ValueError):

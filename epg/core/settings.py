@@ -89,6 +89,9 @@ class Bounds:
             raise UsageError(f"{name} must be at most {self.most:,}, not {value}.")
 
 
+INTERNAL = {"internal": True}  # the metadata of a field that only epg sets, and no file holds
+
+
 def setting(default: Any, **bounds: Any) -> Any:
     """Declare a field of a section, with the keywords of `Bounds`."""
     return field(default=default, metadata={"bounds": Bounds(**bounds)})
@@ -102,7 +105,7 @@ class Section:
 
     @classmethod
     def keys(cls) -> list[str]:
-        return [spec.name for spec in fields(cls)]
+        return [spec.name for spec in fields(cls) if spec.metadata != INTERNAL]
 
     @classmethod
     def choices(cls) -> list[tuple[str, Sequence[str]]]:
@@ -114,7 +117,7 @@ class Section:
     def read(cls, values: Mapping[str, Any]) -> Self:
         """Build the section from those of `values` that are its own, checking each."""
         checked = {}
-        for spec in (each for each in fields(cls) if each.name in values):
+        for spec in (each for each in fields(cls) if each.name in values.keys() & cls.keys()):
             with blame(name := f"{cls.NAME}.{spec.name}"):
                 bounds = spec.metadata.get("bounds", Bounds())
                 checked[spec.name] = check_value(name, values[spec.name], spec.type, bounds)

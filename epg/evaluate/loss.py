@@ -11,14 +11,20 @@ from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.jobs import Played, jobs_for_test, run_lifetimes, scores_of
 from epg.algorithms.epg.losses.protocol import NO_REWARD
 from epg.algorithms.epg.losses.registry import LOSSES
-from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeResult, LifetimeSpec
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.core.task_data import name_of
 from epg.core.warnings import warn
 from epg.evaluate.result import EvalResult, Overrides
-from epg.evaluate.tester import FILMED_TASKS, Clip, Tester, curve_of, require_a_success
+from epg.evaluate.tester import (
+    FILMED_TASKS,
+    Clip,
+    Tester,
+    baseline_clips,
+    curve_of,
+    require_a_success,
+)
 from epg.nets.actor import Actor
 from epg.nets.moments import Moments
 from epg.rollout.policy import Policy, PolicySettings
@@ -65,8 +71,8 @@ class LossTarget:
         require_a_success({"theta": (scores := scores_of(lifetimes))})
         if initial := self._run_initial(tester, lifetimes):
             rows["initial"] = initial, "the loss before its evolution"
-        if ppo := tester.baseline(Tuning().applied_to(self.spec)):
-            rows["ppo"] = ppo.lifetimes, "tuned PPO"
+        baselines = tester.baselines(self.spec, filmed)
+        rows |= {name: (each.lifetimes, f"tuned {each.title}") for name, each in baselines.items()}
         if config.gpi:
             rows["prior"] = before, NO_REWARD
         if (entry := LOSSES.get(config.loss)) and entry.controls:
@@ -78,6 +84,7 @@ class LossTarget:
                 Clip(caption, tester.seeds[index], index, actor)
                 for caption, actor in zip(captions, lifetimes[index].snapshots, strict=False)
             ]
+            + baseline_clips(baselines, tester.seeds[index], index)
             for index in filmed
         ]
         return EvalResult(
@@ -91,7 +98,7 @@ class LossTarget:
             clips=clips,
             curve=curve_of(jobs[0], lifetimes),
             lifetimes=lifetimes,
-            ppo=ppo,
+            baselines=baselines,
             learned=tester.final_policies([each.snapshots for each in lifetimes], scores),
             initial=initial,
             update_steps=config.steps,
@@ -107,7 +114,7 @@ class LossTarget:
 
     def _run_initial(self, tester: Tester, lifetimes: list[LifetimeResult]) -> list[LifetimeResult]:
         """Empty if the start is unknown."""
-        if self.initial is None:
+        if self.initial is None or not tester.has_controls:
             return []
         if np.array_equal(self.initial, self.theta.theta):
             name = shipped.label(self.theta.path)

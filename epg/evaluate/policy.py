@@ -11,17 +11,24 @@ from epg.algorithms.epg.ppo_baseline import spec_of_about
 from epg.algorithms.maml.driver import start_adaptations
 from epg.algorithms.maml.spec import InnerLoop
 from epg.core.settings import Settings
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes
 from epg.core.statistics import finite_mean
 from epg.evaluate.result import EvalResult, Overrides
-from epg.evaluate.tester import FILMED_TASKS, Clip, Point, Tester, require_a_success
+from epg.evaluate.team import TeamTarget
+from epg.evaluate.tester import (
+    FILMED_EPISODES,
+    FILMED_TASKS,
+    Clip,
+    Point,
+    Tester,
+    baseline_clips,
+    require_a_success,
+)
 from epg.nets.actor import Actor
 from epg.rollout.policy import Policy
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse
 from epg.thetas.theta_file import Theta
-
-FILMED_EPISODES = 3
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,9 @@ class PolicyTarget:
     @classmethod
     def load(
         cls, theta: Theta, settings: Settings, shapes: Shapes, overrides: Overrides
-    ) -> "PolicyTarget":
+    ) -> "PolicyTarget | TeamTarget":
+        if isinstance(shapes, JointShapes):
+            return TeamTarget(theta, overrides, reuse.team_of(theta, settings, shapes))
         return cls(theta, overrides, reuse.policy_of(theta, settings, shapes))
 
     @property
@@ -59,9 +68,6 @@ class PolicyTarget:
             clips=[[Clip(f"episode {i + 1}", seed, i, actor) for i, seed in enumerate(filmed)]],
             curve=[Point(0, scores["theta"])],
         )
-
-    def policy_of(self, actor: Actor) -> Policy:
-        return self.policy
 
 
 @dataclass(frozen=True)
@@ -93,9 +99,11 @@ class AdaptingTarget:
         steps_of |= {_name_after(step): step for step in steps}
         scores = {name: after[step] for name, step in steps_of.items()}
         metrics = {name: [test.metrics[step] for test in tests] for name, step in steps_of.items()}
-        if ppo := tester.baseline(spec_of_about(config.steps * config.batch, self.task)):
-            scores["ppo"] = scores_of(ppo.lifetimes)
-            metrics["ppo"] = [each.metrics for each in ppo.lifetimes]
+        spec = spec_of_about(config.steps * config.batch, self.task)
+        baselines = tester.baselines(spec, range(len(tests))[:FILMED_TASKS])
+        for name, baseline in baselines.items():
+            scores[name] = scores_of(baseline.lifetimes)
+            metrics[name] = [each.metrics for each in baseline.lifetimes]
         require_a_success({"theta": scores["theta"]}, "tasks")
         # In a table, `theta` and `prior` would only repeat two of the steps.
         rows = {
@@ -111,6 +119,7 @@ class AdaptingTarget:
                 for k in filmed
                 if k < len(test.actors)
             ]
+            + baseline_clips(baselines, seeds[index], index)
             for index, test in enumerate(tests[:FILMED_TASKS])
         ]
         adapted = [test.actors[config.steps : config.steps + 1] for test in tests]
@@ -120,11 +129,11 @@ class AdaptingTarget:
             [test.task for test in tests],
             scores,
             metrics,
-            rows=rows | ({"ppo": "tuned PPO"} if ppo else {}),
+            rows=rows | {name: f"tuned {each.title}" for name, each in baselines.items()},
             setup=f"gradient steps on {config.batch:,} steps each",
             clips=clips,
             curve=[Point(float(spent[step]), after[step]) for step in steps if spent[step] >= 0],
-            ppo=ppo,
+            baselines=baselines,
             learned=tester.final_policies(adapted, scores["theta"]),
         )
 

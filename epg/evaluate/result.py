@@ -1,21 +1,20 @@
 """What a test of one theta finds, and what that theta cost to train."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.spec import LifetimeResult
 from epg.core.errors import UsageError
 from epg.core.info_metrics import SUCCESS, InfoMetrics, by_key, keys_in
 from epg.core.statistics import failure_value, fill_failures
 from epg.evaluate.tester import Baseline, Clip, Point, Tester
-from epg.nets.actor import Actor
-from epg.rollout.policy import Policy
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
 from epg.tasks.settings import TaskSettings
@@ -23,7 +22,11 @@ from epg.thetas import shipped
 from epg.thetas.theta_file import Theta
 
 Overrides = dict[str, Any]  # by section.key, how a test's settings differ from a plain test's
-CONTROLS = ("before", "initial", "ppo", "prior", "teacher")
+CONTROLS = ("before", "initial", "prior", "teacher", "random", *BASELINES)
+
+
+def is_a_control(row: str) -> bool:
+    return row in CONTROLS or row.startswith("random_")
 
 
 class EvalTarget(Protocol):
@@ -43,9 +46,6 @@ class EvalTarget(Protocol):
 
     def evaluate(self, tester: Tester) -> "EvalResult": ...
 
-    def policy_of(self, actor: Actor) -> Policy:
-        """How a policy that its test ended with is saved."""
-
 
 @dataclass(frozen=True)
 class EvalResult:
@@ -61,11 +61,10 @@ class EvalResult:
     clips: list[list[Clip]]  # in rows
     curve: list[Point]
     lifetimes: Sequence[LifetimeResult] = ()  # of the lifetimes under a loss
-    ppo: Baseline | None = None
+    baselines: Mapping[str, Baseline] = field(default_factory=dict)
+    comparisons: Sequence[tuple[str, str]] = ()  # pairs of rows, beside theta's with its controls
     learned: Sequence[Clip] = ()  # the policy that each task ended with, if it was kept
-    initial: Sequence[
-        LifetimeResult
-    ] = ()  # of the lifetimes under the theta that evolution started from
+    initial: Sequence[LifetimeResult] = ()  # under the theta that evolution started from
     update_steps: int = 0  # between the points of the lifetimes' curves
     is_unseen: bool = False  # the family's tasks do not recur, so training met none of these
     split: str = ""  # that the tasks are from, if the family names its own
@@ -78,13 +77,20 @@ class EvalResult:
     def overrides(self) -> Overrides:
         return self.target.overrides
 
+    @property
+    def is_of_the_training_split(self) -> bool:
+        """Whether theta was trained on this very split, by its name."""
+        trained = self.target.theta.meta["settings"].get("task", {})
+        same_split = str(trained.get("split")).lower() == self.split.lower()
+        return same_split and self.target.task.env in str(trained.get("env")).split(",")
+
     def counted(self, scores: np.ndarray, row: str = "theta") -> np.ndarray:
         """`scores` with each failure counted against theta.
 
         One of its own counts as far below every return of the test, and a control's as far above.
         """
         every = [*self.scores.values(), *self.greedy_scores().values(), scores]
-        sign = -1 if row in CONTROLS else 1
+        sign = -1 if is_a_control(row) else 1
         return fill_failures(scores, sign * failure_value(sign * np.concatenate(every)))
 
     def greedy_scores(self) -> dict[str, np.ndarray]:
@@ -101,7 +107,7 @@ class EvalResult:
         values = by_key(records, self.metric_keys)
         if SUCCESS in values:
             values[SUCCESS][np.isnan((self.greedy_scores() if greedy else self.scores)[row])] = (
-                row in CONTROLS
+                is_a_control(row)
             )
         return values
 
@@ -112,9 +118,20 @@ class EvalResult:
 
     @property
     def _learners(self) -> dict[str, Sequence[LifetimeResult]]:
-        ppo = self.ppo.lifetimes if self.ppo and self.lifetimes else ()
-        rows = {"theta": self.lifetimes, "initial": self.initial, "ppo": ppo}
+        rows = {"theta": self.lifetimes, "initial": self.initial}
+        rows |= {name: each.lifetimes for name, each in self.baselines.items() if self.lifetimes}
         return {name: row for name, row in rows.items() if row}
+
+    def cpu_seconds(self) -> dict[str, float]:
+        """Of each row's median lifetime, if SAC is among them, whose cost differs so much.
+
+        Other tests show no time, and so repeat exactly.
+        """
+        rows = self._learners | {name: each.lifetimes for name, each in self.baselines.items()}
+        times = {name: [x.cpu_s for x in row if x.cpu_s >= 0] for name, row in rows.items()}
+        return {
+            name: float(np.median(each)) for name, each in times.items() if each and "sac" in rows
+        }
 
 
 class Cost(NamedTuple):

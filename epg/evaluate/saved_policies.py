@@ -8,8 +8,10 @@ import numpy as np
 from epg.algorithms.maml.driver import LOG_STD
 from epg.config.layers import resolve
 from epg.core.errors import UsageError
+from epg.evaluate.loss import LossTarget
+from epg.evaluate.policy import AdaptingTarget
 from epg.evaluate.result import EvalResult, EvalTarget
-from epg.evaluate.tester import Clip
+from epg.nets.actor import Actor
 from epg.rollout.policy import Policy
 from epg.thetas import archive, shipped, theta_file
 from epg.thetas.trust import code_named_in, remember
@@ -25,6 +27,11 @@ def refuse_unfit(folder: Path, targets: list[EvalTarget]) -> None:
             f"{shipped.label(targets[0].theta.path)} is a finished policy, so --policies has "
             "nothing to save. epg.load_policy opens it as it is."
         )
+    if not isinstance(targets[0], LossTarget | AdaptingTarget):
+        raise UsageError(
+            f"{targets[0].theta.path} adapts in its memory, not in its weights, so --policies has "
+            "nothing to save. epg.load_policy opens it as it is."
+        )
     if any(folder.glob("task_*.npz")):
         raise UsageError(f"{folder} already holds policies. Choose another folder.")
 
@@ -33,6 +40,8 @@ def save(folder: Path, result: EvalResult) -> None:
     """A task whose learning failed has no file."""
     remember(code_named_in({"task": result.target.task.values()}))  # they have learned in it
     for final in result.learned:
+        assert isinstance(result.target, LossTarget | AdaptingTarget)
+        assert isinstance(final.actor, Actor)
         policy, task = result.target.policy_of(final.actor), result.tasks[final.task_index]
         sections = {"task": policy.task.values(), "policy": policy.settings.values()}
         meta = theta_file.meta_of(
@@ -40,9 +49,9 @@ def save(folder: Path, result: EvalResult) -> None:
         )
         meta[theta_file.LEARNED_ON] = {"task": task, "seed": final.seed, "turn": final.task_index}
         with archive.atomic_write(folder / f"task_{final.task_index + 1}.npz") as file:
-            archive.write(file, meta, _arrays_of(policy, final))
+            archive.write(file, meta, _arrays_of(policy, final.actor))
 
 
-def _arrays_of(policy: Policy, final: Clip) -> dict[str, np.ndarray]:
-    arrays = {"theta": final.actor.weights[: policy.theta_size], LOG_STD: np.log(final.actor.std)}
+def _arrays_of(policy: Policy, actor: Actor) -> dict[str, np.ndarray]:
+    arrays = {"theta": actor.weights[: policy.theta_size], LOG_STD: np.log(actor.std)}
     return arrays | policy.moments.arrays()

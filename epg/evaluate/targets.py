@@ -18,18 +18,20 @@ from epg.core.errors import UsageError
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Settings, Table, flat_settings
 from epg.core.shapes import Shapes
+from epg.core.statistics import failure_value, fill_failures
 from epg.core.task_data import name_of
 from epg.core.warnings import warn
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget, PolicyTarget
 from epg.evaluate.result import EvalResult, EvalTarget, Overrides
 from epg.evaluate.tester import FILMED_TASKS, Tester
+from epg.evaluate.trials import TrialTarget
 from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
 from epg.runs.start_checks import refuse_idle_ranges
 from epg.tasks.registry import COMPILED_GYM_ENVS, RANGES
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import NOT_CHOSEN, TEST, split_for
+from epg.tasks.split_names import TEST, split_uses
 from epg.thetas import reuse, shipped, theta_file
 from epg.thetas.theta_file import Theta
 from epg.thetas.trust import require_trust
@@ -38,6 +40,7 @@ KINDS: dict[ThetaKind, Callable[[Theta, Settings, Shapes, Overrides], EvalTarget
     "loss": LossTarget.load,
     "policy": PolicyTarget.load,
     "adapting policy": AdaptingTarget.load,
+    "policy for trials": TrialTarget.load,
 }
 ONLY_FOR_TRAINING = ("critic.start", "guided.origin", "task.repeatable")
 
@@ -47,21 +50,31 @@ def evaluate_all(
     targets: Sequence[EvalTarget],
     seed: int,
     tasks: int,
-    against_ppo: bool,
+    against: Sequence[str],
     compares: bool = False,
     keeps_all: bool = False,
 ) -> list[EvalResult]:
     """If it `compares`, lifetimes are scored on their way too. `keeps_all` is of the policies."""
     finished = [target for target in targets if not target.LEARNS]
-    if against_ppo and finished and (not compares or len(finished) == len(targets)):
+    if against and finished and (not compares or len(finished) == len(targets)):
         raise UsageError(
-            "--against ppo compares two ways to learn within a lifetime, and "
+            f"--against {','.join(against)} compares two ways to learn within a lifetime, and "
             f"{shipped.label(finished[0].theta.path)} is a finished policy. Leave it out."
         )
     seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
     keeps = tasks if keeps_all else FILMED_TASKS
-    tester = Tester(executor, seed, seeds, against_ppo, compares, keeps)
+    tester = Tester(executor, seed, seeds, against, compares, keeps)
     return [_evaluate(tester, target) for target in targets]
+
+
+def selection_scores(
+    executor: Executor, targets: Sequence[EvalTarget], seed: int, tasks: int
+) -> np.ndarray:
+    """[targets, tasks] on other tasks than a test's, from the split that a baseline is tuned on."""
+    seeds = [job_seed(seed, Purpose.TUNING, epoch=1, index=i) for i in range(tasks)]
+    tester = Tester(executor, seed, seeds, against=(), compares=False, keeps=0, has_controls=False)
+    scores = np.array([target.evaluate(tester).scores["theta"] for target in targets])
+    return fill_failures(scores, failure_value(scores))
 
 
 def _evaluate(tester: Tester, target: EvalTarget) -> EvalResult:
@@ -82,20 +95,14 @@ def _splits_of(executor: Executor, task: TaskSettings) -> tuple[str, ...]:
     return sum((each.splits for each in facts_by_family(executor, task).values()), ())
 
 
-def _with_test_split(
-    executor: Executor, theta: Theta, settings: Settings, options: Table
-) -> Settings:
+def _with_test_split(executor: Executor, settings: Settings, options: Table) -> Settings:
     """The split that theta was trained on gives way to `test`, unless one is asked for."""
     if not (splits := _splits_of(executor, task := settings[TaskSettings])):
         return settings
-    is_asked = task.split == options.get("task", {}).get("split")
-    chosen = task.split if is_asked or TEST not in splits else TEST
-    split = split_for(splits, chosen, Purpose.TEST)
-    if chosen == NOT_CHOSEN and not is_asked:
-        split = split_for(splits, chosen, Purpose.TRAINING)
-    trained = theta.meta["settings"].get("task", {})
-    if split == TEST and (trained.get("env"), trained.get("split")) == (task.env, TEST):
-        warn(f"{theta.path} was trained on the test split, so this test is not of held-out tasks.")
+    if task.split == options.get("task", {}).get("split"):
+        split = split_uses(splits, task.split).test
+    else:
+        split = TEST if TEST in splits else split_uses(splits, task.split).training
     return settings.replacing(replace(task, split=split))
 
 
@@ -136,7 +143,7 @@ def _targets(executor: Executor, theta: Theta, options: Table, trust: bool) -> l
         if options.get("task", {}).keys() & set(RANGES):
             refuse_idle_ranges(executor, settings[TaskSettings])
         overrides = _overrides(theta, options, settings)
-        settings = _with_test_split(executor, theta, settings, options)
+        settings = _with_test_split(executor, settings, options)
         targets.append(KINDS[kind](theta, settings, shapes, overrides))
     return targets
 

@@ -1,20 +1,22 @@
-"""What the tests of all thetas share: the tasks, and tuned PPO's lifetimes on them."""
+"""What the tests of all thetas share: the tasks, and the tuned baselines' lifetimes on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes
-from epg.algorithms.epg.ppo_baseline import NO_THETA, Tuning
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA, BaselineTuning
 from epg.core.errors import FAILURE_CAUSES, EpgError
-from epg.nets.actor import Actor
+from epg.nets.actor import Actor, JointActor
 from epg.parallel.executor import Executor
 from epg.runs.tuning_cache import Origin, find_tuning
+from epg.tasks.settings import TaskSettings
 
-FILMED_TASKS = 2
+FILMED_TASKS, FILMED_EPISODES = 2, 3  # of what learns, and of a finished policy
 COMPARED_EIGHTHS = (0, 1, 2, 4, 6)  # of a lifetime, beside its end
 
 
@@ -26,7 +28,8 @@ class Point(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    tuning: Tuning
+    title: str
+    tuning: BaselineTuning
     steps: int  # between its updates
     origin: Origin
     lifetimes: list[LifetimeResult]
@@ -39,7 +42,8 @@ class Clip(NamedTuple):
     caption: str
     seed: int
     task_index: int
-    actor: Actor
+    actor: Actor | JointActor
+    task: TaskSettings | None = None  # if it is not the test's own, as in a trial
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,11 @@ class Tester:
     executor: Executor
     seed: int
     seeds: Sequence[int]  # of the tasks
-    against_ppo: bool
+    against: Sequence[str]  # the baselines' names
     compares: bool  # so lifetimes are scored on their way too
     keeps: int  # how many of the first tasks give their policies back
-    baselines: dict[LifetimeSpec, Baseline] = field(default_factory=dict)  # shared, where equal
+    has_controls: bool = True  # those that take lifetimes of their own
+    _known: dict[LifetimeSpec, Baseline] = field(default_factory=dict)  # shared, where equal
 
     def jobs(self, spec: LifetimeSpec) -> list[LifetimeJob]:
         eighths = COMPARED_EIGHTHS if self.compares else ()
@@ -58,14 +63,21 @@ class Tester:
         jobs = jobs_for_test(spec, self.seeds)
         return [job._replace(eval_at=eval_at, greedy_too=True) for job in jobs]
 
-    def baseline(self, spec: LifetimeSpec) -> Baseline | None:
-        if self.against_ppo and spec not in self.baselines:
-            tuning, origin = find_tuning(self.executor, spec, self.seed)
+    def baselines(self, spec: LifetimeSpec, filmed: Sequence[int] = ()) -> dict[str, Baseline]:
+        """Each is tuned for the steps and networks of `spec`."""
+        return {name: self._baseline(name, spec, filmed) for name in self.against}
+
+    def _baseline(self, name: str, spec: LifetimeSpec, filmed: Sequence[int]) -> Baseline:
+        if (spec := BASELINES[name].tuning().applied_to(spec)) not in self._known:
+            tuning, origin = find_tuning(self.executor, spec, self.seed, name)
             jobs = self.jobs(tuned := tuning.applied_to(spec))
+            for index in filmed:
+                jobs[index] = jobs[index]._replace(snapshot_at=(tuned.lifetime.updates,))
             lifetimes = run_lifetimes(self.executor, jobs, NO_THETA)
             curve, steps = curve_of(jobs[0], lifetimes), tuned.lifetime.steps
-            self.baselines[spec] = Baseline(tuning, steps, origin, lifetimes, curve)
-        return self.baselines.get(spec)
+            title = BASELINES[name].title
+            self._known[spec] = Baseline(title, tuning, steps, origin, lifetimes, curve)
+        return self._known[spec]
 
     def final_policies(
         self, snapshots: Sequence[Sequence[Actor]], scores: np.ndarray
@@ -75,6 +87,15 @@ class Tester:
             for index, actors in enumerate(snapshots)
             if actors and np.isfinite(scores[index])
         ]
+
+
+def baseline_clips(baselines: Mapping[str, Baseline], seed: int, task_index: int) -> list[Clip]:
+    """The policies that they ended with on this task, where those were kept."""
+    return [
+        Clip(f"tuned {each.title}", seed, task_index, actor)
+        for each in baselines.values()
+        for actor in each.lifetimes[task_index].snapshots
+    ]
 
 
 def curve_of(job: LifetimeJob, lifetimes: Sequence[LifetimeResult]) -> list[Point]:

@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         return _leave(f"error: {error.format_message()}", UsageError.exit_status)
     except EpgError as error:
-        return _leave(f"error: {error}", error.exit_status)
+        return _leave(f"error: {error.for_the_command_line or error}", error.exit_status)
     except OSError as error:
         return _leave(f"error: {error}", EpgError.exit_status)
     except (click.Abort, KeyboardInterrupt):

@@ -30,7 +30,6 @@ class _Submit(click.Command):
 @click.option("--account", metavar="NAME", help="Default: your own.")
 @click.option("--sbatch", multiple=True, metavar="--mem=8G", help="Any other option of sbatch.")
 @click.option("--setup", multiple=True, metavar="LINE", help="Shell to run first. May be repeated.")
-@click.option("--seeds", metavar="0-4", help="An array of runs, each in OUT/seed-N. Also 1,5,9.")
 @click.option("--dry-run", is_flag=True, help="Only print the script.")
 def submit(command: tuple[str, ...], dry_run: bool, **keywords: Any) -> None:
     """Submit a run to SLURM, as a job that requeues itself until it is done.

@@ -15,8 +15,8 @@ from epg.launch.options import COUNT
 @click.option(
     "--algo",
     metavar="NAME",
-    help="epg (default), es, ars, ga, cma, vpg, ppo, trpo, ddpg, td3, dqn, maml, promp or "
-    "multitask.",
+    help="epg (default), es, ars, ga, cma, vpg, ppo, trpo, ddpg, td3, dqn, sac, maml, promp, "
+    "multitask, rl2 or evolved.",
 )
 @options.env
 @click.option("--init", metavar="THETA", help="Start from a saved theta.")
@@ -24,6 +24,10 @@ from epg.launch.options import COUNT
 @click.option("--config", metavar="FILE.toml", help="Settings, laid over the preset's.")
 @options.assignments
 @click.option("--seed", type=COUNT, help="The one source of all randomness. Default: 0.")
+@click.option("--seeds", metavar="0-4", help="A run for each, in OUT/seed-N. Also 1,5,9.")
+@click.option(
+    "--sweep", multiple=True, metavar="KEY=A,B", help="Runs for each value. Repeat it for a grid."
+)
 @click.option("--epochs", type=COUNT, help="The run's length in epochs. For epg: 100.")
 @click.option("--total-steps", type=COUNT, help="The run's length in training steps.")
 @click.option("--population", type=COUNT, help="Candidates an epoch. Default: 32.")
@@ -31,7 +35,7 @@ from epg.launch.options import COUNT
 @click.option(
     "--loss",
     metavar="NAME",
-    help="guided (default), credit, paper or module:Name. For ppo: a saved credit theta.",
+    help="guided (default), critic, credit, paper or module:Name. For ppo and evolved: a theta.",
 )
 @options.updates
 @click.option("--steps", type=COUNT, help="Environment steps between updates.")
@@ -54,7 +58,8 @@ def train(**keywords: Any) -> int:
     from epg.runs.folder import RunFolder
     from epg.runs.run import how_to_go_on
 
-    run = epg.train(**keywords)
+    if isinstance(run := epg.train(**keywords), list):
+        return _say_how_they_ended(run)
     folder = shlex.quote(str(run.path))
     if not run.finished:
         click.echo(f"Stopped after epoch {run.epochs}. {how_to_go_on(run.path)}")
@@ -65,4 +70,15 @@ def train(**keywords: Any) -> int:
     click.echo(f"Plots: {' and '.join(plots)}")
     if (report := RunFolder(run.path).report).exists():
         click.echo(f"Report: {report}")
+    return 0
+
+
+def _say_how_they_ended(runs: Any) -> int:
+    folder = shlex.quote(str(runs.path))
+    if not runs.finished:
+        done = f"{sum(run.finished for run in runs)} of {runs.planned} runs are finished"
+        click.echo(f"Stopped: {done}. To go on, repeat the command with --resume --out {folder}")
+        return STOPPED_EARLY
+    click.echo(f"Finished {len(runs)} runs. To test them: epg test {folder}")
+    click.echo(f"To draw them: epg plot {folder}")
     return 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from epg.core import flat
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes
 from epg.nets.network import Network
 
 
@@ -24,6 +24,24 @@ class Actor(NamedTuple):
     relu: bool = False
     layer_norm: bool = False
     squash: bool = False
+    # A last layer for log stds. With it, an action is tanh(mean + std * noise), as in SAC.
+    std_head: np.ndarray = np.zeros(0, np.float32)
+
+
+class JointActor(NamedTuple):
+    """An actor for each of several agents. None of them has a memory."""
+
+    actors: tuple[Actor, ...]
+    shapes: JointShapes
+    memory: np.ndarray = np.zeros(0, np.float32)
+
+
+def draw_noise(rng: np.random.Generator, steps: int, shapes: Shapes) -> np.ndarray:
+    """[T, A] normal noise for the means, and Gumbel noise, which samples logits by argmax."""
+    noise = rng.standard_normal((steps, shapes.actions), np.float32)
+    if shapes.choices:
+        noise[:, shapes.continuous :] = rng.gumbel(size=(steps, sum(shapes.choices)))
+    return noise
 
 
 def mean_kl(actor: Actor, observation: np.ndarray, before: np.ndarray, shapes: Shapes) -> float:

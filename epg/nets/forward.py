@@ -17,17 +17,33 @@ def tensors_of(weights: Array, layout: flat.Layout) -> list[Array]:
     return [piece.reshape(shape) for piece, shape in zip(pieces, layout, strict=True)]
 
 
-def outputs(net: Network, tensors: Sequence[Array], x: Array) -> Array:
-    """Apply the layers to `x` [T, I]. `tensors` are those of `net.layout`."""
+def last_hidden(
+    net: Network, tensors: Sequence[Array], x: Array, dropout: Sequence[Array] = ()
+) -> Array:
+    """What the last layer reads. `dropout` has factors [T, width] for each hidden layer."""
     remaining = iter(tensors[len(net.memory_layout) :])
-    for _ in net.widths[1:-1]:
+    for depth in range(len(net.widths) - 2):
         x = x @ next(remaining) + next(remaining)
+        x = x * dropout[depth] if dropout else x
         if net.layer_norm:
             x -= x.mean(1, keepdims=True)
             x /= jnp.sqrt((x**2).mean(1, keepdims=True) + NORM_GUARD)
             x = x * next(remaining) + next(remaining)
         x = jnp.where(x < 0, 0.0, x) if net.relu else jnp.tanh(x)
-    x = x @ next(remaining) + next(remaining, 0.0)
+    return x
+
+
+def last_layer(net: Network, tensors: Sequence[Array], x: Array) -> Array:
+    """Before any squashing."""
+    weights, *biases = tensors[len(net.layout) - 1 - net.output_bias : len(net.layout)]
+    return x @ weights + (biases[0] if biases else 0.0)
+
+
+def outputs(
+    net: Network, tensors: Sequence[Array], x: Array, dropout: Sequence[Array] = ()
+) -> Array:
+    """Apply the layers to `x` [T, I]. `tensors` are those of `net.layout`."""
+    x = last_layer(net, tensors, last_hidden(net, tensors, x, dropout))
     if net.squashed:
         x = jnp.concatenate([jnp.tanh(x[:, : net.squashed]), x[:, net.squashed :]], axis=1)
     return x

@@ -25,6 +25,8 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, batch: np.ndarray) -> "Moments":
+        if not len(batch):
+            return cls.empty(batch.shape[1])
         batch = batch.astype(np.float64)
         mean = batch.sum(0) / len(batch)
         return cls(len(batch), mean, np.square(batch - mean).sum(0) / len(batch))

@@ -10,6 +10,7 @@ from epg.core import flat
 GATES = 3  # of a GRU: the reset gate, the update gate and the candidate state
 NORM_GUARD = 1e-5
 LAST_LAYER_LENGTH = 0.01
+LEAST_LOG_STD, MOST_LOG_STD = -10.0, 2.0  # of a head that gives them
 LINEAR_POLICYS_CRITIC = (64, 64)  # a linear one would favour the same action everywhere
 
 

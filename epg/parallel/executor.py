@@ -1,7 +1,6 @@
 """The one way to run jobs in parallel."""
 
 import math
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from time import monotonic
@@ -23,8 +22,8 @@ class OutOfTimeError(Exception):
     """A wait for results went past the executor's deadline."""
 
 
-class Executor(ABC):
-    """After a wait for results has raised anything, an executor can only be closed."""
+class Executor:
+    """After a wait has raised anything but a job's own error, an executor can only be closed."""
 
     def __init__(self, rank_infos: Sequence[RankInfo], workers: Sequence[int]) -> None:
         self.rank_infos, self.workers = rank_infos, workers  # of each rank
@@ -35,7 +34,6 @@ class Executor(ABC):
         self._deferred: deque[Callable[[], Any]] = deque()
         self.said: list[str] = []  # by `warn_once`
 
-    @abstractmethod
     def start(
         self,
         function: Callable[..., Result],
@@ -46,6 +44,18 @@ class Executor(ABC):
 
         Vectors travel as float32. The results are in the order of the jobs.
         """
+        batch = self.start_batch(function, jobs, vectors)
+
+        def gather() -> list[Result]:
+            self.wait_for_any([batch])
+            return batch.results()
+
+        return gather
+
+    def start_batch(
+        self, function: Callable[..., Any], jobs: Sequence[Any], vectors: np.ndarray | None
+    ) -> Batch:
+        raise NotImplementedError
 
     def start_at(self, worker_id: int, function: Callable[..., Any], job: Any) -> Batch:
         """Queue one job for one of all the workers, ahead of the jobs that any may take.
@@ -55,7 +65,7 @@ class Executor(ABC):
         raise NotImplementedError
 
     def wait_for_any(self, batches: Collection[Batch]) -> None:
-        """Wait until one of these, from `start_at`, is over."""
+        """Wait until one of these is over."""
         raise NotImplementedError
 
     def map(

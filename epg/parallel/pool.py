@@ -15,7 +15,7 @@ import numpy as np
 
 from epg.core.errors import EpgError
 from epg.parallel.batch import Batch, JobSpec
-from epg.parallel.executor import Executor, Pending, Result
+from epg.parallel.executor import Executor
 from epg.parallel.rank_info import RankInfo
 from epg.parallel.timeouts import LEAST_S, LONGEST_TICK_S, Timeouts
 from epg.parallel.worker import NO_JOB, Answer, run_job
@@ -54,15 +54,10 @@ class Pool(Executor):
         self._pools_lost = 0  # lost since a job was last finished
         self._processes = self._new_processes()
 
-    def start(
-        self,
-        function: Callable[..., Result],
-        jobs: Sequence[Any],
-        vectors: np.ndarray | None = None,
-    ) -> Pending[list[Result]]:
-        return partial(
-            self._collect, self.submit(JobSpec.of(function, self.settings), jobs, vectors)
-        )
+    def start_batch(
+        self, function: Callable[..., Any], jobs: Sequence[Any], vectors: np.ndarray | None
+    ) -> Batch:
+        return self.submit(JobSpec.of(function, self.settings), jobs, vectors)
 
     def start_at(self, worker_id: int, function: Callable[..., Any], job: Any) -> Batch:
         return self.submit(
@@ -97,10 +92,6 @@ class Pool(Executor):
 
     def close(self) -> None:
         self._processes.shut_down()
-
-    def _collect(self, batch: Batch) -> list[Any]:
-        self.wait_for_any([batch])
-        return batch.results()
 
     def _queue(self, job: _Job) -> None:
         """Each try has a new ticket, so a late result of an earlier one is not counted twice."""

@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -32,7 +31,7 @@ from epg.parallel.batch import (
     worker_ranks,
 )
 from epg.parallel.cores import fair_share
-from epg.parallel.executor import Executor, Pending, Result
+from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
 from epg.parallel.rank_info import RankInfo
 from epg.parallel.silence import LATE_LIMIT_S, LIMIT_S, PULSE_S, Silences
@@ -105,12 +104,9 @@ class Ranks(Executor):
         self._pool.warn = self._pass_on_warning
         self._pool.on_job_warning = self._pass_on_job_warning
 
-    def start(
-        self,
-        function: Callable[..., Result],
-        jobs: Sequence[Any],
-        vectors: np.ndarray | None = None,
-    ) -> Pending[list[Result]]:
+    def start_batch(
+        self, function: Callable[..., Any], jobs: Sequence[Any], vectors: np.ndarray | None
+    ) -> Batch:
         job_spec, batch = JobSpec.of(function, self.settings), Batch(len(jobs))
         with self._abort_if_broken_off():
             if self.settings.mode == "queue":
@@ -119,7 +115,7 @@ class Ranks(Executor):
             else:
                 self._scatter(batch, job_spec, jobs, vectors)
             self._finish_sending()  # a long message moves only while its sender calls MPI
-        return partial(self._collect, batch)
+        return batch
 
     def start_at(self, worker_id: int, function: Callable[..., Any], job: Any) -> Batch:
         ranks, batch = worker_ranks(self.workers), Batch(1)
@@ -222,11 +218,6 @@ class Ranks(Executor):
         padded = np.empty(shape, np.float32)
         self._comm.Scatter(of_all, padded)
         return padded
-
-    def _collect(self, batch: Batch) -> list[Any]:
-        """Gather a batch's results. Its first error is raised at once; another batch's waits."""
-        self.wait_for_any([batch])
-        return batch.results()
 
     def _take_answer(self, answer: _Answer) -> None:
         batch, jobs, frees = self._awaited.pop(answer.task)

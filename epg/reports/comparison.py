@@ -70,9 +70,9 @@ def _entrants(results: Sequence[EvalResult], shown: Callable[[str], str] = str) 
         name = f"{shown(each.name)} ({each.target.theta.meta['algorithm']})"
         name += overrides_of(each) * (each.overrides != results[0].overrides)
         thetas.append(entrant(each, "theta", name, _cost(each), each.curve))
-        if each.ppo:
-            name = f"PPO, tuned for {each.ppo.curve[-1].steps:,.0f} steps"
-            baselines[id(each.ppo)] = entrant(each, "ppo", name, "none", each.ppo.curve)
+        for row, baseline in each.baselines.items():
+            name = f"{baseline.title}, tuned for {baseline.curve[-1].steps:,.0f} steps"
+            baselines[id(baseline)] = entrant(each, row, name, "none", baseline.curve)
     return [*thetas, *baselines.values()]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from epg.core.errors import NonFiniteError, UsageError
 from epg.core.seeds import Stream, generator
 from epg.evaluate.tester import Clip
+from epg.nets.actor import Actor
 from epg.reports.camera import PANEL_SIZE, Filmed, filmable_env, is_mujoco
 from epg.reports.video_spec import Scene, Script
 from epg.rollout.python_loop import PythonLoop
@@ -47,8 +49,10 @@ def make(script: Script) -> None:
     rows, fps = [], 0.0
     for scene in script.scenes:
         row: list[Frames] = []
-        for task_key, clips in groupby(scene.clips, lambda clip: (clip.seed, clip.task_index)):
-            with closing(Filmed(filmable_env(script.task, *task_key))) as filmed:
+        for job, clips in groupby(
+            scene.clips, lambda c: (c.task or script.task, c.seed, c.task_index)
+        ):
+            with closing(Filmed(filmable_env(*job))) as filmed:
                 row += [_film(filmed, clip, scene.greedy) for clip in clips]
                 fps = filmed.fps
         rows.append(row)
@@ -65,7 +69,7 @@ def _film(filmed: Filmed, clip: Clip, greedy: bool) -> Frames:
     sampler = Sampler(PythonLoop(filmed), greedy)
     sampler.restart(generator(clip.seed, Stream.FINAL_EPISODES))
     with suppress(NonFiniteError):
-        sampler.collect(clip.actor, MOST_FRAMES * filmed.stride, one_episode=True)
+        sampler.collect(cast(Actor, clip.actor), MOST_FRAMES * filmed.stride, one_episode=True)
     return filmed.shots
 
 

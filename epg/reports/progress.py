@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from time import monotonic
 
@@ -22,6 +22,10 @@ class TimeLeft:
     def __init__(self, progress: float) -> None:
         self._since = (monotonic(), progress)
         self._warm = False
+
+    def skip(self, progress: float) -> None:
+        """This much more turns out to have been done before."""
+        self._since = self._since[0], self._since[1] + progress
 
     def after(self, progress: float) -> str:
         now, (then, earlier) = monotonic(), self._since
@@ -62,6 +66,37 @@ def show_progress(progress: float) -> Iterator[Callback]:
             bar.update(task, completed=status.progress, description=f"{text}  {left}")
 
         yield move_bar
+
+
+@contextmanager
+def show_progress_of_all(names: Sequence[str]) -> Iterator[Callable[[int, float], Callback]]:
+    """Yields what gives a run its callback, from its number and how much of it was done before."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    done, time_left = [0.0] * len(names), TimeLeft(0.0)
+    text = TextColumn("{task.description}", markup=False)
+    bars = Progress(BarColumn(20), TaskProgressColumn(), text, disable=not on_a_terminal())
+    with nullcontext() if bars.disable else bars:
+        overall = bars.add_task("all runs", total=len(names))
+
+        def callback_for(number: int, before: float) -> Callback:
+            done[number], name = before, names[number]
+            time_left.skip(before / len(names))
+            bar = bars.add_task(name, total=100, completed=round(100 * before), visible=before < 1)
+
+            def show(status: Status) -> None:
+                done[number], line = status.progress, f"{name}: {summary(status.rows[-1])}"
+                left = time_left.after(share := sum(done) / len(names))
+                bars.update(overall, completed=sum(done), description=f"all runs  {left}")
+                bars.update(
+                    bar, completed=100 * done[number], description=line, visible=done[number] < 1
+                )
+                if bars.disable or status.progress == 1:
+                    print(f"{share:4.0%}  {line}  {left}", flush=True)
+
+            return show
+
+        yield callback_for
 
 
 def _headline(row: Metrics) -> str:

@@ -80,9 +80,10 @@ def _plot_curves(path: Path, results: Sequence[EvalResult]) -> None:
                     axes.axhline(level, color=colour, linestyle=style, linewidth=1, label=control)
             if alone and result.initial:
                 _curve(axes, result, "initial", result.initial, steps, "initial loss", color="0.55")
-            if result.ppo and not any(result.ppo.lifetimes is drawn for drawn in baselines):
-                baselines.append(result.ppo.lifetimes)
-                _curve(axes, result, "ppo", result.ppo.lifetimes, result.ppo.steps, "tuned PPO")
+            for row, each in result.baselines.items():
+                if not any(each.lifetimes is drawn for drawn in baselines):
+                    baselines.append(each.lifetimes)
+                    _curve(axes, result, row, each.lifetimes, each.steps, f"tuned {each.title}")
 
 
 def _curve(

@@ -33,10 +33,14 @@ def report_of(result: EvalResult, compared: bool = False) -> Report:
     }
     if greedy := result.greedy_scores():
         document["greedy"] = {name: _row(result, name, each, True) for name, each in greedy.items()}
-    if result.ppo:
-        document["baselines"] = {"ppo": result.ppo.tuning._asdict() | {"steps": result.ppo.steps}}
+    for name, seconds in result.cpu_seconds().items():
+        document["results"][name]["cpu_s"] = seconds
+    if baselines := result.baselines.items():
+        document["baselines"] = {
+            name: b.tuning._asdict() | {"steps": b.steps} for name, b in baselines
+        }
     if compared:
-        curves = {"theta": result.curve} | ({"ppo": result.ppo.curve} if result.ppo else {})
+        curves = {"theta": result.curve} | {name: each.curve for name, each in baselines}
         document["curves"] = {
             name: [
                 {"env_steps": steps, **_summary(result, name, scores)} for steps, scores in curve
@@ -44,6 +48,10 @@ def report_of(result: EvalResult, compared: bool = False) -> Report:
             for name, curve in curves.items()
         }
         document["cost"] = cost_of(result.target.theta)._asdict()
+    return as_report(document)
+
+
+def as_report(document: dict[str, Any]) -> Report:
     report: Report = json.loads(json.dumps(document), object_hook=Report)
     return report
 

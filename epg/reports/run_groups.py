@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from epg.config.layers import file_layer, resolve, user_path
 from epg.config.secrets import hide_secrets
+from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, nearest
 from epg.core.settings import as_text, flat_settings
 from epg.core.warnings import warn
 from epg.runs.folder import RunFolder
 from epg.runs.sheet import Sheet, read_sheet
-from epg.thetas import shipped
+from epg.thetas import shipped, theta_file
+from epg.thetas.theta_file import Theta
 
 DEEPEST = 3  # folders between the one that is given and a run
 
@@ -104,6 +106,41 @@ def group_runs(runs: Sequence[FoundRun]) -> list[Group]:
         for place, part in _with_distinct_seeds(members):
             groups.append(Group(", ".join(filter(None, [label, place])), part))
     return groups
+
+
+class SeedGroup(NamedTuple):
+    label: str  # empty if it is the only one
+    thetas: list[Theta]  # in the order of their seeds
+    missing: list[str]  # runs that have none
+
+
+def seed_groups_in(path: Path) -> list[SeedGroup]:
+    """Empty unless it is a folder of runs."""
+    if not path.is_dir() or _is_a_run(path) or RunFolder(path).thetas.exists():
+        return []
+    runs = [run for run in map(_read, _search(path, DEEPEST)) if run.settings]
+    groups = []
+    for label, members in group_runs(runs):
+        members = sorted(members, key=lambda run: run.settings["run.seed"])
+        saved = [run for run in members if any(RunFolder(run.path).thetas.glob("*.npz"))]
+        for run in saved:
+            _warn_if_unfinished(run)
+        if missing := [str(run.path) for run in members if run not in saved]:
+            warn(f"there is no theta in {', '.join(missing)}. --resume trains what is left.")
+        if saved:
+            groups.append(SeedGroup(label, [theta_file.load(run.path) for run in saved], missing))
+    return groups
+
+
+def _warn_if_unfinished(run: FoundRun) -> None:
+    length = RunSettings(
+        epochs=run.settings["run.epochs"], total_steps=run.settings["run.total_steps"]
+    )
+    done = (
+        [run.sheet.column(name)[-1] for name in ("epoch", "train_steps")] if run.sheet.lines else []
+    )
+    if done and length.progress(*done) < 1:
+        warn(f"{run.path} has not run to its end, and is tested as it is.")
 
 
 def title_of(runs: Sequence[FoundRun]) -> str:

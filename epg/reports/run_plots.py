@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,16 @@ def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
         axes.plot(steps[tested], column["test_return"][tested], "o-", label=test)
         if "return_before" in column and (column["return_before"] != column["return_mean"]).any():
             axes.plot(steps, column["return_before"], label="training, before adapting")
+        _plot_policies(axes, steps, column)
+
+
+def _plot_policies(axes: Any, x: np.ndarray, column: dict[str, np.ndarray]) -> None:
+    """Of several agents, if they have more than one."""
+    names = [name for name in column if name.startswith("return_mean_")]
+    for name in names[:MOST_CURVES] if len(names) > 1 else ():
+        axes.plot(
+            x, column[name], linewidth=0.8, label=f"policy {name.removeprefix('return_mean_')}"
+        )
 
 
 def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
@@ -79,6 +90,7 @@ def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
         )
         axes.plot(epoch, column["return_mean"], label="population, mean")
         axes.plot(epoch[tested], column["test_return"][tested], "o-", label="test of theta")
+        _plot_policies(axes, epoch, column)
         lineages = [name for name in column if re.fullmatch(r"lineage_\d+_max", name)]
         for number, name in enumerate(lineages[:MOST_CURVES], 1):
             axes.plot(epoch, column[name], linewidth=0.8, label=f"lineage {number}, best")

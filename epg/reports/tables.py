@@ -43,6 +43,21 @@ def new_table(numbers: Sequence[str], last: str = "") -> Any:
     return Table("", *columns, last, box=box.SIMPLE_HEAD, pad_edge=False)
 
 
+class Figures(str):
+    """A cell's text, which keeps its numbers for a file: a value, an interval, or both."""
+
+    numbers: tuple[float, ...]
+
+    def __new__(cls, text: str, *numbers: float) -> "Figures":
+        cell = super().__new__(cls, text)
+        cell.numbers = tuple(map(float, numbers))
+        return cell
+
+
+def figures(form: str, value: float, low: float, high: float) -> Figures:
+    return Figures(f"{value:{form}} ({low:{form}} to {high:{form}})", value, low, high)
+
+
 class Results(NamedTuple):
     """A test's table as text. A row is a name, a number for each title, and a remark."""
 
@@ -57,8 +72,8 @@ def results_of(result: EvalResult) -> Results:
     titles = ["mean return", "95% interval", *dict.fromkeys(kinds)]
     scores, greedy = result.scores, result.greedy_scores()
 
-    def gain(of: dict[str, np.ndarray], other: str) -> np.ndarray:
-        return np.asarray(result.counted(of["theta"]) - result.counted(of[other], other))
+    def gain(of: dict[str, np.ndarray], one: str, other: str) -> np.ndarray:
+        return np.asarray(result.counted(of[one], one) - result.counted(of[other], other))
 
     rows = [
         (
@@ -69,32 +84,42 @@ def results_of(result: EvalResult) -> Results:
         )
         for name, description in result.rows.items()
     ]
+    pairs = [("theta", other) for other in ("initial", *result.baselines) if other in scores]
     rows += [
-        (f"theta - {other}", gain(scores, other), _metric_gains(result, other), "paired by task")
-        for other in ("initial", "ppo")
-        if other in scores
+        (" - ".join(pair), gain(scores, *pair), _metric_gains(result, *pair), "paired by task")
+        for pair in [*pairs, *result.comparisons]
     ]
-    if "ppo" in greedy:
-        failures = failures_in(greedy["theta"] - greedy["ppo"])
-        remark, metrics = "both with their most likely actions", _metric_gains(result, "ppo", True)
-        rows.append(("greedy theta - ppo", gain(greedy, "ppo"), metrics, remark + failures))
+    for other in (name for name in result.baselines if name in greedy):
+        remark = "both with their most likely actions" + failures_in(
+            greedy["theta"] - greedy[other]
+        )
+        metrics = _metric_gains(result, "theta", other, greedy=True)
+        rows.append((f"greedy theta - {other}", gain(greedy, "theta", other), metrics, remark))
+    seconds = result.cpu_seconds()
     digits, lines = digits_for(scores["theta"]), []
     for name, row, metrics, description in rows:
         means = [row.mean(), *(row[kinds == kind].mean() for kind in titles[2:])]
-        mean, *by_kind = (f"{each:.{digits}f}" for each in means)
-        lines.append([name, mean, interval_of(row, digits), *by_kind, *metrics, description])
-    titles += result.metric_keys
-    footnotes = [_tuning(result.ppo)] if result.ppo else []
-    if any(map(failures_in, [*scores.values(), *greedy.values()])):
-        footnotes.append(_how_failures_count(result, digits))
-    return Results(_heading(result), titles, lines, footnotes)
+        mean, *by_kind = (Figures(f"{each:.{digits}f}", each) for each in means)
+        time = [Figures(f"{seconds[name]:.2f}", seconds[name]) if name in seconds else ""] * bool(
+            seconds
+        )
+        lines.append([name, mean, interval_of(row, digits), *by_kind, *metrics, *time, description])
+    titles += [*result.metric_keys, *["CPU s a lifetime"] * bool(seconds)]
+    return Results(_heading(result), titles, lines, footnotes_of(result))
+
+
+def footnotes_of(result: EvalResult) -> list[str]:
+    footnotes = list(map(_tuning, result.baselines.values()))
+    if any(map(failures_in, [*result.scores.values(), *result.greedy_scores().values()])):
+        footnotes.append(_how_failures_count(result, digits_for(result.scores["theta"])))
+    return footnotes
 
 
 def metric_cell(mean: float, low: float, high: float, is_a_rate: bool) -> str:
     if np.isnan(mean):
         return "not reported"
     form = ".0%" if is_a_rate else f".{digits_for(np.array([mean, low, high])) + 1}f"
-    return f"{mean:{form}} ({low:{form}} to {high:{form}})"
+    return figures(form, mean, low, high)
 
 
 def _metric_cells(metrics: dict[str, np.ndarray], are_gains: bool = False) -> list[str]:
@@ -104,12 +129,15 @@ def _metric_cells(metrics: dict[str, np.ndarray], are_gains: bool = False) -> li
             *mean_and_bounds(values, key == SUCCESS and not are_gains), key == SUCCESS
         )
         known = np.isfinite(values).sum()
-        cells.append(f"{cell}, of {known}" if 0 < known < len(values) else cell)
+        is_partial = isinstance(cell, Figures) and known < len(values)
+        cells.append(
+            Figures(f"{cell}, of {known}", *getattr(cell, "numbers", ())) if is_partial else cell
+        )
     return cells
 
 
-def _metric_gains(result: EvalResult, other: str, greedy: bool = False) -> list[str]:
-    ours, theirs = (result.metrics_of(row, greedy) for row in ("theta", other))
+def _metric_gains(result: EvalResult, one: str, other: str, greedy: bool = False) -> list[str]:
+    ours, theirs = (result.metrics_of(row, greedy) for row in (one, other))
     return _metric_cells({key: ours[key] - theirs[key] for key in ours}, are_gains=True)
 
 
@@ -125,9 +153,9 @@ def _how_failures_count(result: EvalResult, digits: int) -> str:
     return f"A failure means that {FAILURE_CAUSES}. Theta's counts as {low:.{digits}f}{of_controls}"
 
 
-def print_tables(results: Sequence[EvalResult]) -> None:
+def print_tables(tables: Sequence[Results]) -> None:
     console = new_console()
-    for heading, titles, rows, footnotes in map(results_of, results):
+    for heading, titles, rows, footnotes in tables:
         console.print(heading, soft_wrap=True)
         table = new_table(titles)
         for row in rows:
@@ -149,6 +177,7 @@ def what_was_tested(result: EvalResult) -> str:
         tested = f"{count} new {repeats} on {distinct} task{'s' * (distinct > 1)}"
     if result.split:
         tested += f" of the {result.split} split"
+        tested += " (which it was trained on)" * result.is_of_the_training_split
     elif split != "all":
         tested += f" on the {split}"
     return tested + overrides_of(result)
@@ -174,15 +203,9 @@ def interval_of(scores: np.ndarray, digits: int) -> str:
     if len(scores) < 2:
         return "none"
     low, high = interval_95(scores)
-    return f"{low:.{digits}f} to {high:.{digits}f}"
+    return Figures(f"{low:.{digits}f} to {high:.{digits}f}", low, high)
 
 
-def _tuning(ppo: Baseline) -> str:
-    tuning, origin = ppo.tuning, ORIGINS[ppo.origin]
-    return (
-        f"PPO's tuning, {origin}: {ppo.steps:,} steps an update, "
-        f"step size {tuning.learning_rate:g}, passes {tuning.passes}, "
-        f"entropy weight {tuning.entropy_weight:g}, discount {tuning.gamma:g}, "
-        f"{'scaled' if tuning.scale_rewards else 'raw'} rewards"
-        + ("" if tuning.unit_free else ", a floor on the observations' variance")
-    )
+def _tuning(baseline: Baseline) -> str:
+    title = f"{baseline.title}'s tuning, {ORIGINS[baseline.origin]}"
+    return f"{title}: {baseline.steps:,} steps an update, {baseline.tuning.describe()}"

@@ -5,24 +5,15 @@ import math
 import numpy as np
 from numba import types
 
-from epg.core.shapes import Shapes
 from epg.jit import tanh
 from epg.jit.njit import compiled
 from epg.nets.actor import Actor
-from epg.nets.network import GATES, NORM_GUARD
+from epg.nets.network import GATES, LEAST_LOG_STD, MOST_LOG_STD, NORM_GUARD
 
 _VECTOR, _COUNTS = types.float32[::1], types.intp[::1]
 _ARRAYS = [_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR, _VECTOR]
-ACTOR = types.NamedTuple([*_ARRAYS, types.float64, *[types.boolean] * 3], Actor)
+ACTOR = types.NamedTuple([*_ARRAYS, types.float64, *[types.boolean] * 3, _VECTOR], Actor)
 ACT = types.boolean(ACTOR, types.float32[:, ::1], _VECTOR, _VECTOR, _VECTOR, _VECTOR)
-
-
-def draw_noise(rng: np.random.Generator, steps: int, shapes: Shapes) -> np.ndarray:
-    """[T, A] normal noise for the means, and Gumbel noise, which samples logits by argmax."""
-    noise = rng.standard_normal((steps, shapes.actions), np.float32)
-    if shapes.choices:
-        noise[:, shapes.continuous :] = rng.gumbel(size=(steps, sum(shapes.choices)))
-    return noise
 
 
 @compiled()
@@ -108,8 +99,13 @@ def scratch_for(actor: Actor) -> np.ndarray:
 
 @compiled()
 def _forward(
-    actor: Actor, scratch: np.ndarray, observation: np.ndarray, output: np.ndarray
+    actor: Actor,
+    scratch: np.ndarray,
+    observation: np.ndarray,
+    output: np.ndarray,
+    log_std: np.ndarray,
 ) -> None:
+    """`log_std` is only filled by a head for it."""
     layer, weights = scratch[0][: len(observation)], actor.weights
     clip = np.float32(actor.clip)
     for i in range(len(layer)):
@@ -133,7 +129,9 @@ def _forward(
         else:
             _tanh(layer)
     _dense(layer, weights, output)
-    if actor.squash:
+    if len(actor.std_head):
+        _dense(layer, actor.std_head, log_std[: len(actor.std)])
+    elif actor.squash:
         _tanh(output[: len(actor.std)])
 
 
@@ -147,12 +145,17 @@ def act(
     action: np.ndarray,
 ) -> bool:
     """Fill `output` with means and logits, and `action` with a sample. Return if it is finite."""
-    _forward(actor, scratch, observation, output)
-    start = len(actor.std)
+    _forward(actor, scratch, observation, output, action)
+    f, start, has_a_head = np.float32, len(actor.std), len(actor.std_head) > 0
     for i in range(len(action)):
-        action[i] = output[i] + noise[i] * (actor.std[i] if i < start else np.float32(1))
+        std = actor.std[i] if i < start else f(1)
+        if has_a_head and i < start:
+            std = np.exp(min(max(action[i], f(LEAST_LOG_STD)), f(MOST_LOG_STD)))
+        action[i] = output[i] + noise[i] * std
         if not math.isfinite(action[i]):
             return False
+    if has_a_head:
+        _tanh(action[:start])
     for options in actor.choices:
         best = start
         for i in range(start, start + options):

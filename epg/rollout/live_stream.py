@@ -1,29 +1,21 @@
 """A stream's environment in a worker. It is only a cache: a cursor can rebuild it."""
 
 import random
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from epg.core.seeds import Purpose, Stream, generator, job_seed, small_seed
 from epg.core.segment import Segment
-from epg.nets.actor import Actor
-from epg.rollout.policy import Policy, PolicySettings
+from epg.rollout.policy import Policy
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Loop, open_task
 from epg.rollout.stream import EnvCursor
 from epg.tasks.environments import compiled_family, give_task
 from epg.tasks.settings import TaskSettings
-
-
-def replay_actor(policy: Policy) -> Actor:
-    """An actor whose action is its noise."""
-    bare = replace(policy, settings=PolicySettings(normalise=False))
-    actor = bare.actor(np.zeros(bare.theta_size, np.float32))
-    return actor._replace(std=np.ones_like(actor.std))
 
 
 class LiveStream:
@@ -71,7 +63,7 @@ class LiveStream:
             return True
         self.begin(cursor.episode)
         replay = Segment.empty(len(cursor.actions), policy.shapes)
-        taken = self.loop.roll(replay_actor(policy), cursor.actions, replay, True)
+        taken = self.loop.roll(policy.noise_actor(), cursor.actions, replay, True)
         if taken < len(replay.ended) or replay.ended[-1]:
             return False
         rounding = 1e-9 * np.abs(replay.reward).sum()  # they were added up in other groups
@@ -81,14 +73,25 @@ class LiveStream:
     def leave_at(self, cursor: EnvCursor) -> None:
         self._at = cursor
 
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
     def _seed_of(self, episode: int) -> int:
         return job_seed(self._run_seed, Purpose.STREAM_EPISODE, episode, self._number)
 
 
-_LIVE: dict[tuple[TaskSettings, int, int], LiveStream] = {}
+MOST_RUNS = 16  # whose streams a worker keeps
+_LIVE: OrderedDict[str, dict[tuple[TaskSettings, int, int], LiveStream]] = OrderedDict()
 
 
-def live_stream(task: TaskSettings, run_seed: int, number: int) -> LiveStream:
-    if (key := (task, run_seed, number)) not in _LIVE:
-        _LIVE[key] = LiveStream(*key)
-    return _LIVE[key]
+def live_stream(owner: str, task: TaskSettings, run_seed: int, number: int) -> LiveStream:
+    """`owner` tells apart the runs that share a worker, since two may have the same seed."""
+    streams = _LIVE.setdefault(owner, {})
+    _LIVE.move_to_end(owner)
+    if len(_LIVE) > MOST_RUNS:
+        for stream in _LIVE.popitem(last=False)[1].values():
+            stream.close()
+    if (key := (task, run_seed, number)) not in streams:
+        streams[key] = LiveStream(*key)
+    return streams[key]

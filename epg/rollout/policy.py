@@ -1,7 +1,7 @@
 """What a plain policy's episode is given and what it gives back. Importing this loads no numba."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -87,6 +87,12 @@ class Policy:
             layer_norm=net.layer_norm,
             squash=self.settings.squash,
         )
+
+    def noise_actor(self) -> Actor:
+        """One whose action is its noise, and so can act at random or replay actions."""
+        bare = replace(self, settings=PolicySettings(normalise=False))
+        actor = bare.actor(np.zeros(bare.theta_size, np.float32))
+        return actor._replace(std=np.ones_like(actor.std))
 
     @property
     def _clip(self) -> float:

@@ -1,6 +1,7 @@
 """Rollouts of any Gymnasium environment."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from epg.core import worker_status
 from epg.core.info_metrics import mean_metrics
 from epg.core.segment import Segment
-from epg.nets.actor import Actor
+from epg.core.shapes import Shapes
+from epg.nets.actor import Actor, JointActor
 from epg.rollout.compiled_policy import ACT, act, scratch_for
 from epg.rollout.info_tracker import InfoTracker
 from epg.tasks.answers import flag_of, reward_of
@@ -43,9 +45,8 @@ class PythonLoop:
         return mean_metrics(self._info.episodes)
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
-        assert len(actor.shift) == self.shapes.observations  # compiled code checks no bounds
         flatten, decode = self._spaces.flatten, self._spaces.decode
-        step, scratch = self.env.step, scratch_for(actor)
+        step, choose = self.env.step, _acting(actor, self.shapes)
         rows = zip(
             noise, out.observation, out.output, out.action, out.next_observation, strict=True
         )
@@ -56,7 +57,7 @@ class PythonLoop:
                 actor.memory.fill(0)
                 self._info.episodes.append({})
             before[:] = self._observation
-            if not _act_unchecked(actor, scratch, before, step_noise, output, action):
+            if not choose(before, step_noise, output, action):
                 return t
             observation, reward, terminated, truncated, info = step(decode(action))
             after[:] = flatten(observation)
@@ -81,3 +82,26 @@ class PythonLoop:
             self._release()
         finally:
             worker_status.note_closed(self.env.close)
+
+
+def _acting(actor: Actor | JointActor, shapes: Shapes) -> Callable[..., bool]:
+    """`act`, for this actor. An agent that is away acts too, and the environment ignores that."""
+    if isinstance(actor, Actor):
+        assert len(actor.shift) == shapes.observations  # compiled code checks no bounds
+        return partial(_act_unchecked, actor, scratch_for(actor))
+    agents: list[tuple[Any, ...]] = [
+        (_acting(each, agent.shapes), *columns, *np.empty((2, agent.shapes.actions), np.float32))
+        for each, agent, columns in zip(
+            actor.actors, actor.shapes.agents, actor.shapes.agent_columns, strict=True
+        )
+    ]
+    assert actor.shapes.observations == shapes.observations
+
+    def act_jointly(observation: Any, noise: Any, output: Any, action: Any) -> bool:
+        for choose, seen, columns, its_output, its_action in agents:
+            if not choose(observation[seen], noise[columns], its_output, its_action):
+                return False
+            output[columns], action[columns] = its_output, its_action
+        return True
+
+    return act_jointly

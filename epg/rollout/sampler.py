@@ -12,9 +12,8 @@ from epg.core.seeds import Stream, generator, small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite
-from epg.nets.actor import Actor
+from epg.nets.actor import Actor, draw_noise
 from epg.rollout.compiled_loop import CompiledLoop
-from epg.rollout.compiled_policy import draw_noise
 from epg.rollout.python_loop import PythonLoop
 from epg.tasks.environments import compiled_family
 from epg.tasks.reuse import borrow_env

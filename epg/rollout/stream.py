@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from epg.core.info_metrics import InfoMetrics
 from epg.core.segment import Segment
 from epg.core.settings import Section, setting
+from epg.core.shapes import JointShapes
+from epg.nets.actor import JointActor, draw_noise
 from epg.nets.moments import Moments
 from epg.rollout.policy import Policy
+
+OVERWHELMING = np.float32(1e30)  # Gumbel noise of this size makes any choice uniform
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,29 @@ class BehaviourPolicy(NamedTuple):
     epsilon: float | None = None  # the chance of a random choice; None samples from the logits
     weight_noise: float = 0.0  # the std of a change to theta that lasts for an episode
     chunk: int = 0  # the memory is noted after each so many steps; 0 never notes it
+    std_head: np.ndarray = np.zeros(0, np.float32)  # as in `Actor`
+    agents: tuple["BehaviourPolicy", ...] = ()  # if there are several, these act in its place
+
+    def actor(self) -> Any:
+        if isinstance(shapes := self.policy.shapes, JointShapes):
+            return JointActor(tuple(agent.actor() for agent in self.agents), shapes)
+        if self.theta is None:
+            return self.policy.noise_actor()
+        return self.policy.actor(self.theta)._replace(std=self.std, std_head=self.std_head)
+
+    def noise(self, steps: int, rng: np.random.Generator) -> np.ndarray:
+        """[steps, A] for its `actor`."""
+        if isinstance(shapes := self.policy.shapes, JointShapes):
+            noise = np.empty((steps, shapes.actions), np.float32)
+            for agent, (_, columns) in zip(self.agents, shapes.agent_columns, strict=True):
+                noise[:, columns] = agent.noise(steps, rng)
+            return noise
+        if self.theta is None:
+            return rng.uniform(-1, 1, (steps, shapes.actions)).astype(np.float32)
+        noise = draw_noise(rng, steps, shapes)
+        if self.epsilon is not None:
+            noise[:, shapes.continuous :] *= OVERWHELMING * (rng.random((steps, 1)) < self.epsilon)
+        return noise
 
 
 class RolloutRequest(NamedTuple):
@@ -84,6 +111,8 @@ class RolloutRequest(NamedTuple):
     cursor: EnvCursor
     steps: int
     seed: int  # of the noise
+    owner: str = ""  # of the live stream
+    noise: np.ndarray | None = None  # if it is not the behaviour's own
 
 
 class Rollout(NamedTuple):

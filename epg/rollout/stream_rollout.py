@@ -12,11 +12,10 @@ from epg.core.segment import Segment
 from epg.core.settings import LARGEST_NUMBER
 from epg.nets.actor import Actor
 from epg.nets.moments import Moments
-from epg.rollout.compiled_policy import act, draw_noise, scratch_for
-from epg.rollout.live_stream import LiveStream, live_stream, replay_actor
+from epg.rollout.compiled_policy import act, scratch_for
+from epg.rollout.live_stream import LiveStream, live_stream
 from epg.rollout.stream import BehaviourPolicy, EnvCursor, Rollout, RolloutRequest
 
-OVERWHELMING = np.float32(1e30)  # Gumbel noise of this size makes any choice uniform
 MOST_FAILURES_IN_A_ROW = 100
 ROWS_FOR_A_DISTANCE = 32
 
@@ -24,7 +23,7 @@ ROWS_FOR_A_DISTANCE = 32
 def collect_rollout(behaviour: BehaviourPolicy, request: RolloutRequest) -> Rollout:
     """The result depends on the arguments alone, if the environment repeats under a seed."""
     policy, cursor = behaviour.policy, request.cursor
-    stream = live_stream(policy.task, behaviour.run_seed, request.stream)
+    stream = live_stream(request.owner, policy.task, behaviour.run_seed, request.stream)
     with stream.in_use(), np.errstate(over="ignore", invalid="ignore"):
         if diverged := not stream.go_to(cursor, policy):
             cursor = EnvCursor.at_the_start_of(cursor.episode + 1, policy)
@@ -60,12 +59,10 @@ class _RolloutBuilder:
     ) -> None:
         policy, steps = behaviour.policy, request.steps
         self._behaviour, self._stream, self._chunk = behaviour, stream, behaviour.chunk or steps
-        self._noise = _noise(behaviour, steps, np.random.default_rng(request.seed))
+        rng = np.random.default_rng(request.seed)
+        self._noise = behaviour.noise(steps, rng) if request.noise is None else request.noise
         self._failures_in_a_row = 0
-        if behaviour.theta is None:
-            self.actor = replay_actor(policy)
-        else:
-            self.actor = policy.actor(behaviour.theta)._replace(std=behaviour.std)
+        self.actor: Actor = behaviour.actor()
         self.cursor, self.segment = cursor, Segment.empty(steps, policy.shapes)
         self.memory = np.zeros((steps // self._chunk, policy.settings.memory), np.float32)
         self.discounted: list[float] = []
@@ -131,16 +128,6 @@ class _RolloutBuilder:
                 "non-finite reward, observation or action. Check the environment, or lower the "
                 "step sizes. The epochs before are saved."
             )
-
-
-def _noise(behaviour: BehaviourPolicy, steps: int, rng: np.random.Generator) -> np.ndarray:
-    shapes = behaviour.policy.shapes
-    if behaviour.theta is None:
-        return rng.uniform(-1, 1, (steps, shapes.actions)).astype(np.float32)
-    noise = draw_noise(rng, steps, shapes)
-    if behaviour.epsilon is not None:
-        noise[:, shapes.continuous :] *= OVERWHELMING * (rng.random((steps, 1)) < behaviour.epsilon)
-    return noise
 
 
 def _finite_steps(stretch: Segment) -> int:

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from epg.algorithms.protocol import Export
-from epg.algorithms.registry import ALGORITHMS
+from epg.algorithms.registry import builder_for
 from epg.config.settings import RunSettings
 from epg.core.custom_code import is_installed, source_of
 from epg.core.settings import Settings
@@ -46,7 +46,8 @@ def rescore_best(
         return replace(start, position=replace(start.position, best_merit=None))
     best, run = theta_file.load(file), settings[RunSettings]
     export = Export(best.theta, best.meta["shapes"], best.arrays)
-    driver = ALGORITHMS[run.algo].build(settings, run.seed, executor, shapes, export)
+    build = builder_for(run.algo, settings[TaskSettings].env, shapes)
+    driver = build(settings, run.seed, executor, shapes, export)
     scores = driver.evaluate(start.state | driver.init(), run.test_tasks)().scores
     folder.warn(
         f"the code of epg or of {settings[TaskSettings].env} has changed since epoch "

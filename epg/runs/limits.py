@@ -24,11 +24,11 @@ class Limits:
     def read(cls, stop_after: int | None, max_time: str | float | None) -> "Limits":
         epochs = math.inf
         if stop_after is not None:
-            epochs = check_value("stop-after", stop_after, int, Bounds(least=1))
+            epochs = check_value("--stop-after", stop_after, int, Bounds(least=1))
         seconds = math.inf if max_time is None else seconds_in(str(max_time))
         if not seconds:
             raise UsageError(
-                f"max-time must be a duration such as 90s, 45m or 1h30m, not {str(max_time)!r}."
+                f"--max-time must be a duration such as 90s, 45m or 1h30m, not {str(max_time)!r}."
             )
         return cls(epochs, seconds)
 

@@ -97,9 +97,8 @@ class Recorder:
         mean = pessimistic_mean(test.scores)
         if failed := np.isnan(test.scores).sum():
             self.folder.log(f"epoch {position.epoch}: {failed} of the periodic test's tasks failed")
-        if math.isfinite(mean) and (
-            not position.best_merit or selection_key(test.scores) > position.best_merit
-        ):
+        to_beat = position.best_merit if test.is_comparable else None
+        if math.isfinite(mean) and (not to_beat or selection_key(test.scores) > to_beat):
             position = replace(position, best_merit=selection_key(test.scores))
             self._save_theta("best", replace(current, position=position))
         curves = {**current.curves, position.epoch: test.curve}

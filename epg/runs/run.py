@@ -44,6 +44,21 @@ class Run:
         return f"Run(path={str(self.path)!r}, finished={self.finished}, epochs={self.epochs})"
 
 
+class Runs(list[Run]):
+    """What `epg.train` returns for seeds or a sweep. It too can stand for its folder."""
+
+    def __init__(self, runs: Sequence[Run], path: Path, planned: int) -> None:
+        super().__init__(runs)
+        self.path, self.planned = path, planned
+
+    @property
+    def finished(self) -> bool:
+        return sum(run.finished for run in self) == self.planned
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
 def train_run(
     run: OpenRun,
     executor: Executor,

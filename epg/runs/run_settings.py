@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from epg.algorithms.on_policy.spec import PpoRunSettings
 from epg.config.citations import cite_files
 from epg.config.idle_settings import refuse_without_effect
 from epg.config.layers import (
@@ -24,7 +23,7 @@ from epg.core.errors import UsageError, blame
 from epg.core.settings import Settings, Table
 from epg.core.warnings import warn
 from epg.parallel.settings import ParallelSettings
-from epg.runs.evolved_loss import names_a_kind
+from epg.runs.evolved_loss import names_a_kind, section_with_a_loss
 from epg.runs.folder import RunFolder
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse, shipped, theta_file
@@ -48,6 +47,9 @@ class Layers(NamedTuple):
             {} if config is None else file_layer(config),
             options,
         )
+
+    def with_options(self, options: Table) -> "Layers":
+        return self._replace(options=merge([self.options, options]))
 
 
 def for_new_run(layers: Layers, trust: bool = False) -> tuple[Settings, Theta | None]:
@@ -147,8 +149,8 @@ def _no_shorter(old: int, new: int) -> bool:
 
 def _with_absolute_paths(settings: Settings) -> Settings:
     """So that config.toml repeats the run from any working directory."""
-    if PpoRunSettings in settings and not names_a_kind((ppo := settings[PpoRunSettings]).loss):
-        settings = settings.replacing(replace(ppo, loss=_absolute(ppo.loss)))
+    if (section := section_with_a_loss(settings)) and not names_a_kind(section.loss):
+        settings = settings.replacing(replace(section, loss=_absolute(section.loss)))
     return settings.replacing(replace(run := settings[RunSettings], init=_absolute(run.init)))
 
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from epg.algorithms.common.probe import facts_by_family, probe
 from epg.algorithms.epg.theta import INITIAL_THETA
 from epg.algorithms.protocol import Driver, Export
-from epg.algorithms.registry import ALGORITHMS
+from epg.algorithms.registry import builder_for
 from epg.config.citations import cite_files
 from epg.config.layers import PathLike, merge, user_path
 from epg.config.settings import RunSettings
 from epg.config.sizes import refuse_too_large
 from epg.core.errors import UsageError, blame
-from epg.core.seeds import Purpose
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.core.warnings import warn
@@ -31,10 +30,12 @@ from epg.runs.start_checks import run_start_checks
 from epg.runs.tuning_cache import start_credit_from_ppo
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import EnvFacts, split_for
+from epg.tasks.split_names import EnvFacts, split_uses
 from epg.thetas import reuse
-from epg.thetas.theta_file import Theta, adapts, is_a_loss
+from epg.thetas.theta_file import Theta, kind_of
 from epg.thetas.trust import code_named_in, remember
+
+RUNS_OF_A_PLAN = ("seed-*/checkpoint", "*=*/checkpoint", "*=*/seed-*/checkpoint")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def open_run(
         code = code_digest(executor, settings)
         settings = start_credit_from_ppo(executor, settings, merge(layers))
         settings, driver = driver_for(executor, settings, shapes, init)
-        meta_learns = is_a_loss(settings.table()) or adapts(settings.table())
+        meta_learns = kind_of(settings.table()) != "policy"
         facts = facts_by_family(executor, settings[TaskSettings])
         start = Checkpoint(settings.table(), Position(), driver.init() | given, {}, code)
 
@@ -94,13 +95,10 @@ def _describe_tasks(
                 f"theta may simply memorise. The built-in families are {', '.join(FAMILIES)}."
             )
         if splits := facts[family.env].splits:
-            training, choosing = (
-                split_for(splits, family.split, purpose)
-                for purpose in (Purpose.TRAINING, Purpose.PERIODIC_TEST)
-            )
+            uses = split_uses(splits, family.split)
             folder.log(
-                f"{family.env} trains on the split {training!r}, and chooses its best theta on "
-                f"{choosing!r}"
+                f"{family.env} trains on the split {uses.training!r}, and chooses its best theta "
+                f"on {uses.choosing!r}"
             )
 
 
@@ -117,6 +115,11 @@ def is_resumed(folder: RunFolder | None, resume: bool) -> bool:
             f"{folder.path} already holds a run. Add --resume to continue it, "
             "or choose another --out."
         )
+    if any(any(folder.path.glob(each)) for each in RUNS_OF_A_PLAN):
+        raise UsageError(
+            f"{folder.path} holds several runs. To go on with them, repeat their command, with "
+            "its --seeds and --sweep, and add --resume."
+        )
     if folder.holds_a_run():
         raise UsageError(
             f"{folder.path} already holds a run's files, but no checkpoint for --resume. "
@@ -125,18 +128,31 @@ def is_resumed(folder: RunFolder | None, resume: bool) -> bool:
     return False
 
 
+def planned_settings(
+    layers: Layers, folder: RunFolder | None, resume: bool, trust: bool
+) -> tuple[Settings, Theta | None]:
+    """Those that `open_run` would start from, found without building or writing anything."""
+    if is_resumed(folder, resume) and folder:
+        saved, _ = checkpoint.load(folder.checkpoint)
+        return for_resumed_run(layers, saved.settings, folder, trust), None
+    settings, init = for_new_run(layers, trust)
+    evolved_loss.state_for(settings)
+    return settings, init
+
+
 def driver_for(
     executor: Executor, settings: Settings, shapes: Shapes, init: Theta | None
 ) -> tuple[Settings, Driver]:
     """The settings are fitted to `init`."""
     run, theta = settings[RunSettings], None
+    build = builder_for(run.algo, settings[TaskSettings].env, shapes)
     if init:
         with blame("run.init"):
             settings = reuse.fit_settings(init, settings, shapes)
         theta = reuse.starting_point(init, settings, shapes)
     else:
         theta = reuse.portable_start(settings, shapes)
-    return settings, ALGORITHMS[run.algo].build(settings, run.seed, executor, shapes, theta)
+    return settings, build(settings, run.seed, executor, shapes, theta)
 
 
 def _probe(executor: Executor, settings: Settings) -> Shapes:

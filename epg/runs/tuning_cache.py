@@ -1,17 +1,17 @@
-"""Finds PPO's tuning for a lifetime: shipped, cached from an earlier search, or searched now."""
+"""Finds a baseline's tuning for a lifetime: shipped, cached from an earlier search, or new."""
 
 import hashlib
 import json
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
-from epg.algorithms.epg import ppo_baseline
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes
-from epg.algorithms.epg.ppo_baseline import NO_THETA, Tuning
+from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA, BaselineTuning
 from epg.config.settings import RunSettings
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Settings, Table
@@ -25,17 +25,20 @@ Origin = Literal["shipped", "cached", "searched"]
 FINGERPRINT_LIFETIMES = 4
 
 
-def find_tuning(executor: Executor, spec: LifetimeSpec, seed: int) -> tuple[Tuning, Origin]:
-    spec = Tuning().applied_to(spec)
-    if tuning := shipped.tuning_for(spec):
+def find_tuning(
+    executor: Executor, spec: LifetimeSpec, seed: int, baseline: str = "ppo"
+) -> tuple[BaselineTuning, Origin]:
+    entry = BASELINES[baseline]
+    spec = entry.tuning().applied_to(spec)
+    if tuning := shipped.tuning_for(spec, baseline):
         return tuning, "shipped"
-    known, folder = list(shipped.tunings(spec.task.env).values()), folder_for_source()
-    file = folder and folder / f"ppo-{_fingerprint(executor, spec, seed, known)}.json"
+    known, folder = list(shipped.tunings(spec.task.env, baseline).values()), folder_for_source()
+    file = folder and folder / f"{baseline}-{_fingerprint(executor, spec, seed, known)}.json"
     with suppress(OSError, ValueError, TypeError):
         if file:
-            return Tuning(**json.loads(file.read_bytes())), "cached"
-    warn(f"tuning PPO for this lifetime on {spec.task.env}, in 200 to 300 lifetimes.")
-    tuning = ppo_baseline.tune(executor, spec, seed, known=known)
+            return entry.tuning(**json.loads(file.read_bytes())), "cached"
+    warn(f"tuning {entry.title} for this lifetime on {spec.task.env}, in {entry.effort}.")
+    tuning = entry.tune(executor, spec, seed, known=known)
     with suppress(OSError):  # it is only searched again
         if file:
             with archive.atomic_write(file, private=True) as stream:
@@ -63,11 +66,10 @@ def start_credit_from_ppo(executor: Executor, settings: Settings, given: Table) 
     return settings.replacing(tuned(LifetimeSettings), tuned(PpoSettings))
 
 
-def _fingerprint(executor: Executor, spec: LifetimeSpec, seed: int, known: list[Tuning]) -> str:
+def _fingerprint(executor: Executor, spec: LifetimeSpec, seed: int, known: list[Any]) -> str:
     """A few lifetimes stand for the environment, whose code or data may have changed anywhere."""
     seeds = [job_seed(seed, Purpose.TUNING, index=i) for i in range(FINGERPRINT_LIFETIMES)]
     digest = hashlib.sha256(f"{spec} {seed} {known}".encode())
-    digest.update(Path(ppo_baseline.__file__).read_bytes())
     for result in run_lifetimes(executor, jobs_for_test(spec, seeds), NO_THETA):
         digest.update(f"{result.task} {result.score} {result.kl}".encode())
         digest.update(result.curve.tobytes())

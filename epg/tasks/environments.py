@@ -3,6 +3,7 @@
 import sys
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from time import monotonic
 from typing import Any
@@ -11,7 +12,6 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
-from epg.core import worker_status
 from epg.core.custom_code import describe, import_custom
 from epg.core.errors import UsageError
 from epg.core.imports import block_import
@@ -27,14 +27,17 @@ from epg.core.task_data import to_plain
 from epg.tasks.family import Family, load_family
 from epg.tasks.family_env import FamilyEnv
 from epg.tasks.gym.lookup import apply_wrappers, construct
+from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
 from epg.tasks.gym.old_gym import layers_of, modernise
 from epg.tasks.gym.random_physics import RandomPhysics
+from epg.tasks.gym.trial import Trial
 from epg.tasks.gym.wrappers import CutOff
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES, RANGES, keys_read_by
 from epg.tasks.robot.spec import Robot
-from epg.tasks.settings import READ_BY_CUSTOM, TaskSettings
-from epg.tasks.split_names import EnvFacts, split_for
+from epg.tasks.settings import READ_BY_AGENTS, READ_BY_CUSTOM, TaskSettings
+from epg.tasks.spares import keep_spare, take_spare
+from epg.tasks.split_names import EnvFacts, split_uses
 from epg.tasks.splits import Splits, with_splits
 
 Env = gymnasium.Env[Any, Any]
@@ -42,34 +45,30 @@ TASK_METHODS = ("sample_task", "set_task")
 
 DEAR_S = 0.1  # an environment that takes longer to build is worth reusing
 _ROBOTS: dict[TaskSettings, Family] = {}  # those that this process has compiled
-_SPARES: dict[str, tuple[TaskSettings, Env]] = {}  # by name, since a simulator may allow only one
 
 
 def open_env(
-    settings: TaskSettings, seed: int, task_index: int | None = None, **keywords: Any
+    settings: TaskSettings,
+    seed: int,
+    task_index: int | None = None,
+    spare: Env | None = None,
+    **keywords: Any,
 ) -> tuple[Any, Env]:
-    """Return the task of the job with this seed, and a new environment that is set to it."""
+    """Return the task of the job with this seed, and a new or `spare` environment set to it."""
     facts_of(settings)
     seed_global_generators(seed)
-    env = make_env(settings, **keywords)
-    return set_task(env, settings, seed, task_index, purpose_of(seed)), env
+    env = make_env(settings, **keywords) if spare is None else spare
+    try:
+        return _set_task(env, settings, seed, task_index, purpose_of(seed)), env
+    except BaseException:
+        env.close()
+        raise
 
 
 def give_task(env: Env, settings: TaskSettings, seed: int) -> None:
     """Set an environment that is open already to the training task of this seed."""
     seed_global_generators(seed)
     _set_task(env, settings, seed, None, Purpose.TRAINING)
-
-
-def set_task(
-    env: Env, settings: TaskSettings, seed: int, task_index: int | None, purpose: int
-) -> Any:
-    """Return the task. After an error, the environment is closed."""
-    try:
-        return _set_task(env, settings, seed, task_index, purpose)
-    except BaseException:
-        env.close()
-        raise
 
 
 def _set_task(
@@ -124,6 +123,8 @@ def _copy_shared_spaces(env: Env) -> None:
 
 def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     """Build the environment. Its episodes always end. `keywords` go to its constructor."""
+    if settings.trial:
+        return Trial(make_env(replace(settings, trial=0), **keywords), settings.trial)
     if settings.env in FAMILIES:
         return apply_wrappers(FamilyEnv(load_family(settings.env), settings), settings)
     if (settings := settings.for_building()) in _ROBOTS:
@@ -143,6 +144,7 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     model = mujoco_model_of(env)
     can_vary = model is not None and not env.has_wrapper_attr("sample_task")
     read = (*(() if has_own_limit else ("episode_limit",)), *(RANGES if can_vary else ()))
+    read += READ_BY_AGENTS * isinstance(env.unwrapped, JointEnv)
     settings.refuse_unread(keys_read_by(settings.env) or (*READ_BY_CUSTOM, *read))
     if settings.integrator == "implicitfast":
         model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_IMPLICITFAST
@@ -156,7 +158,7 @@ def compiled_family(settings: TaskSettings) -> Family | None:
     if settings.takes_the_compiled_loop:
         return load_family(settings.env)
     facts_of(settings)
-    return None if settings.wrappers else _ROBOTS.get(settings.for_building())
+    return None if settings.wrappers or settings.trial else _ROBOTS.get(settings.for_building())
 
 
 def mujoco_model_of(env: Env) -> Any:
@@ -178,32 +180,13 @@ def refuse_unbuildable(settings: TaskSettings) -> None:
     except Exception as error:
         raise UsageError(f"cannot build {settings.env}: {describe(error)}") from error
     if splits:
-        split_for(splits, settings.split, Purpose.TRAINING)
+        split_uses(splits, settings.split)
     elif settings.env not in FAMILIES:
         settings.refuse_changes(["split"], f"on {settings.env}, which has no splits")
 
 
 def facts_of(settings: TaskSettings) -> EnvFacts:
     return _build_the_first(settings.for_building())
-
-
-def keep_spare(settings: TaskSettings, env: Env) -> None:
-    """It is closed when another of its name is built, or when the worker ends."""
-    if other := take_spare(settings):
-        other.close()
-    _SPARES[settings.env] = settings.for_building(), env
-    worker_status.note_open(env.close)
-
-
-def take_spare(settings: TaskSettings) -> Env | None:
-    if settings.env not in _SPARES:
-        return None
-    built_with, env = _SPARES.pop(settings.env)
-    worker_status.note_closed(env.close)
-    if built_with == settings.for_building():
-        return env
-    env.close()
-    return None
 
 
 @cache
@@ -236,9 +219,9 @@ def _build_and_describe(settings: TaskSettings) -> tuple[Env, EnvFacts]:
     may_reuse = settings.reuse and global_state() == before
     is_dear = seconds > DEAR_S and not isinstance(env.unwrapped, FamilyEnv)
     splits = found.names if (found := _splits_of(env)) else ()
-    return env, EnvFacts(
-        env.has_wrapper_attr("sample_task"), splits, seconds, may_reuse and is_dear
-    )
+    joint = env.unwrapped.shapes if isinstance(env.unwrapped, JointEnv) else None
+    has_tasks = env.has_wrapper_attr("sample_task")
+    return env, EnvFacts(has_tasks, splits, seconds, may_reuse and is_dear, joint)
 
 
 def _as_gymnasiums(settings: TaskSettings, built: Any) -> Env:
@@ -252,11 +235,17 @@ def _as_gymnasiums(settings: TaskSettings, built: Any) -> Env:
         raise UsageError(
             f"{name} gives a vector of environments. Give one: epg runs many in parallel itself."
         )
+    if has_several_agents(built):
+        return _as_a_family(name, JointEnv(apply_wrappers(built, settings), settings))
     env: Env = modernise(name, built)
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gymnasium.Space):
             raise UsageError(f"{name} must set {space} to a Gymnasium space.")
-    env = with_splits(name, apply_wrappers(env, settings))
+    return _as_a_family(name, apply_wrappers(env, settings))
+
+
+def _as_a_family(name: str, env: Env) -> Env:
+    env = with_splits(name, env)
     missing = [method for method in TASK_METHODS if not env.has_wrapper_attr(method)]
     if len(missing) == 1:
         raise UsageError(f"{name} lacks {missing[0]}. A family needs {' and '.join(TASK_METHODS)}.")

@@ -16,19 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from epg.core.seeds import purpose_of, seed_global_generators
 from epg.tasks.checks.traces import trace
-from epg.tasks.environments import (
-    Env,
-    facts_of,
-    give_task,
-    keep_spare,
-    make_env,
-    open_env,
-    set_task,
-    take_spare,
-)
+from epg.tasks.environments import Env, facts_of, give_task, make_env, open_env
 from epg.tasks.settings import TaskSettings
+from epg.tasks.spares import keep_spare, take_spare
 
 PLAYED_STEPS = 8
 MOST_VALUES = 3000  # of its attributes, theirs, and so on, the nearest first
@@ -41,12 +32,9 @@ def borrow_env(
     settings: TaskSettings, seed: int, task_index: int | None = None
 ) -> tuple[Any, Env, Callable[[], Any]]:
     """As `open_env`, and with what to call in place of `close`."""
-    if not (env := _unchanged_env(settings.for_building())):
-        task, env = open_env(settings, seed, task_index)
-        return task, env, env.close
-    seed_global_generators(seed)
-    task = set_task(env, settings, seed, task_index, purpose_of(seed))
-    return task, env, partial(keep_spare, settings, env)
+    spare = _unchanged_env(settings.for_building())
+    task, env = open_env(settings, seed, task_index, spare)
+    return task, env, env.close if spare is None else partial(keep_spare, settings, env)
 
 
 def _unchanged_env(settings: TaskSettings) -> Env | None:

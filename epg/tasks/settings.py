@@ -1,12 +1,12 @@
 """Which tasks a run draws."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from epg.core.custom_code import is_custom, reduce_with_definitions
 from epg.core.errors import UsageError, blame, unknown
-from epg.core.settings import Keywords, Section, setting
+from epg.core.settings import INTERNAL, Keywords, Section, setting
 from epg.tasks.registry import (
     COMPILED_GYM_ENVS,
     FAMILIES,
@@ -18,6 +18,7 @@ from epg.tasks.registry import (
 
 READ_BY_ALL = ("wrappers", "wrapper_kwargs")
 READ_BY_CUSTOM = ("kwargs", "repeatable", "metrics", "reuse")
+READ_BY_AGENTS = ("policies", "policy_of")
 METRIC_NAME = re.compile(r"\w[\w ./-]*")  # it heads a column, and must not be a formula there
 OUR_METRICS = ("return", "step_size")
 
@@ -42,6 +43,9 @@ class TaskSettings(Section):
     wrappers: tuple[str, ...] = ()
     wrapper_kwargs: Keywords = setting(Keywords())
     reuse: bool = True
+    policies: str = setting("by_name", choices=("by_name", "shared", "separate"))
+    policy_of: Keywords = setting(Keywords())
+    trial: int = field(default=0, metadata=INTERNAL)  # episodes that are played as one; 0 is off
 
     def __post_init__(self) -> None:
         if self.env in FAMILIES and self.split not in GOAL_SPLITS:
@@ -55,6 +59,12 @@ class TaskSettings(Section):
                     "task.metrics",
                 )
         self._check_wrappers()
+        if not all(isinstance(name, str) and name for name in self.policy_of.values().values()):
+            raise UsageError(
+                "task.policy_of gives each agent its policy's name, as in "
+                "task.policy_of.agent_0=red.",
+                "task.policy_of",
+            )
         for key, ends in self.ranges().items():
             if len(ends) != 2 or ends[0] > ends[1]:
                 raise UsageError(
@@ -70,7 +80,7 @@ class TaskSettings(Section):
     def takes_the_compiled_loop(self) -> bool:
         is_plain = self.compiled and not (self.kwargs or self.metrics)
         is_compiled = self.env in FAMILIES or (self.env in COMPILED_GYM_ENVS and is_plain)
-        return is_compiled and not self.wrappers
+        return is_compiled and not (self.wrappers or self.trial)
 
     @property
     def is_built_in(self) -> bool:

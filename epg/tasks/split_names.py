@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from epg.core.errors import blame, unknown
 from epg.core.seeds import Purpose
+from epg.core.shapes import JointShapes
 from epg.tasks.settings import TaskSettings
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -18,21 +19,37 @@ class EnvFacts(NamedTuple):
     splits: tuple[str, ...]
     building_s: float
     is_worth_reusing: bool
+    joint_shapes: JointShapes | None  # if it has several agents
 
 
-def split_for(names: Sequence[str], chosen: str, purpose: int) -> str:
+class SplitUses(NamedTuple):
+    training: str
+    choosing: str  # the best theta
+    tuning: str  # a baseline
+    test: str
+
+
+def split_uses(names: Sequence[str], chosen: str) -> SplitUses:
     """`chosen` is `task.split`. The test split serves a test, or a user who has named it."""
-    by_lower_case = {name.lower(): name for name in names}
-    if not (named := by_lower_case.get(chosen.lower())) and chosen != NOT_CHOSEN:
+    named = {name.lower(): name for name in names}.get(chosen.lower())
+    if not named and chosen != NOT_CHOSEN:
         with blame("task.split"):
             raise unknown("split", chosen, names)
     others = [name for name in names if name not in (VALIDATION, TEST)]
-    training = TRAIN if TRAIN in names else others[0]
-    if purpose == Purpose.TEST:
-        return named or (TEST if TEST in names else training)
-    if named is None or chosen == NOT_CHOSEN or (purpose == Purpose.TUNING and named == TEST):
-        named = training
-        validates = purpose in (Purpose.PERIODIC_TEST, Purpose.TUNING)
-    else:
-        validates = purpose == Purpose.PERIODIC_TEST
-    return VALIDATION if validates and VALIDATION in names else named
+    usual = TRAIN if TRAIN in names else others[0]
+    held_out = VALIDATION if VALIDATION in names else None
+    if named and chosen != NOT_CHOSEN:
+        tuning = (held_out or usual) if named == TEST else named
+        return SplitUses(named, held_out or named, tuning, named)
+    test = named or (TEST if TEST in names else usual)  # `named` is one that is called "all"
+    return SplitUses(usual, held_out or usual, held_out or usual, test)
+
+
+def split_for(names: Sequence[str], chosen: str, purpose: int) -> str:
+    uses = split_uses(names, chosen)
+    special: dict[int, str] = {
+        Purpose.PERIODIC_TEST: uses.choosing,
+        Purpose.TUNING: uses.tuning,
+        Purpose.TEST: uses.test,
+    }
+    return special.get(purpose, uses.training)

@@ -1,18 +1,25 @@
 """A saved policy as a plain function, in the user's own process. Importing this loads numba."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from epg.algorithms.maml.driver import LOG_STD
+from epg.algorithms.protocol import Export
 from epg.config.layers import resolve
 from epg.config.secrets import refuse_missing_secrets
-from epg.core.errors import EpgError, UsageError
+from epg.core.errors import EpgError, UsageError, show
+from epg.core.keyword_errors import naming_keywords
 from epg.core.seeds import global_generators_kept
-from epg.rollout.compiled_policy import act, draw_noise, scratch_for
+from epg.nets.actor import Actor, draw_noise
+from epg.rollout.compiled_policy import act, scratch_for
+from epg.rollout.policy import Policy
 from epg.tasks.answers import MisfitError
-from epg.tasks.environments import Env, open_env, refuse_unbuildable
+from epg.tasks.environments import open_env, refuse_unbuildable
+from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
+from epg.tasks.gym.trial import Trial
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
 from epg.thetas import reuse, theta_file
@@ -20,32 +27,15 @@ from epg.thetas.theta_file import Theta
 from epg.thetas.trust import require_trust
 
 
-class PolicyFunction:
-    """What `epg.load_policy` returns: it maps an observation to an action of the environment."""
+class _Acting:
+    """One actor, between an observation space and an action space."""
 
-    def __init__(self, theta: Theta, env: Env | None, seed: int | None, trust: bool) -> None:
-        if theta_file.is_a_loss(theta.meta["settings"]):
-            raise UsageError(
-                f"{theta.path} is a loss, not a policy. `epg test THETA --policies FOLDER` saves "
-                "the policies that learn under it."
-            )
-        settings = resolve([theta_file.settings_of(theta)])
-        self._path, self._trust = theta.path, trust
-        self._task, self._learned_on = settings[TaskSettings], theta.meta.get(theta_file.LEARNED_ON)
-        if env is None:
-            with closing(self.make_env()) as env:
-                pass  # its spaces outlast it
-        if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
-            raise UsageError(f"env must be an environment that is built already, not {env!r}.")
-        self._spaces = FlatSpaces(env.observation_space, env.action_space)
-        actor = reuse.policy_of(theta, settings, self._spaces.shapes).actor(theta.theta)
-        log_std = theta.arrays.get(LOG_STD)
-        if seed is not None and (log_std is None or log_std.shape != actor.std.shape):
-            raise UsageError(f"{theta.path} has no noise to sample actions with. Leave seed out.")
-        if seed is not None:
-            actor = actor._replace(std=np.exp(theta.arrays[LOG_STD]).astype(np.float32))
-        self._actor, self._scratch = actor, scratch_for(actor)
-        self._rng = None if seed is None else np.random.default_rng(seed)
+    def __init__(self, policy: Policy, saved: Export, spaces: FlatSpaces, rng: Any) -> None:
+        """With an `rng`, it samples."""
+        actor = policy.actor(saved.theta)
+        if rng:
+            actor = _with_noise(actor, saved.arrays)
+        self.actor, self._scratch, self._spaces, self._rng = actor, scratch_for(actor), spaces, rng
 
     def __call__(self, observation: Any) -> Any:
         shapes = self._spaces.shapes
@@ -56,19 +46,90 @@ class PolicyFunction:
         noise, output, action = np.zeros((3, shapes.actions), np.float32)
         if self._rng:
             noise = draw_noise(self._rng, 1, shapes)[0]
-        if not act(self._actor, self._scratch, seen, noise, output, action):
+        if not act(self.actor, self._scratch, seen, noise, output, action):
             raise EpgError(f"the action for the observation {observation!r} is not finite.")
         return self._spaces.decode(action)
 
+
+def _with_noise(actor: Actor, arrays: Mapping[str, np.ndarray]) -> Actor:
+    head, log_std = arrays.get("std_head"), arrays.get(LOG_STD)
+    if head is not None and head.shape == ((actor.widths[-2] + 1) * len(actor.std),):
+        return actor._replace(std_head=head.astype(np.float32))
+    if log_std is not None and log_std.shape == actor.std.shape:
+        return actor._replace(std=np.exp(log_std).astype(np.float32))
+    raise UsageError("this policy has no noise to sample actions with. Leave seed out.")
+
+
+class PolicyFunction:
+    """What `epg.load_policy` returns: it maps an observation to an action of the environment.
+
+    With several agents, it maps a dict of observations to a dict of actions.
+    """
+
+    def __init__(self, theta: Theta, env: Any, seed: int | None, trust: bool) -> None:
+        if theta_file.is_a_loss(theta.meta["settings"]):
+            raise UsageError(
+                f"{theta.path} is a loss, not a policy. `epg test THETA --policies FOLDER` saves "
+                "the policies that learn under it."
+            )
+        settings, made_for = (
+            resolve([theta_file.settings_of(theta)]),
+            theta_file.saved_shapes(theta),
+        )
+        assert made_for
+        self._path, self._trust = theta.path, trust
+        self._task = theta_file.entry_of(settings.table()).as_seen(settings, made_for)[0][
+            TaskSettings
+        ]
+        self._learned_on = theta.meta.get(theta_file.LEARNED_ON)
+        if env is None:
+            with closing(self.make_env()) as env:
+                pass  # its spaces outlast it
+        if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+            raise UsageError(f"env must be an environment that is built already, not {env!r}.")
+        saved, rng = (
+            Export(theta.theta, {}, theta.arrays),
+            None if seed is None else np.random.default_rng(seed),
+        )
+        self._agents: dict[Any, _Acting] = {}
+        if has_several_agents(env):
+            team = reuse.team_of(theta, settings, JointEnv(env, self._task).shapes)
+            parts = team.split(saved)
+            for agent, index in zip(env.possible_agents, team.shapes.policy_of_agent, strict=True):
+                spaces = FlatSpaces(env.observation_space(agent), env.action_space(agent))
+                policy = team.policy(index, parts[index].arrays)
+                self._agents[agent] = _Acting(policy, parts[index], spaces, rng)
+            return
+        if self._task.trial and not isinstance(env, Trial):
+            raise UsageError(
+                f"{theta.path} reads its last action and reward too. Leave env out, and use the "
+                "environment from its make_env(), which adds them."
+            )
+        spaces = FlatSpaces(env.observation_space, env.action_space)
+        shapes = env.inner_shapes if isinstance(env, Trial) else spaces.shapes
+        self._alone = _Acting(reuse.policy_of(theta, settings, shapes), saved, spaces, rng)
+
+    def __call__(self, observation: Any) -> Any:
+        if not self._agents:
+            return self._alone(observation)
+        if not (isinstance(observation, Mapping) and observation.keys() <= self._agents.keys()):
+            raise UsageError(
+                f"this policy takes a dict of observations by agent, not {show(observation)}."
+            )
+        return {agent: self._agents[agent](seen) for agent, seen in observation.items()}
+
     def reset(self) -> None:
         """Clear the memory, if it has one, for a new episode."""
-        self._actor.memory.fill(0)
+        if not self._agents:
+            self._alone.actor.memory.fill(0)
 
-    def make_env(self, **keywords: Any) -> Env:
+    @naming_keywords
+    def make_env(self, **keywords: Any) -> Any:
         """Build its environment, set to the task that it learned if it learned only one."""
         task_key = self._learned_on or {"seed": 0, "turn": None}
         require_trust(self._path, table := {"task": self._task.values()}, {}, self._trust)
         refuse_missing_secrets(self._path, table)
         with global_generators_kept():
             refuse_unbuildable(self._task)
-            return open_env(self._task, task_key["seed"], task_key["turn"], **keywords)[1]
+            env = open_env(self._task, task_key["seed"], task_key["turn"], **keywords)[1]
+        return env.unwrapped.parallel_env if isinstance(env.unwrapped, JointEnv) else env

@@ -10,11 +10,12 @@ from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.algorithms.epg.theta import INITIAL_THETA
 from epg.algorithms.maml.driver import FACTORS, LOG_STD
 from epg.algorithms.maml.spec import AdaptSettings, InnerLoop, MetaParams
+from epg.algorithms.multi_agent.team import Team
 from epg.algorithms.protocol import Export
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes
 from epg.nets.moments import Moments
 from epg.rollout.policy import Policy, PolicySettings
 from epg.strategies.registry import STRATEGIES
@@ -22,7 +23,7 @@ from epg.tasks.settings import TaskSettings
 from epg.thetas import shipped
 from epg.thetas.theta_file import (
     Theta,
-    adapts,
+    entry_of,
     inheritable,
     is_a_loss,
     load,
@@ -40,7 +41,9 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
         verb = "evolves" if is_a_loss(asked) or algo in STRATEGIES else "trains"
         raise UsageError(
             f"{theta.path} is {kinds[is_a_loss(saved)]}, and {algo} {verb} "
-            f"{kinds[is_a_loss(asked)]}." + " It takes a loss with --loss." * (algo == "ppo"),
+            f"{kinds[is_a_loss(asked)]}."
+            + " It takes a loss with --loss."
+            * (algo in ("ppo", "evolved")),
             "run.init",
             "run.algo",
         )
@@ -54,8 +57,9 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
             )
     else:
         layer["run"] = {"algo": saved["run"]["algo"]}
-        if "algo" in asked.get("run", {}) and not adapts(asked):
-            layer.pop("adapt", None)
+        if "algo" in asked.get("run", {}):
+            for name in {*entry_of(saved).policy_sections} - {*entry_of(asked).policy_sections}:
+                del layer[name]
     if asked.get("task", {}).get("env") not in (None, theta.meta["env"]):
         layer["task"] = {}  # they were about another environment
     elif saved.get("mixture", {}).get("updates") and "updates" not in asked.get("lifetime", {}):
@@ -65,19 +69,37 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
 
 def policy_of(theta: Theta, settings: Settings, shapes: Shapes) -> Policy:
     """Refuse a theta that is not the weights of this policy."""
-    task, made_for = settings[TaskSettings], saved_shapes(theta)
+    settings, shapes = entry_of(settings.table()).as_seen(settings, shapes)
+    task = settings[TaskSettings]
+    if saved_shapes(theta) != shapes:
+        raise _made_for_others(theta, task, shapes)
     policy = Policy(task, settings[PolicySettings], shapes, Moments.stored_in(theta.arrays))
-    if made_for != shapes:
-        raise UsageError(
-            f"{theta.path} is a policy for {made_for}, but {task.env} has {shapes}. "
-            f"Use it with {theta.meta['env']}."
-        )
-    if theta.theta.size != policy.theta_size:
+    _refuse_other_size(theta, policy.theta_size)
+    return policy
+
+
+def team_of(theta: Theta, settings: Settings, shapes: JointShapes) -> Team:
+    """The policies must be the same, but the number of their agents may differ."""
+    saved = getattr(saved_shapes(theta), "policies", {})
+    if list(saved.items()) != list(shapes.policies.items()):
+        raise _made_for_others(theta, settings[TaskSettings], shapes)
+    _refuse_other_size(theta, sum((team := Team.of(settings, shapes)).sizes))
+    return team
+
+
+def _made_for_others(theta: Theta, task: TaskSettings, shapes: Shapes) -> UsageError:
+    return UsageError(
+        f"{theta.path} is a policy for {saved_shapes(theta)}, but {task.env} has {shapes}. "
+        f"Use it with {theta.meta['env']}."
+    )
+
+
+def _refuse_other_size(theta: Theta, needed: int) -> None:
+    if theta.theta.size != needed:
         raise UsageError(
             f"{theta.path} has {theta.theta.size} numbers, but these [policy] settings need "
-            f"{policy.theta_size}. Leave them as the theta has them."
+            f"{needed}. Leave them as the theta has them."
         )
-    return policy
 
 
 def inner_loop_of(theta: Theta, settings: Settings, shapes: Shapes) -> InnerLoop:
@@ -97,6 +119,9 @@ def meta_params_of(theta: Theta, inner_loop: InnerLoop) -> MetaParams:
 
 def fit_settings(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
     """Refuse a theta made for other shapes. For the original's, the size tells if it has gpi."""
+    if isinstance(shapes, JointShapes):
+        team_of(theta, settings, shapes)
+        return settings
     if not is_a_loss(theta.meta["settings"]):
         policy_of(theta, settings, shapes)
         return settings

@@ -1,17 +1,18 @@
-"""What comes with the package ready-made: thetas, and PPO's tuning for the built-in families."""
+"""What comes ready-made: thetas, and baselines' tunings for the built-in families."""
 
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from epg.algorithms.epg.ppo_baseline import Tuning
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.config.layers import PRESETS
 from epg.config.names import match_case
 from epg.rl.settings import PpoSettings
 
 THETAS = PRESETS / "thetas"
-TUNINGS = PRESETS / "baselines" / "ppo.toml"
+TUNINGS = PRESETS / "baselines"
 
 
 def thetas() -> dict[str, Path]:
@@ -28,18 +29,18 @@ def label(path: Path) -> str:
     return f"the shipped theta {path.stem}" if path.parent == THETAS else str(path)
 
 
-def tunings(env: str) -> dict[int, Tuning]:
-    """PPO's on this family, by the lifetime's updates."""
-    entries = tomllib.loads(TUNINGS.read_text("utf-8")).get(env, [])
-    return {entry.pop("updates"): Tuning(**entry) for entry in entries}
+def tunings(env: str, baseline: str = "ppo") -> dict[int, Any]:
+    """The baseline's on this family, by the lifetime's updates."""
+    entries = tomllib.loads((TUNINGS / f"{baseline}.toml").read_text("utf-8")).get(env, [])
+    return {entry.pop("updates"): BASELINES[baseline].tuning(**entry) for entry in entries}
 
 
-def tuning_for(spec: LifetimeSpec) -> Tuning | None:
-    """None unless PPO was tuned for just this family and lifetime."""
-    for updates, tuning in tunings(spec.task.env).items():
+def tuning_for(spec: LifetimeSpec, baseline: str = "ppo") -> Any:
+    """None unless the baseline was tuned for just this family and lifetime."""
+    untuned, task = BASELINES[baseline].tuning(), spec.task
+    is_standard = not (task.hold or task.kwargs or task.wrappers or task.ranges())
+    for updates, tuning in tunings(task.env, baseline).items():
         tuned_in = replace(spec, lifetime=LifetimeSettings(updates=updates), ppo=PpoSettings())
-        task = spec.task
-        is_standard = not (task.hold or task.kwargs or task.wrappers or task.ranges())
-        if is_standard and Tuning().applied_to(spec) == Tuning().applied_to(tuned_in):
+        if is_standard and untuned.applied_to(spec) == untuned.applied_to(tuned_in):
             return tuning
     return None

@@ -10,7 +10,7 @@ import numpy as np
 from epg.algorithms.epg.theta import INITIAL_THETA
 from epg.algorithms.maml.driver import FACTORS, LOG_STD
 from epg.algorithms.protocol import Export
-from epg.algorithms.registry import ALGORITHMS, ThetaKind
+from epg.algorithms.registry import ALGORITHMS, Algorithm, ThetaKind
 from epg.config import sizes
 from epg.config.layers import PathLike, file_layer, resolve, user_path
 from epg.config.migration import migrate
@@ -18,7 +18,7 @@ from epg.config.secrets import HIDDEN, hide_secrets, restore_secrets
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, nearest
 from epg.core.settings import Settings, Table
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes, read_shapes
 from epg.core.warnings import warn
 from epg.nets.moments import Moments
 from epg.rollout.policy import PolicySettings
@@ -87,9 +87,12 @@ def load(source: PathLike) -> Theta:
         if (shapes := saved_shapes(theta)) is None or not meta["env"]:
             raise ValueError("no environment")
         sizes.refuse_impossible_theta(settings, shapes, theta.theta.size)
-        if not is_a_loss(meta["settings"]):
-            _check_moments(theta, shapes)
-        if adapts(meta["settings"]):
+        if isinstance(shapes, JointShapes):
+            for name, each in shapes.policies.items():
+                _check_moments(Moments.stored_in(arrays, f"{name}.observation"), each)
+        elif not is_a_loss(meta["settings"]):
+            _check_moments(Moments.stored_in(arrays), shapes)
+        if kind_of(meta["settings"]) not in ("loss", "policy"):
             _check_origin(theta, shapes)
     except DamagedFileError:
         raise
@@ -116,23 +119,20 @@ def settings_of(theta: Theta) -> Table:
 
 def saved_shapes(theta: Theta) -> Shapes | None:
     """None for the original program's files, which record none."""
-    if (shapes := theta.meta["shapes"]) is None:
-        return None
-    choices = tuple(map(int, shapes["choices"]))
-    return Shapes(int(shapes["observations"]), int(shapes["continuous"]), choices)
+    return None if (shapes := theta.meta["shapes"]) is None else read_shapes(shapes)
+
+
+def entry_of(table: Table) -> Algorithm:
+    return ALGORITHMS[RunSettings.read(table.get("run", {})).algo]
 
 
 def kind_of(table: Table) -> ThetaKind:
     """What a run with these settings makes."""
-    return ALGORITHMS[RunSettings.read(table.get("run", {})).algo].kind
+    return entry_of(table).kind
 
 
 def is_a_loss(table: Table) -> bool:
     return kind_of(table) == "loss"
-
-
-def adapts(table: Table) -> bool:
-    return kind_of(table) == "adapting policy"
 
 
 def inheritable(table: Table) -> Table:
@@ -140,7 +140,7 @@ def inheritable(table: Table) -> Table:
     if not is_a_loss(table):
         # A key that an older file lacks must not get another algorithm's default.
         layer = {"task": dict(table["task"]), "policy": asdict(PolicySettings()) | table["policy"]}
-        return layer | ({"adapt": dict(table["adapt"])} if adapts(table) else {})
+        return layer | {name: dict(table[name]) for name in entry_of(table).policy_sections}
     names = ("task", "lifetime", "ppo", table["lifetime"]["loss"])
     layer = {name: dict(table.get(name, {})) for name in (*names, *{"critic"} & table.keys())}
     if table.get("mixture", {}).get("updates"):  # it has no one length, so takes each family's
@@ -148,8 +148,8 @@ def inheritable(table: Table) -> Table:
     return layer | {"ppo_share": {"end": table.get("ppo_share", {}).get("end", 0.0)}}
 
 
-def _check_moments(theta: Theta, shapes: Shapes) -> None:
-    rows, mean, variance = Moments.stored_in(theta.arrays)
+def _check_moments(moments: Moments, shapes: Shapes) -> None:
+    rows, mean, variance = moments
     fits = mean.shape == variance.shape == (shapes.observations,)
     if not (fits and np.isfinite([mean, variance]).all() and rows >= 0 and (variance >= 0).all()):
         raise ValueError("the statistics of its observations are impossible")
@@ -157,7 +157,7 @@ def _check_moments(theta: Theta, shapes: Shapes) -> None:
 
 def _check_origin(theta: Theta, shapes: Shapes) -> None:
     wanted = {LOG_STD: shapes.continuous}
-    if FACTORS in theta.arrays or theta.meta["settings"]["adapt"]["learn_step_sizes"]:
+    if FACTORS in theta.arrays or theta.meta["settings"].get("adapt", {}).get("learn_step_sizes"):
         wanted[FACTORS] = theta.theta.size + shapes.continuous
     for name, size in wanted.items():
         array = theta.arrays.get(name, np.array(np.nan))

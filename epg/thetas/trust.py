@@ -6,6 +6,7 @@ the module's path and the code beside it are noted, so it may be edited or moved
 
 import hashlib
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from epg.core.private_files import private_folder
 from epg.core.settings import Table
 
 KEYS = (("task", "env"), ("lifetime", "loss"), ("evolution", "strategy"))
+CODE_SUFFIXES, MOST_FOLDERS = (".py", ".pyc", ".so"), 500
 
 
 def code_named_in(table: Table) -> set[str]:
@@ -34,7 +36,7 @@ def require_trust(source: Path, table: Table, given: Table, trust: bool) -> None
         if is_there and not any(record.exists() for record in _records(name)):
             raise UsageError(
                 f"{source} would import and call {name}, which this account has not trained with. "
-                "If you trust that code, add --trust, or trust=True in Python. It is remembered."
+                "If you trust that code, add --trust. It is remembered."
             )
     remember(set(names))
 
@@ -45,33 +47,37 @@ def remember(names: set[str]) -> None:
             record.touch(0o600)
 
 
-def _records(name: str) -> list[Path]:
+def _records(name: str) -> Iterator[Path]:
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     if not (folder := private_folder(Path(home, "epg"), "trusted")):
-        return []
-    marks = _marks(name.rpartition(":")[0])
-    return [folder / hashlib.sha256(os.fsencode(name) + b"\0" + mark).hexdigest() for mark in marks]
+        return
+    for mark in _marks(name.rpartition(":")[0]):
+        yield folder / hashlib.sha256(os.fsencode(name) + b"\0" + mark).hexdigest()
 
 
-def _marks(module: str) -> list[bytes]:
-    """A module that is not there has none."""
+def _marks(module: str) -> Iterator[bytes]:
+    """The path, and then the digest, which is dearer. A module that is not there has neither."""
     if module == SCRIPT:
-        return [b""]
-    if not (file := source_of(module)):
-        return []
-    if is_installed(str(file)) or not file.is_file():
-        return [os.fsencode(file)]
-    root = file.parents[module.count(".") + (file.name == "__init__.py")]
-    return [os.fsencode(file), _digest_of_code_in(root)]
+        yield b""
+    elif file := source_of(module):
+        yield os.fsencode(file)
+        if file.is_file() and not is_installed(str(file)):
+            root = file.parents[module.count(".") + (file.stem == "__init__")]
+            if digest := _digest_of_code_in(root):
+                yield digest
 
 
-def _digest_of_code_in(folder: Path) -> bytes:
-    """Of every module and package there, since one may import the others."""
-    files = [each for each in folder.iterdir() if each.suffix in (".py", ".pyc", ".so")]
-    for package in folder.glob("*/__init__.py"):
-        files += package.parent.rglob("*.py")
+def _digest_of_code_in(root: Path) -> bytes | None:
+    """Of all that could be imported from there. None if there are too many folders to read."""
     digest = hashlib.sha256()
-    for file in sorted(files):
-        with suppress(OSError):  # nor could it be imported
-            digest.update(os.fsencode(file.relative_to(folder)) + b"\0" + file.read_bytes())
+    for count, (parent, folders, names) in enumerate(os.walk(root)):
+        if count == MOST_FOLDERS:
+            return None
+        # A folder needs no __init__.py to be a package.
+        folders[:] = sorted(
+            each for each in folders if each.isidentifier() and each != "__pycache__"
+        )
+        for file in (Path(parent, name) for name in sorted(names) if name.endswith(CODE_SUFFIXES)):
+            with suppress(OSError):  # nor could it be imported
+                digest.update(os.fsencode(file.relative_to(root)) + b"\0" + file.read_bytes())
     return digest.digest()

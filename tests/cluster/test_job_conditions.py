@@ -31,6 +31,7 @@ from epg.parallel import world
 from epg.parallel.cores import thread_limits
 from epg.runs.folder import RunFolder
 from epg.runs.run_settings import Layers
+from epg.runs.sweep import Plan
 
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
 LEAVES = st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | TEXT
@@ -67,7 +68,9 @@ def test_any_settings_survive_a_config(given_settings):
 @given(SETTINGS)
 def test_any_settings_survive_a_batch_script(given_settings):
     options = options_layer(given_settings)
-    job = Job(Size(None, 1, 1, 1), 10, 60, [], [], [], options_for(Layers({}, {}, options)))
+    job = Job(
+        Size(None, 1, 1, 1), 10, 60, [], [], Plan([], []), options_for(Layers({}, {}, options))
+    )
     head = script_for(job, Path("run")).partition("# ---- The rest")[0]
     printed = subprocess.check_output(
         ["bash"], input=f"{head}printf '%s\\0' \"${{train[@]}}\"".encode()
@@ -75,6 +78,19 @@ def test_any_settings_survive_a_batch_script(given_settings):
     parsed = train.make_context("train", printed.decode().split("\0")[:-1]).params
     arrived = options_layer(parsed["set"], env=parsed["env"], seed=parsed["seed"])
     assert repr(resolve([arrived]).table()) == repr(resolve([options]).table())
+
+
+def test_each_job_of_an_array_is_one_run_of_the_sweep():
+    plan = Plan.read("3,7", {"task.kwargs.name": ["$(exit 9)", "it's"], "population": [4, 6]}, {})
+    job = Job(Size(None, 1, 1, 1), 10, 60, [], [], plan, [])
+    head = script_for(job, Path("all")).partition("# ---- The rest")[0]
+    assert "--array=0-7" in head
+    for number, planned in enumerate(plan.runs):
+        script = f'SLURM_ARRAY_TASK_ID={number}\n{head}printf "%s\\0" "$out" "${{train[@]}}"'
+        out, *options, _ = subprocess.check_output(["bash"], input=script, text=True).split("\0")
+        parsed = train.make_context("train", options).params
+        given = options_layer(parsed["set"], seed=parsed["seed"], population=parsed["population"])
+        assert (Path(out), given) == (Path("all", planned.folder), planned.options)
 
 
 @pytest.mark.slow

@@ -140,7 +140,7 @@ def test_a_warning_longer_than_the_limit_is_shortened(submit):
         (["--nodes=3", "--ranks=2", *QUICK], "3 nodes need as many ranks"),
         (["--seeds=5"], "such as 0-4"),
         (["--seeds=4-2"], "such as 0-4"),
-        (["--seeds=0-99999999999"], "at most 1,000 seeds"),
+        (["--seeds=0-99999999999"], "at most 1,000 runs"),
         (["--seeds=0-1", "--seed=3"], "not both"),
         (["--partition=a\ntouch ran"], "one line of text"),
         (["--sbatch=--time=5"], "Use --time"),
@@ -169,7 +169,7 @@ def test_a_set_up_line_cannot_move_the_run_or_fail_unseen(submit, stand_in):
 
 def test_an_arrays_folder_is_not_taken_for_a_runs(refusal):
     shutil.copytree(SAMPLE_RUN, "array/seed-0")
-    assert "Name their --seeds" in refusal("submit", "--resume", "--out=array")
+    assert "with its --seeds and --sweep" in refusal("submit", "--resume", "--out=array")
 
 
 def test_only_the_sites_variables_that_would_beat_an_option_are_kept_from_sbatch(

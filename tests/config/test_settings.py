@@ -190,7 +190,11 @@ def test_the_manual_gives_every_setting_with_its_default():
         defaults |= resolve([options_layer(None, loss=loss)]).table()
     for section in (each for entry in ALGORITHMS.values() for each in entry.sections):
         defaults[section.NAME] = section().values() | defaults.get(section.NAME, {})
-    defaults["task"] |= {"kwargs": {}, "wrapper_kwargs": {}}  # an empty table is not written
+    defaults["task"] |= {
+        "kwargs": {},
+        "wrapper_kwargs": {},
+        "policy_of": {},
+    }  # an empty table is not written
     defaults["lifetime"]["loss_kwargs"] = defaults["evolution"]["strategy_kwargs"] = {}
     assert json.dumps(layer, sort_keys=True) == json.dumps(defaults, sort_keys=True)
 

@@ -161,3 +161,29 @@ class Recall(gymnasium.Env):
             False,
             {},
         )
+
+
+class Doors(gymnasium.Env):
+    """One of two doors pays 1 at each step, and nothing shows which."""
+
+    observation_space = spaces.Box(0, 3, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3):
+        self.length = length
+
+    def sample_task(self, rng):
+        return int(rng.integers(2))
+
+    def set_task(self, task):
+        self.door = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.clock += 1
+        paid, over = action == self.door, self.clock == self.length
+        return np.float32([self.clock]), float(paid), over, False, {"success": paid}

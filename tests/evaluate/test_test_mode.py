@@ -11,8 +11,10 @@ from support import EPG, GUIDED_RUN, NO_PPO, SAMPLE_RUN, TINY, TINY_LIFETIME, mp
 
 import epg
 from epg.algorithms.epg import ppo_baseline
+from epg.algorithms.epg import tuning as search
 from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes, scores_of
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA
 from epg.core.seeds import Purpose
 from epg.parallel.pool import Pool
 from epg.rl.settings import PpoSettings
@@ -117,15 +119,13 @@ def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):
         return run_lifetimes(executor, jobs, theta)
 
     purposes = set()
-    monkeypatch.setattr(ppo_baseline, "run_lifetimes", recording)
+    monkeypatch.setattr(search, "run_lifetimes", recording)
     lifetime = LifetimeSettings(updates=8, steps=32, hidden=(8,), learning_rate=3e-4)
     untuned = LifetimeSpec(TaskSettings("toy_envs:Side"), lifetime, PpoSettings(), None, 1.0)
     with closing(Pool(1)) as pool:
         tuned = ppo_baseline.tune(pool, untuned, seed=0).applied_to(untuned)
         before, after = (
-            scores_of(
-                run_lifetimes(pool, jobs_for_test(spec, range(8)), ppo_baseline.NO_THETA)
-            ).mean()
+            scores_of(run_lifetimes(pool, jobs_for_test(spec, range(8)), NO_THETA)).mean()
             for spec in (untuned, tuned)
         )
     assert purposes == {Purpose.TUNING}
@@ -137,8 +137,8 @@ def test_a_known_tuning_is_found_where_no_single_setting_leads_to_it(monkeypatch
     def is_the_peak(jobs):
         return [(job.spec.ppo.gamma, job.spec.lifetime.passes) == (0.5, 20) for job in jobs]
 
-    monkeypatch.setattr(ppo_baseline, "run_lifetimes", lambda _, jobs, __: jobs)
-    monkeypatch.setattr(ppo_baseline, "scores_of", lambda jobs: np.float64(is_the_peak(jobs)))
+    monkeypatch.setattr(search, "run_lifetimes", lambda _, jobs, __: jobs)
+    monkeypatch.setattr(search, "scores_of", lambda jobs: np.float64(is_the_peak(jobs)))
     spec = ppo_baseline.spec_of_about(256, TaskSettings("PointGoal"))
     known = list(shipped.tunings("PointGoal").values())
     assert ppo_baseline.tune(None, spec, 0, known=known) == known[0]._replace(pooled=1)
@@ -175,8 +175,8 @@ def test_ppo_gets_larger_batches_if_they_pay_and_never_other_steps(monkeypatch, 
         assert {each.updates * each.steps for each in lifetimes} <= {64 * updates}
         return np.float64([each.steps for each in lifetimes])
 
-    monkeypatch.setattr(ppo_baseline, "run_lifetimes", lambda _, jobs, __: jobs)
-    monkeypatch.setattr(ppo_baseline, "scores_of", scores)
+    monkeypatch.setattr(search, "run_lifetimes", lambda _, jobs, __: jobs)
+    monkeypatch.setattr(search, "scores_of", scores)
     spec = ppo_baseline.spec_of_about(64 * updates, TaskSettings("PointGoal"))
     tuning = ppo_baseline.tune(None, spec, 0, known=[ppo_baseline.Tuning(pooled=8)])
     assert tuning.applied_to(spec).lifetime.steps == steps

@@ -8,7 +8,7 @@ from epg.algorithms.epg.theta import from_gpi, to_gpi
 from epg.core import flat
 from epg.core.shapes import Shapes
 from epg.core.statistics import interval_95, selection_key, standardise
-from epg.nets.actor import Actor
+from epg.nets.actor import Actor, draw_noise
 from epg.nets.distribution import Distribution
 from epg.nets.forward import outputs
 from epg.nets.network import Network
@@ -18,7 +18,7 @@ from epg.rl.advantages import gae
 from epg.rl.experience import Agent, Experience
 from epg.rl.ppo import clipped_policy_loss, ppo_loss
 from epg.rl.settings import PpoSettings
-from epg.rollout.compiled_policy import act, draw_noise, scratch_for
+from epg.rollout.compiled_policy import act, scratch_for
 
 MIXED = Shapes(observations=3, continuous=2, choices=(3, 5))
 

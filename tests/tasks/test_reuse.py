@@ -12,8 +12,8 @@ from epg.core.shapes import Shapes
 from epg.nets.moments import Moments
 from epg.rollout.episode import run_episode
 from epg.rollout.policy import EpisodeOptions, Policy, PolicySettings
-from epg.tasks.environments import take_spare
 from epg.tasks.settings import TaskSettings
+from epg.tasks.spares import take_spare
 
 
 def lines(file):

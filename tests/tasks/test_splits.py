@@ -55,7 +55,8 @@ def test_no_test_task_reaches_training_or_the_choice_of_theta(algo, env, capfd):
     report = epg.test("run", tasks=10, workers=1, table=True)
     assert report.split == "test"
     assert {task // 100 for task in report.tasks} == {TEST}
-    assert "of the test split" in capfd.readouterr().out
+    assert "of the test split" in (table := capfd.readouterr().out)
+    assert "trained on" not in table
     for row in report.results.values():
         assert row.metrics.height["values"] == [task + 4 for task in report.tasks]
         assert row.metrics.success["values"] == [task % 2 == 0 for task in report.tasks]
@@ -85,6 +86,14 @@ def test_each_purpose_has_its_split(purpose):
 def test_ppo_is_not_tuned_on_the_test_split():
     assert split_drawn(Purpose.TUNING, split="test") == VALIDATION
     assert split_drawn(Purpose.TUNING, "Listed", split="test", kwargs={"validates": False}) == TRAIN
+
+
+def test_a_heading_says_that_theta_was_trained_on_the_test_split(capfd):
+    epg.train(
+        algo="ars", env="suite_envs:Named", set=ALGORITHMS["ars"] | {"task.split": "test"}, **SHORT
+    )
+    epg.test("run", tasks=2, workers=1, table=True)
+    assert "of the test split (which it was trained on)" in capfd.readouterr().out
 
 
 def test_a_test_leaves_the_split_that_theta_was_trained_on(refusal):

@@ -74,20 +74,22 @@ def test_trust_is_remembered_through_an_edit_but_not_for_another_module_of_that_
     Path("elsewhere/gift.py").write_text("raise SystemExit")
     monkeypatch.delitem(sys.modules, "gift")
     monkeypatch.syspath_prepend(Path("elsewhere").absolute())
-    with pytest.raises(epg.UsageError, match="--trust"):
+    with pytest.raises(epg.UsageError, match="If you trust that code"):
         epg.load_policy("run")
 
 
 @pytest.mark.usefixtures("received")
-def test_trusted_code_may_move_but_not_to_other_neighbours(monkeypatch):
+@pytest.mark.parametrize("neighbour", ["hazard_envs.py", "no_init/inner/helper.py"])
+def test_trusted_code_may_move_but_not_to_other_neighbours(neighbour, monkeypatch):
     monkeypatch.delitem(sys.modules, "gift", raising=False)
     epg.load("run", trust=True)
     for folder in ("moved", "tampered"):
         Path(folder).mkdir()
         shutil.copy("gift.py", folder)
-    Path("tampered/hazard_envs.py").write_text("raise SystemExit")
+    Path("tampered", neighbour).parent.mkdir(parents=True, exist_ok=True)
+    Path("tampered", neighbour).write_text("raise SystemExit")
     monkeypatch.syspath_prepend(Path("tampered").absolute())
-    with pytest.raises(epg.UsageError, match="--trust"):
+    with pytest.raises(epg.UsageError, match="If you trust that code"):
         epg.load_policy("run")
     monkeypatch.syspath_prepend(Path("moved").absolute())
     require_trust(Path("run"), {"task": {"env": "gift:Valve"}}, {}, trust=False)
@@ -100,7 +102,7 @@ def test_naming_a_module_that_is_missing_earns_it_no_trust(monkeypatch):
     require_trust(Path("run"), table, {}, trust=False)
     Path("later.py").touch()
     importlib.invalidate_caches()
-    with pytest.raises(epg.UsageError, match="--trust"):
+    with pytest.raises(epg.UsageError, match="If you trust that code"):
         require_trust(Path("run"), table, {}, trust=False)
 
 

@@ -47,7 +47,7 @@ def test_portable_comes_with_its_config_which_has_no_held_out_body():
 
 
 def test_ppos_tuning_is_shipped_for_just_the_lifetimes_that_it_was_searched_in():
-    assert tomllib.loads(shipped.TUNINGS.read_text()).keys() >= FAMILIES.keys()
+    assert tomllib.loads((shipped.TUNINGS / "ppo.toml").read_text()).keys() >= FAMILIES.keys()
     assert all(shipped.tuning_for(default_plan(env)) for env in FAMILIES)
     assert shipped.tuning_for(default_plan("DirHopper", preset_layer("hop")))
     spec = default_plan("DirHopper")

@@ -92,21 +92,6 @@ class LearnerBase:
         # A sum that hardly varies would blow its constant part up.
         return 0.0, (max(std, 0.01 * size) or 1.0) if self.sampling.scale_rewards else 1.0
 
-    def end_epoch(self, state: State, rollouts: Sequence[Rollout]) -> tuple[State, int, Metrics]:
-        """End an epoch. Where few episodes ended in it, the latest before it make up the number."""
-        ended = np.array([each for h in rollouts for each in h.episodes]).reshape(-1, 2)
-        episodes = np.concatenate([state["episodes"], ended])[-max(len(ended), LEAST_EPISODES) :]
-        returns, lengths = episodes.T if len(episodes) else np.full((2, 1), math.nan)
-        metrics = return_metrics(returns) | {
-            "episodes": len(ended),
-            "episode_length": float(lengths.mean()),
-            "non_finite": int(np.isnan(ended[:, 0]).sum()),
-        }
-        metrics |= training_columns([each for rollout in rollouts for each in rollout.metrics])
-        steps = sum(rollout.steps for rollout in rollouts)
-        state = state | track_failures(state, np.isnan(ended[:, 0]))
-        return state | {"episodes": episodes[-LEAST_EPISODES:]}, steps, metrics
-
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         seeds = periodic_test_seeds(self.seed, tasks)
         return start_evaluation(self.executor, self.policy(state), self.theta(state), seeds)
@@ -118,6 +103,22 @@ class LearnerBase:
         returns = Moments.stored_in(state, RETURN).arrays(RETURN)
         moments = Moments.stored_in(state).arrays() | returns
         return Export(self.theta(state), asdict(self.first_policy.shapes), moments | arrays)
+
+
+def end_epoch(state: State, rollouts: Sequence[Rollout]) -> tuple[State, int, Metrics]:
+    """End an epoch. Where few episodes ended in it, the latest before it make up the number."""
+    ended = np.array([each for h in rollouts for each in h.episodes]).reshape(-1, 2)
+    episodes = np.concatenate([state["episodes"], ended])[-max(len(ended), LEAST_EPISODES) :]
+    returns, lengths = episodes.T if len(episodes) else np.full((2, 1), math.nan)
+    metrics = return_metrics(returns) | {
+        "episodes": len(ended),
+        "episode_length": float(lengths.mean()),
+        "non_finite": int(np.isnan(ended[:, 0]).sum()),
+    }
+    metrics |= training_columns([each for rollout in rollouts for each in rollout.metrics])
+    steps = sum(rollout.steps for rollout in rollouts)
+    state = state | track_failures(state, np.isnan(ended[:, 0]))
+    return state | {"episodes": episodes[-LEAST_EPISODES:]}, steps, metrics
 
 
 def _centres_rewards(state: State) -> bool:

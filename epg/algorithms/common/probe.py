@@ -6,7 +6,7 @@ import numpy as np
 
 from epg.core.errors import blame
 from epg.core.seeds import Purpose
-from epg.core.shapes import Shapes
+from epg.core.shapes import JointShapes, Shapes
 from epg.core.task_data import name_of, to_plain
 from epg.parallel.executor import Executor
 from epg.tasks.registry import FAMILIES
@@ -20,10 +20,12 @@ MOST_DRAWS, DRAWING_S = 2000, 1.0  # a repeat is likely among up to 3 million ta
 def probe(executor: Executor, task: TaskSettings) -> Shapes:
     """Build the environment on every rank, so that trouble shows before any work starts.
 
-    There is a job a worker, so that they all import at once. The shapes are the first family's.
+    There is a job a worker, so that they all import at once. The shapes are the first family's, or
+    those of one with several agents, which no algorithm for several families takes.
     """
     workers = sum(executor.workers)
-    return executor.map(_shapes_of, [each for each in task.families() for _ in range(workers)])[0]
+    found = executor.map(_shapes_of, [each for each in task.families() for _ in range(workers)])
+    return next((each for each in found if isinstance(each, JointShapes)), found[0])
 
 
 def facts_by_family(executor: Executor, task: TaskSettings) -> dict[str, EnvFacts]:
@@ -59,9 +61,11 @@ def _tasks_recur(settings: TaskSettings) -> bool:
 
 def _shapes_of(task: TaskSettings) -> Shapes:
     from epg.rollout.sampler import open_task
-    from epg.tasks.environments import refuse_unbuildable
+    from epg.tasks.environments import facts_of, refuse_unbuildable
 
     refuse_unbuildable(task)
+    if not task.takes_the_compiled_loop and (joint := facts_of(task).joint_shapes):
+        return joint
     _, loop = open_task(task, seed=0)
     loop.close()
     return loop.shapes

@@ -53,12 +53,11 @@ class WithSurvey:
 
 
 def _observe(policy: Policy, seed: int) -> tuple[Moments, int]:
-    from epg.rollout.live_stream import replay_actor  # only workers load numba and MuJoCo
-    from epg.rollout.sampler import Sampler, open_task
+    from epg.rollout.sampler import Sampler, open_task  # only workers load numba and MuJoCo
 
     loop, seen = open_task(policy.task, seed)[1], Moments.empty(policy.shapes.observations)
     sampler = Sampler(loop)
     with closing(loop), np.errstate(all="ignore"), suppress(NonFiniteError):
         sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
-        seen = Moments.of(sampler.collect(replay_actor(policy), STEPS).observation)
+        seen = Moments.of(sampler.collect(policy.noise_actor(), STEPS).observation)
     return seen, sampler.steps

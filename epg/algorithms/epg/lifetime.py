@@ -3,8 +3,8 @@
 import math
 from contextlib import closing, suppress
 from copy import deepcopy
-from time import perf_counter
-from typing import Any
+from time import perf_counter, process_time
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -26,6 +26,8 @@ from epg.rollout.sampler import Loop, Sampler, open_task
 def new_learner(
     spec: LifetimeSpec, shapes: Shapes, theta: np.ndarray, seed: int, bounded: ArrayLike = True
 ) -> Learner | CriticLearner:
+    if spec.learner:
+        return cast(Learner, spec.learner.new_learner(spec.lifetime, shapes, seed, bounded))
     if spec.critic:
         return CriticLearner(spec, shapes, theta, seed, bounded)
     return Learner(spec, shapes, theta, seed)
@@ -44,6 +46,7 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
     updates = settings.updates if job.learns else 0
     sampler, curve, snapshots = Sampler(loop), LearningCurve(updates), {}
     learner = new_learner(job.spec, loop.shapes, theta, job.seed, loop.bounded)
+    cpu_s, cpu_started = math.nan, process_time()
     try:
         sampler.restart(generator(job.seed, Stream.LEARNING_EPISODES))
         for update in range(updates):
@@ -52,7 +55,7 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
             segment = learner.collect(sampler)
             curve.add(update, segment)
             learner.learn(segment)
-        snapshots[updates] = learner.actor
+        snapshots[updates], cpu_s = learner.actor, process_time() - cpu_started
         score = sampler.score(learner.actor, job.seed, settings.final_episodes)
         metrics = loop.metrics()
         kl = learner.kl_sum / max(updates // settings.batches_pooled, 1)
@@ -84,6 +87,7 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
         greedy=greedy if math.isfinite(greedy) else math.nan,
         metrics=metrics if math.isfinite(score) else NO_METRICS,
         greedy_metrics=loop.metrics() if math.isfinite(greedy) else NO_METRICS,
+        cpu_s=cpu_s,
     )
 
 

@@ -1,22 +1,16 @@
 """The PPO that a theta is compared with: the same lifetime, tuned on tasks of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from epg.algorithms.epg.jobs import run_lifetimes, scores_of
-from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
-from epg.core.seeds import Purpose, job_seed
-from epg.core.statistics import selection_key
+from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
+from epg.algorithms.epg.tuning import TUNING_TASKS, Search
 from epg.parallel.executor import Executor
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
 
-NO_THETA = np.zeros(0, np.float32)
-TUNING_TASKS = 12
 LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 FIRST_PASSES = (1, 4)
 # Then one setting at a time, in this order. A negative entropy weight narrows the policy, which
@@ -70,6 +64,14 @@ class Tuning(NamedTuple):
         ppo = replace(spec.ppo, entropy_weight=self.entropy_weight, gamma=self.gamma)
         return LifetimeSpec(spec.task, lifetime, ppo, loss=None, ppo_share=1.0)
 
+    def describe(self) -> str:
+        return (
+            f"step size {self.learning_rate:g}, passes {self.passes}, "
+            f"entropy weight {self.entropy_weight:g}, discount {self.gamma:g}, "
+            f"{'scaled' if self.scale_rewards else 'raw'} rewards"
+            + ("" if self.unit_free else ", a floor on the observations' variance")
+        )
+
 
 def spec_of_about(steps: int, task: TaskSettings) -> LifetimeSpec:
     """Untuned PPO in the shortest lifetime that has at least these steps."""
@@ -90,53 +92,17 @@ def tune(
 
     The `known` tunings start too: in a short lifetime the first round may be mostly noise.
     """
-    race = _Race(executor, spec, [job_seed(seed, Purpose.TUNING, index=i) for i in range(tasks)])
+    search = Search[Tuning](executor, spec, seed, tasks)
     grid = [Tuning(*pair) for pair in product(LEARNING_RATES, FIRST_PASSES)]
     known = [tuning._replace(pooled=1) for tuning in known]  # their lifetimes were of other lengths
-    return _with_pooling(race, _refine(race, race.winner([*grid, *known])))
+    best = search.refine(search.best_of([*grid, *known]), REFINEMENTS, BEYOND)
+    return _with_pooling(search, best)
 
 
-def _refine(race: "_Race", best: Tuning) -> Tuning:
-    for name, values in REFINEMENTS.items():
-        rivals = [best._replace(**{name: value}) for value in values]
-        best = race.winner([best, *rivals])
-    for name, further in BEYOND.items():
-        if (value := getattr(best, name)) in further:
-            best = race.winner([best, best._replace(**{name: further[value]})])
-    return best
-
-
-def _with_pooling(race: "_Race", best: Tuning) -> Tuning:
+def _with_pooling(search: Search[Tuning], best: Tuning) -> Tuning:
     """The two largest batches that fit are tried. If one wins, the rest is refined for it."""
-    updates = race.spec.lifetime.updates
+    updates = search.spec.lifetime.updates
     fitting = [n for n in POOLINGS if updates % n == 0 and updates // n >= LEAST_UPDATES]
     choices = product(fitting[-2:], (best.passes, POOLED_PASSES))
-    best = race.winner([best, *(best._replace(pooled=n, passes=k) for n, k in choices)])
-    return _refine(race, best) if best.pooled > 1 else best
-
-
-@dataclass(frozen=True)
-class _Race:
-    executor: Executor
-    spec: LifetimeSpec
-    seeds: list[int]
-    scores: dict[tuple[Tuning, int], float] = field(default_factory=dict)
-
-    def winner(self, runners: list[Tuning]) -> Tuning:
-        """The worse half drops out after a third of the tasks, and again after two thirds."""
-        runners = list(dict.fromkeys(runners))
-        for thirds in (1, 2, 3):
-            task_indices = range(-(-thirds * len(self.seeds) // 3))
-            self._score([job for job in product(runners, task_indices) if job not in self.scores])
-            merits = {
-                r: selection_key(np.array([self.scores[r, t] for t in task_indices]))
-                for r in runners
-            }
-            runners = sorted(runners, key=merits.__getitem__, reverse=True)
-            runners = runners[: max(2, len(runners) // 2)]
-        return runners[0]
-
-    def _score(self, pairs: list[tuple[Tuning, int]]) -> None:
-        jobs = [LifetimeJob(each.applied_to(self.spec), self.seeds[i], i) for each, i in pairs]
-        results = run_lifetimes(self.executor, jobs, NO_THETA) if jobs else []
-        self.scores.update(zip(pairs, scores_of(results), strict=True))
+    best = search.best_of([best, *(best._replace(pooled=n, passes=k) for n, k in choices)])
+    return search.refine(best, REFINEMENTS, BEYOND) if best.pooled > 1 else best

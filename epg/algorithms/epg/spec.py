@@ -90,6 +90,7 @@ class LifetimeSpec:
     loss: LossSpec | None  # None for PPO alone
     ppo_share: float
     critic: CriticSettings | None = None
+    learner: Any = None  # a baseline that is not PPO, whose `new_learner` takes the loss's place
 
     def layout(self, shapes: Shapes) -> ThetaLayout:
         has_rate = self.lifetime.evolve_rate and self.loss is not None and not self.critic
@@ -130,12 +131,11 @@ class LifetimeResult(NamedTuple):
     update_s: float
     snapshots: tuple[Actor, ...]
     task_embedding: np.ndarray  # `LossState.task_embedding` at the end
-    scores_along: tuple[
-        float, ...
-    ] = ()  # the scores at `LifetimeJob.eval_at`; NaN if the lifetime failed
+    scores_along: tuple[float, ...] = ()  # at `LifetimeJob.eval_at`; NaN if the lifetime failed
     greedy: float = math.nan  # the score of the most likely actions, with `LifetimeJob.greedy_too`
     metrics: InfoMetrics = NO_METRICS  # of the final episodes
     greedy_metrics: InfoMetrics = NO_METRICS
+    cpu_s: float = math.nan  # of learning, with its physics and without the scoring
 
 
 class TrainState(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +49,7 @@ class OffPolicyLosses:
             return [(self.act(weights, batch.observation) * batch.action).sum(1)]
 
         next_value = value_of_the_best(choosing, judging)
-        return _fit(step, hyper, batch, importance, values, next_value, huber)
+        return fit_values(step, hyper, batch, importance, values, next_value, huber)
 
     def critic_step(
         self,
@@ -70,7 +71,7 @@ class OffPolicyLosses:
         def values(weights: Array) -> list[Array]:
             return self.q_values(weights, batch.observation, batch.action)
 
-        return _fit(step, hyper, batch, importance, values, next_value, jnp.square)
+        return fit_values(step, hyper, batch, importance, values, next_value, jnp.square)
 
     def policy_step(
         self, policy: AdamState, hyper: Hyperparams, table: Array, critic: Array
@@ -94,15 +95,17 @@ class OffPolicyLosses:
         ]
 
 
-def _fit(
+def fit_values(
     step: Step,
-    hyper: Hyperparams,
+    hyper: Any,
     batch: Transitions,
     importance: Array,
     values_of: Callable[[Array], list[Array]],
     next_value: Array,
     cost: Callable[[Array], Array],
 ) -> Step:
+    """One step of each of `values_of` towards r + γ `next_value`."""
+
     def loss_of(weights: Array) -> tuple[Array, tuple[Array, Array]]:
         values, is_over = values_of(weights), batch.terminated > 0
         errors = [

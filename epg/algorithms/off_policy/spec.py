@@ -1,5 +1,6 @@
 """What an off-policy update is given, and what it is specialised to. This loads no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from epg.core import flat
 from epg.core.adam import AdamState
+from epg.core.segment import Segment
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
 from epg.nets.network import Network
@@ -61,6 +63,14 @@ class Transitions(NamedTuple):
         return cls(*flat.split_columns(table, widths))
 
 
+def table_of(steps: Segment) -> np.ndarray:
+    """An action is stored as the environment took it."""
+    action, after = steps.action.clip(-1, 1), steps.next_observation
+    return flat.join_columns(
+        Transitions(steps.observation, action, steps.reward, after, steps.terminated)
+    )
+
+
 class Hyperparams(NamedTuple):
     learning_rate: Any
     max_gradient_norm: Any
@@ -101,7 +111,7 @@ class UpdateConfig(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """What a round changes. DQN has no critics, so theirs are empty."""
+    """What a round changes. DQN's critics are empty, and so is SAC's `policy_target`."""
 
     policy: AdamState
     critics: AdamState
@@ -109,9 +119,37 @@ class TrainState(NamedTuple):
     critics_target: np.ndarray
     updates: int  # in the run so far
 
+    @classmethod
+    def stored_in(cls, arrays: Mapping[str, np.ndarray]) -> "TrainState":
+        policy, critics = (AdamState.stored_in(arrays, name) for name in ("policy", "critics"))
+        targets = arrays["policy.target"], arrays["critics.target"]
+        return cls(policy, critics, *targets, int(arrays["updates"]))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        targets = {"policy.target": self.policy_target, "critics.target": self.critics_target}
+        optimisers = self.policy.arrays("policy") | self.critics.arrays("critics")
+        return optimisers | targets | {"updates": np.array(self.updates)}
+
 
 class Minibatches(NamedTuple):
     tables: np.ndarray  # [minibatches, B, C] normalised
     importance: np.ndarray  # [minibatches, B]
     progress: float
     seed: int
+
+
+class UpdateMetrics(NamedTuple):
+    """For each minibatch, before its step."""
+
+    losses: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray  # [minibatches, B]
+
+    @classmethod
+    def empty(cls, data: Minibatches) -> "UpdateMetrics":
+        losses, values = np.zeros((2, len(data.tables)), np.float32)
+        return cls(losses, values, np.zeros_like(data.importance))
+
+    def note(self, number: int, step: Step) -> None:
+        for column, found in zip(self, step[1:], strict=True):
+            column[number] = found

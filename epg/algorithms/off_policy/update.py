@@ -1,7 +1,5 @@
 """A round of DDPG's, TD3's or DQN's gradient steps. It runs in a worker."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numba import types
 
@@ -14,29 +12,17 @@ from epg.algorithms.off_policy.spec import (
     Td3Settings,
     TrainState,
     UpdateConfig,
+    UpdateMetrics,
 )
 from epg.core.adam import AdamState
 from epg.jit.njit import compiled
 from epg.jit.program import CompiledStep, MethodSpec
 
 
-class UpdateMetrics(NamedTuple):
-    """For each minibatch, before its step."""
-
-    losses: np.ndarray
-    values: np.ndarray
-    errors: np.ndarray  # [minibatches, B]
-
-    def note(self, number: int, step: Step) -> None:
-        for column, found in zip(self, step[1:], strict=True):
-            column[number] = found
-
-
 def run_update(
     config: UpdateConfig, state: TrainState, data: Minibatches
 ) -> tuple[TrainState, UpdateMetrics]:
-    losses, values = np.zeros((2, len(data.tables)), np.float32)
-    metrics = UpdateMetrics(losses, values, np.zeros_like(data.importance))
+    metrics = UpdateMetrics.empty(data)
     if isinstance(config.method, DqnSettings):
         state = _q_learning(config, config.method, state, data, metrics)
     else:
@@ -85,12 +71,12 @@ def _actor_critic(
         if (state.updates + number + 1) % delay == 0:
             acting(table, critics.weights[: config.model.critic.size])
             for target, optimiser in zip(targets, (policy, critics), strict=True):
-                _polyak_average(target, optimiser.weights, np.float32(method.tau))
+                polyak_average(target, optimiser.weights, np.float32(method.tau))
     return TrainState(policy, critics, *targets, state.updates)
 
 
 @compiled((types.float32[::1], types.float32[::1], types.float32))
-def _polyak_average(target: np.ndarray, weights: np.ndarray, tau: np.float32) -> None:
+def polyak_average(target: np.ndarray, weights: np.ndarray, tau: np.float32) -> None:
     for i in range(len(target)):
         target[i] += tau * (weights[i] - target[i])
 

@@ -1,5 +1,6 @@
 """The on-policy driver, for VPG, PPO and TRPO: an epoch is one batch, and one update on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -7,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from epg.algorithms.common.collector import Collector
-from epg.algorithms.common.learner_base import LearnerBase, stop_unless_finite
+from epg.algorithms.common.collector import Collected, Collector
+from epg.algorithms.common.learner import Round
+from epg.algorithms.common.learner_base import LearnerBase, end_epoch, stop_unless_finite
 from epg.algorithms.common.policies import policy_net
-from epg.algorithms.common.survey import with_survey
 from epg.algorithms.common.timers import LEARNING, Timers, timed
 from epg.algorithms.epg.losses.credit.spec import CreditSettings
 from epg.algorithms.on_policy.spec import (
@@ -22,7 +23,7 @@ from epg.algorithms.on_policy.spec import (
     TrainState,
     UpdateConfig,
 )
-from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes, StepBytes
+from epg.algorithms.protocol import LOSS_THETA, Evaluation, Export, Metrics, Sizes, StepBytes
 from epg.core.adam import AdamState
 from epg.core.errors import UsageError
 from epg.core.memory import DOUBLE
@@ -40,7 +41,6 @@ from epg.strategies.protocol import State
 SECTIONS = (PolicySettings, SamplingSettings, UpdateSettings, OnPolicySettings)
 KEYS_OF = {"clip": ("clip", "final_clip_factor"), "kl": ("target_kl",)}  # PPO's objectives
 DEVICES_WORKER = 0  # only one process may hold them
-LOSS_THETA = "loss_theta"  # the state's entry for an evolved loss
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class OnPolicy:
     base: LearnerBase
     collector: Collector
     config: UpdateConfig
+    agents: int  # that act by this policy
+    rounds: int = 1
 
     def init(self) -> State:
         base, (model, method, config, _) = self.base, self.config
@@ -73,22 +75,37 @@ class OnPolicy:
         return base.init() | _arrays_of(train_state) | {LOSS_THETA: np.zeros(0, np.float32)}
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
+        timers, behaviour = Timers(self.base.executor), self._behaviour(state)
+        with timers.phase():
+            collected = self.collector.collect(behaviour, cursors_in(state), epoch, timers)
+        with timers.phase():
+            begun = self.begin_round(state, epoch, progress, timers, self.collector.free_worker())
+            state, learning = begun.learn(collected)()
+        state, steps, metrics = end_epoch(state, collected.taken)
+        return state, steps, metrics | learning | timers.metrics
+
+    def begin_round(
+        self, state: State, number: int, progress: float, timers: Timers, worker_id: int
+    ) -> Round:
         """The update sees observations as the policy saw them, before the normaliser moves on."""
-        base, timers = self.base, Timers(self.base.executor)
-        behaviour = self._behaviour(state)
-        with timers.phase():
-            rollouts, taken = self.collector.collect(behaviour, cursors_in(state), epoch, timers)
-            state = base.after(state, taken)
-        with timers.phase():
-            segment = _end_to_end(rollouts, behaviour.policy, *base.reward_shift_and_scale(state))
+        base, behaviour = self.base, self._behaviour(state)
+
+        def learn(collected: Collected) -> Pending[tuple[State, Metrics]]:
+            moved, rollouts = base.after(state, collected.taken), collected.batch
+            if sum(len(rollout.segment.reward) for rollout in rollouts) < 2:  # its agents were away
+                return lambda: (moved, {})
+            segment = _end_to_end(rollouts, behaviour.policy, *base.reward_shift_and_scale(moved))
+            segment = _filled(segment, base.sampling.batch * self.agents)
             memory = np.concatenate([rollout.memory for rollout in rollouts])
             memory = memory if behaviour.chunk else np.zeros((len(segment.reward), 0), np.float32)
-            seed = job_seed(base.seed, Purpose.UPDATE, epoch)
-            batch = Batch(segment, memory, state[LOSS_THETA], progress, seed)
-            train_state, learning = self._learned(state, batch, timers)
-        stop_unless_finite(train_state.policy.weights, train_state.baseline.weights)
-        state, steps, metrics = base.end_epoch(state | _arrays_of(train_state), taken)
-        return state, steps, metrics | learning | timers.metrics
+            seed = job_seed(base.seed, Purpose.UPDATE, number)
+            batch = Batch(segment, memory, moved[LOSS_THETA], progress, seed)
+            return self._start_update(moved, batch, timers, worker_id)
+
+        return Round(behaviour, learn)
+
+    def summarise(self, state: State, rounds: Sequence[Metrics], progress: float) -> Metrics:
+        return rounds[0]
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         return self.base.evaluate(state, tasks)
@@ -103,7 +120,9 @@ class OnPolicy:
         theta, std = base.theta(state), np.exp(self._log_std(state))
         return BehaviourPolicy(policy, theta, std, base.seed, self.config.method.gamma, chunk=chunk)
 
-    def _learned(self, state: State, batch: Batch, timers: Timers) -> tuple[TrainState, Metrics]:
+    def _start_update(
+        self, state: State, batch: Batch, timers: Timers, worker_id: int
+    ) -> Pending[tuple[State, Metrics]]:
         config = self.config
         if size := len(batch.loss_theta):
             config = config._replace(
@@ -113,24 +132,29 @@ class OnPolicy:
         job = partial(
             _update_in_worker, config, TrainState._make([*optimisers, float(state["kl_weight"])])
         )
-        worker_id = DEVICES_WORKER if config.on_policy.devices else self.collector.free_worker()
-        train_state, metrics = timers.result(
-            self.base.executor.start_at(worker_id, job, batch), worker_id, LEARNING
-        )
-        return train_state, metrics
+        worker_id = DEVICES_WORKER if config.on_policy.devices else worker_id
+        started = self.base.executor.start_at(worker_id, job, batch)
+
+        def result() -> tuple[State, Metrics]:
+            train_state, metrics = timers.result(started, worker_id, LEARNING)
+            stop_unless_finite(train_state.policy.weights, train_state.baseline.weights)
+            return state | _arrays_of(train_state), metrics
+
+        return result
 
     def _log_std(self, state: State) -> np.ndarray:
         return state["policy.weights"][self.config.model.net.size :]
 
 
-def build(
+def build_learner(
     section: type[Method],
     settings: Settings,
     seed: int,
     executor: Executor,
     shapes: Shapes,
     start: Export | None,
-) -> Driver:
+    agents: int = 1,
+) -> OnPolicy:
     """`section` is the algorithm's own. `start` is a saved policy to begin from."""
     base = LearnerBase.of(settings, seed, executor, shapes, start)
     config, method, objective = settings[OnPolicySettings], settings[section], "plain"
@@ -147,10 +171,8 @@ def build(
     model = ModelSpec(shapes, base.first_policy.net, config.baseline == "linear", objective)
     worker_ids = range(sum(executor.workers))
     collector = Collector(executor, base.sampling, worker_ids, keeps_stale_steps=False)
-    driver = OnPolicy(
-        base, collector, UpdateConfig(model, method, config, settings[UpdateSettings])
-    )
-    return with_survey(driver, executor, base.first_policy, seed)
+    update = UpdateConfig(model, method, config, settings[UpdateSettings])
+    return OnPolicy(base, collector, update, agents)
 
 
 def sizes(settings: Settings, shapes: Shapes) -> Sizes:
@@ -194,14 +216,24 @@ def _end_to_end(
 ) -> Segment:
     """Normalised. Where the next row does not follow on, it is as if a time limit had come."""
     segment = Segment(*map(np.concatenate, zip(*(h.segment for h in batch), strict=True)))
-    is_last = np.zeros((len(batch), len(batch[0].segment.ended)), bool)
-    is_last[:, -1] = [*(a.stream != b.stream or not b.goes_on for a, b in pairwise(batch)), True]
+    is_last, ends = np.zeros_like(segment.ended), np.cumsum([len(h.segment.ended) for h in batch])
+    breaks = [*(a.stream != b.stream or not b.goes_on for a, b in pairwise(batch)), True]
+    is_last[ends[breaks] - 1] = True
     return segment._replace(
         observation=policy.seen(segment.observation),
         next_observation=policy.seen(segment.next_observation),
         reward=(segment.reward - reward_shift) / reward_scale,
-        ended=segment.ended | is_last.ravel(),
+        ended=segment.ended | is_last,
     )
+
+
+def _filled(segment: Segment, steps: int) -> Segment:
+    """An update is compiled for one size. Where agents were away, earlier rows fill the gap."""
+    if len(segment.ended) == steps:
+        return segment
+    filled = Segment(*(np.resize(column, (steps, *column.shape[1:])) for column in segment))
+    filled.ended[-1] = True
+    return filled
 
 
 def _arrays_of(train_state: TrainState) -> State:

@@ -21,12 +21,15 @@ from epg.core.custom_code import (
 )
 from epg.core.errors import UsageError, nearest, unknown
 from epg.core.imports import block_import
+from epg.tasks.gym.multi_agent import has_several_agents
 from epg.tasks.gym.packages import import_suite, register_ids_like
 from epg.tasks.gym.wrappers import VARIANTS
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES, SUITES, suite_of
 from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import TaskSettings
+
+PETTINGZOO_FACTORIES = ("parallel_env", "env", "raw_env")
 
 
 def refuse_foreign(name: str, factory: Any) -> None:
@@ -120,7 +123,9 @@ def _construct(name: str, given: dict[str, Any], keywords: dict[str, Any]) -> An
     module = import_custom(module_name) if colon else None
     import_mujoco()  # after the user's module, which may choose MUJOCO_GL
     if module and (factory := attribute_of(module, attribute)):
-        if given:
+        if given and not (
+            attribute in PETTINGZOO_FACTORIES and hasattr(module, PETTINGZOO_FACTORIES[0])
+        ):
             refuse_foreign(name, factory)
         return call_constructor(name, factory, keywords, lambda: factory)
     if suite := suite_of(name):
@@ -166,7 +171,7 @@ def apply_wrappers(env: gymnasium.Env[Any, Any], settings: TaskSettings) -> gymn
                 + advice * isinstance(error, TypeError),
                 "task.wrappers",
             ) from error
-        if not isinstance(env, gymnasium.Env):
+        if not (isinstance(env, gymnasium.Env) or has_several_agents(env)):
             raise UsageError(f"{name} returns no gymnasium.Env.", "task.wrappers")
     return env
 

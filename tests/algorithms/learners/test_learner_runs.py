@@ -108,7 +108,7 @@ def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
     shutil.copytree(stored(algo), "run")
     then = json.loads(Path("run/report.json").read_text())["results"]["theta"]["returns"]
     (trial,) = evaluate_all(
-        here := Here(), prepare(here, [epg.load("run")], {}, trust=True), 0, 4, False
+        here := Here(), prepare(here, [epg.load("run")], {}, trust=True), 0, 4, []
     )
     assert trial.scores["theta"] == pytest.approx(then, 1e-4)
     assert train_here({}, None).finished
@@ -126,12 +126,12 @@ def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
         ("ppo Maze,PointGoal", "give --env only one"),
         (
             "trpo Maze ppo.clip=0.1",
-            "ppo.clip is a setting of epg and ppo, and has no effect on trpo",
+            "ppo.clip is a setting of epg, ppo and rl2, and has no effect on trpo",
         ),
         ("trpo Maze ppo.gamma=0.9", "Did you mean 'trpo.gamma'?"),
         ("ddpg Maze td3.delay=3", "td3.delay is a setting of td3"),
         ("ddpg Maze ddpg.delay=3", "unknown setting 'ddpg.delay'"),
-        ("ppo Maze replay.capacity=9", "is a setting of ddpg, td3 and dqn"),
+        ("ppo Maze replay.capacity=9", "is a setting of ddpg, td3, dqn and sac"),
         ("ppo Maze evolution.population=8", "is a setting of epg and policy search"),
         ("ppo Maze es.sigma=1", "is a setting of the es strategy, and has no effect on ppo"),
         ("epg Maze ppo.objective=dpo", "ppo.objective is a setting of ppo"),

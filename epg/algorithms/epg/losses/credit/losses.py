@@ -81,8 +81,13 @@ def credit_terms(
     rows: Array | slice,
 ) -> Array:
     """PPO and the evolved entropy bonus, on `rows` of an experience from `apply_credit`."""
-    weight: Array = theta.entropy[0] + theta.entropy[1] * experience.age
+    weight = entropy_bonus_weight(theta, experience.age)
     return ppo_terms(policy, value, experience, rows) - weight * policy.entropy().mean()
+
+
+def entropy_bonus_weight(theta: CreditTheta, age: Array) -> Array:
+    weight: Array = theta.entropy[0] + theta.entropy[1] * age
+    return weight
 
 
 def fade_factor(theta: CreditTheta, age: Array) -> Array:

@@ -1,5 +1,6 @@
 """A lifetime's steps and their statistics, from which the `critic` loss draws its batches."""
 
+from collections.abc import Mapping
 from operator import add
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class History:
         self.steps = Segment.empty(capacity, shapes)
         self.bonus = np.zeros(capacity, np.float32)  # the evolved correction of each reward
         self.count = 0
-        self._observations, self._rewards = Moments.empty(shapes.observations), Moments.empty(1)
+        self.observations, self._rewards = Moments.empty(shapes.observations), Moments.empty(1)
         self._sums, self._lengths = _Sums(), EpisodeLengths()
 
     def __len__(self) -> int:
@@ -50,7 +51,7 @@ class History:
 
     def add(self, segment: Segment) -> None:
         reward, terminated = segment.reward, segment.terminated
-        self._observations = self._observations.joined(Moments.of(segment.observation))
+        self.observations = self.observations.joined(Moments.of(segment.observation))
         self._rewards = self._rewards.joined(Moments.of(reward[:, None]))
         squares, sizes = reward * reward, np.abs(reward).sum()
         positive = (sizes + reward.sum()) / 2
@@ -64,6 +65,30 @@ class History:
         for stored, new in zip(self.steps, segment, strict=True):
             stored[rows] = new
 
+    def cut_episode(self) -> None:
+        """The next step does not follow from the latest."""
+        self.steps.ended[self.latest(1)] = True
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        held = dict(zip((*Segment._fields, "bonus"), (*self.steps, self.bonus), strict=True))
+        arrays = {name: column[: len(self)] for name, column in held.items() if name != "output"}
+        arrays |= {"sums": np.array(self._sums, float), "lengths": np.array(self._lengths, float)}
+        arrays |= self.observations.arrays() | self._rewards.arrays("reward")
+        return {f"history.{name}": array for name, array in arrays.items()}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.observations = Moments.stored_in(arrays, "history.observation")
+        self._rewards, self.count = (
+            Moments.stored_in(arrays, "history.reward"),
+            self.observations.rows,
+        )
+        self._sums = _Sums(*arrays["history.sums"].tolist())
+        self._lengths = EpisodeLengths(*arrays["history.lengths"].tolist())
+        for name, column in zip(
+            (*Segment._fields, "bonus"), (*self.steps, self.bonus), strict=True
+        ):
+            column[: len(self)] = arrays.get(f"history.{name}", 0)
+
     @property
     def oldest(self) -> int:
         return (self.count - len(self)) % len(self.bonus)
@@ -73,7 +98,7 @@ class History:
         return np.arange(self.count - min(steps, len(self)), self.count) % len(self.bonus)
 
     def shift_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._observations.shift_and_scale()
+        return self.observations.shift_and_scale()
 
     def reward_statistics(self) -> RewardStatistics:
         terminations, terminal_squares, squares, positive, sizes = self._sums

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -11,11 +12,13 @@ from epg.algorithms.epg.losses.critic import schedules
 from epg.algorithms.epg.losses.critic.history import History, Scaling
 from epg.algorithms.epg.losses.critic.spec import (
     BATCH,
+    LONGEST_TRANSITION,
     OBSERVATION_CLIP,
     Batch,
     Hyperparams,
     TrainState,
     UpdateSpec,
+    action_limits,
     initial_state,
 )
 from epg.algorithms.epg.losses.critic.theta import unpack
@@ -33,10 +36,9 @@ from epg.nets.actor import Actor, mean_kl
 from epg.rollout.correlated_noise import CorrelatedNoise
 from epg.rollout.sampler import Sampler
 
-LONGEST_TRANSITION = 32
 ROUNDS_DRAWN_AT_ONCE = 64
-UNBOUNDED_ACTION_LIMIT = 100.0
 BONUS_ROWS_AT_ONCE = 4096
+ENDLESS_AGE = 0.999  # at 1 it would stop exploring
 
 
 def draw_rounds(
@@ -63,7 +65,9 @@ class CriticLearner:
         theta: np.ndarray,
         seed: int,
         bounded: ArrayLike = True,
+        is_endless: bool = False,
     ) -> None:
+        """If it `is_endless`, it goes on past the lifetime as it was just before the end."""
         assert spec.critic
         self._settings, self._lifetime, self._shapes = spec.critic, spec.lifetime, shapes
         self.trial, self._no_gates = None, np.zeros(0, np.float32)
@@ -74,11 +78,10 @@ class CriticLearner:
                 self.trial = TeacherTrial(parts, shapes, spec.loss, self._length)
         self._theta = unpack(theta)
         self._values = values = self._theta.values()
-        self._limits = np.ones(shapes.actions, np.float32)
-        self._limits[: shapes.continuous] = np.where(bounded, 1.0, UNBOUNDED_ACTION_LIMIT)
-        self.history = History(
-            min(self._length, max(self._settings.history, spec.lifetime.steps)), shapes
-        )
+        self._limits = action_limits(shapes, bounded)
+        capacity = max(self._settings.history, spec.lifetime.steps)
+        self.history = History(capacity if is_endless else min(self._length, capacity), shapes)
+        self._oldest_age = ENDLESS_AGE if is_endless else math.inf
         self._context = schedules.Context(0.0, False, schedules.task_size(shapes), 1.0)
         self.kl_sum = 0.0
 
@@ -108,9 +111,12 @@ class CriticLearner:
         return self.trial.gates if self.trial else self._no_gates
 
     def collect(self, sampler: Sampler) -> Segment:
-        steps = self._lifetime.steps
         actor = self.trial.actor() if self.trial and self.trial.is_acting else self.actor
-        return sampler.collect(actor, steps, noise=self._noise.draw(steps))
+        return sampler.collect(actor, self._lifetime.steps, noise=self.draw_noise())
+
+    def draw_noise(self) -> np.ndarray:
+        """For the steps up to the next update."""
+        return self._noise.draw(self._lifetime.steps)
 
     def learn(self, segment: Segment) -> tuple[Hyperparams, Scaling]:
         """Add the steps just taken to the history, and train on it. Return the settings used."""
@@ -121,12 +127,28 @@ class CriticLearner:
             raise NonFiniteError("a weight is not finite")
         self.kl_sum += mean_kl(self.actor, segment.observation, segment.output, self._shapes)
         self._context = self._context._replace(
-            age=self.history.count / self._length,
-            conflict=schedules.horizon_conflict(self.state.head_products),
+            age=self._age,
+            conflict=float(schedules.horizon_conflict(self.state.head_products.astype(float))),
         )
         std = schedules.action_std(self._values, self._context, self.state.sensitivity)
         self.actor.std[:] = self.trial.limit_std(std) if self.trial else std
         return hyper, scaling
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that it has learned, without a teacher. Its random generators are left out."""
+        own = {
+            "vector": self._program.vector,
+            "context": np.array(self._context),
+            "std": self.actor.std,
+        }
+        return {f"critic.{name}": x.copy() for name, x in own.items()} | self.history.arrays()
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.history.restore(arrays)
+        self._program.vector[:], self.actor.std[:] = arrays["critic.vector"], arrays["critic.std"]
+        self._context = schedules.Context(*arrays["critic.context"].tolist())
+        self.actor.weights[:] = self._policy_weights()
+        self.actor.shift[:], self.actor.scale[:] = self.history.shift_and_scale()
 
     def latest_batch(self, steps: int, scaling: Scaling) -> Batch:
         """A transition of the mean length from each of the latest steps, with no noise."""
@@ -149,7 +171,7 @@ class CriticLearner:
             inverse_scale=1 / self.actor.scale,
             head_units=schedules.head_units(values),
             reward_mean=rewards.mean,
-            reward_scale=rewards.scale,
+            reward_scale=float(rewards.scale),
             bonus_weight=1 - age,
             after_termination=rewards.after_termination(values["termination_penalty"]),
         )
@@ -170,28 +192,24 @@ class CriticLearner:
     def _length(self) -> int:
         return self._lifetime.updates * self._lifetime.steps
 
+    @property
+    def _age(self) -> float:
+        return min(self.history.count / self._length, self._oldest_age)
+
     def _policy_weights(self) -> np.ndarray:
         return flat.join([tensor.T for layer in self.state.policy.layers for tensor in layer])
 
     def _hyperparams(self) -> Hyperparams:
-        values, actor = self._values, self.actor
-        age, next_age = self._context.age, self.history.count / self._length
-        nobody = np.zeros((self._shapes.actions, len(actor.shift))), np.zeros(self._shapes.actions)
-        numbers = {name: values[name] for name in Hyperparams._fields if name in values} | {
-            **schedules.rates(values, age, next_age, self._settings.rounds),
-            "temperature": schedules.temperature(values, age),
-            "age": age,
-            "teacher_weight": self.trial.weight if self.trial else 0.0,
-        }
-        return Hyperparams(
-            **{name: np.float32(number) for name, number in numbers.items()},
-            action_limit=self._limits[: self._shapes.continuous, None],
-            smoothing_std=values["smoothing"] * actor.std,
-            mix=schedules.head_mix(values, self._context),
-            push_hidden=self._theta.push_hidden,
-            push_out=self._theta.push_out,
-            teacher=self.trial.layer_on(actor.shift, actor.scale) if self.trial else nobody,
-        )
+        actor, limit = self.actor, self._limits[: self._shapes.continuous]
+        given = (self._context, self._age, self._settings.rounds, actor.std, limit)
+        hyper = schedules.hyperparams(self._theta, self._values, *given)
+        if not self.trial:
+            actions = self._shapes.actions
+            return hyper._replace(
+                teacher=(np.zeros((actions, len(actor.shift))), np.zeros(actions))
+            )
+        teacher = self.trial.layer_on(actor.shift, actor.scale)
+        return hyper._replace(teacher=teacher, teacher_weight=np.float32(self.trial.weight))
 
     def _set_bonuses(self, new: int, scaling: Scaling) -> None:
         """For the new steps; and for all, whenever the statistics rest on twice as many."""

@@ -1,11 +1,11 @@
-"""What a `critic` theta prescribes at each age of a lifetime. It is NumPy alone."""
+"""What a `critic` theta prescribes at each age of a lifetime. It takes NumPy's or JAX's arrays."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg.losses.critic.spec import DISCOUNTS
+from epg.algorithms.epg.losses.critic.spec import DISCOUNTS, Hyperparams
 from epg.algorithms.epg.losses.critic.theta import CriticTheta
 from epg.core.shapes import Shapes
 
@@ -15,6 +15,11 @@ HEAD_PLACES = np.linspace(-1, 1, len(DISCOUNTS))
 MOTION_UNIT = 0.3  # a typical step, in standard deviations of the observation
 
 Values = dict[str, float]  # `CriticTheta.values`
+
+
+def _numpy_for(x: Any) -> Any:
+    """NumPy, or JAX's version of it for one of its arrays."""
+    return np if isinstance(x, np.ndarray | np.generic | float | int) else x.__array_namespace__()
 
 
 class RewardStatistics(NamedTuple):
@@ -27,19 +32,18 @@ class RewardStatistics(NamedTuple):
     positive_share: float  # of Σ |r|
 
     @property
-    def scale(self) -> float:
+    def scale(self) -> Any:
         """Where episodes terminate the mean matters too, since the zero that follows differs."""
-        return float(np.sqrt(self.variance + self.terminates * self.mean**2 / 4)) or 1.0
+        size = _numpy_for(self.mean).sqrt(self.variance + self.terminates * self.mean**2 / 4)
+        return size + (size == 0)
 
-    def after_termination(self, penalty: float) -> float:
+    def after_termination(self, penalty: float) -> Any:
         """The normalised reward of every step after a termination.
 
         The penalty is only for tasks that pay for lasting, and not for those that pay for ending.
         """
-        if not self.terminates:
-            return 0.0
         pays_for_lasting = self.positive_share * (1 - self.terminal_share) ** 2
-        return -self.mean / self.scale - penalty * pays_for_lasting
+        return self.terminates * (-self.mean / self.scale - penalty * pays_for_lasting)
 
 
 class Context(NamedTuple):
@@ -51,13 +55,14 @@ class Context(NamedTuple):
     conflict: float  # `horizon_conflict`
 
 
-def horizon_conflict(head_products: np.ndarray) -> float:
+def horizon_conflict(head_products: Any) -> Any:
     """1 - ρ, for the correlation ρ between an action's advantages at a short and a long horizon.
 
     Where it is small the short horizon is a less noisy guide. Where it is large, a misleading one.
     """
-    short, both, long = head_products.tolist()
-    return 1 - both / math.sqrt(short * long) if short * long > 0 else 1.0
+    short, both, long = head_products
+    size = _numpy_for(head_products).sqrt(short * long)
+    return 1 - (size > 0) * both / (size + (size == 0))
 
 
 def task_size(shapes: Shapes) -> float:
@@ -66,7 +71,8 @@ def task_size(shapes: Shapes) -> float:
 
 
 def rates(values: Values, age: float, next_age: float, rounds: int) -> dict[str, float]:
-    ratio, warm = rounds / USUAL_ROUNDS, min(1.0, next_age / values["policy_warm_up"])
+    ratio = rounds / USUAL_ROUNDS
+    warm = _numpy_for(next_age).minimum(1.0, next_age / values["policy_warm_up"])
     critic, policy = (
         values[name] * values[f"{name}_decay"] ** age * ratio**RATE_EXPONENT
         for name in ("critic_rate", "policy_rate")
@@ -80,53 +86,76 @@ def head_units(values: Values) -> np.ndarray:
     return np.asarray((2 * (1 - DISCOUNTS)) ** values["head_exponent"], np.float32)
 
 
-def head_mix(values: Values, context: Context) -> np.ndarray:
+def head_mix(values: Values, context: Context) -> Any:
     """[K] softmax(slope x - peak x²), for x from -1 at the shortest horizon to 1 at the longest."""
     slope = values["horizon"] + values["horizon_by_age"] * (2 * context.age - 1)
     slope += values["horizon_if_terminating"] * context.terminates
     slope += values["horizon_by_size"] * context.size
     slope += values["horizon_by_conflict"] * (context.conflict - 0.5)
-    weights = np.exp(slope * HEAD_PLACES - values["horizon_peak"] * HEAD_PLACES**2)
-    return np.asarray(weights / weights.sum())
+    weights = _numpy_for(slope).exp(slope * HEAD_PLACES - values["horizon_peak"] * HEAD_PLACES**2)
+    return weights / weights.sum()
 
 
-def temperature(values: Values, age: float) -> float:
+def temperature(values: Values, age: float) -> Any:
     return _between(values["first_temperature"], values["last_temperature"], age)
 
 
-def action_std(values: Values, context: Context, sensitivity: np.ndarray) -> np.ndarray:
+def action_std(values: Values, context: Context, sensitivity: Any) -> Any:
     """[continuous] The age sets the entropy, and `sensitivity` how the actions share it."""
-    age, terminates, size, _ = context
-    if age >= 1:
-        return np.full(len(sensitivity), values["final_std"])
+    (age, terminates, size, _), xp = context, _numpy_for(sensitivity)
     std = _between(values["first_std"], values["last_std"], age ** values["std_hold"])
     std *= values["std_if_terminating"] ** terminates * math.exp(values["std_by_size"] * size)
-    shares = -values["std_focus"] * np.log(sensitivity + 1e-3)
+    shares = -values["std_focus"] * xp.log(sensitivity + 1e-3)
     shares -= shares.sum() / max(len(shares), 1)
-    return np.asarray(std * np.exp(shares))
+    return xp.where(age >= 1, values["final_std"], std * xp.exp(shares))
 
 
-def reward_features(
-    rewards: np.ndarray, observations: np.ndarray, action: np.ndarray
-) -> np.ndarray:
+def hyperparams(
+    theta: CriticTheta,
+    values: Values,
+    context: Context,
+    next_age: Any,
+    rounds: int,
+    std: Any,
+    limit: Any,
+) -> Hyperparams:
+    """For the update that takes a lifetime to `next_age`, with no teacher."""
+    numbers = {name: values[name] for name in Hyperparams._fields if name in values} | {
+        **rates(values, context.age, next_age, rounds),
+        "temperature": temperature(values, context.age),
+        "age": context.age,
+        "teacher_weight": 0.0,
+    }
+    return Hyperparams(
+        **{name: _numpy_for(std).float32(number) for name, number in numbers.items()},
+        action_limit=limit[:, None],
+        smoothing_std=values["smoothing"] * std,
+        mix=head_mix(values, context),
+        push_hidden=theta.push_hidden,
+        push_out=theta.push_out,
+        teacher=None,
+    )
+
+
+def reward_features(rewards: Any, observations: Any, action: Any) -> Any:
     """[T, REWARD_FEATURES] for T steps, with their continuous actions [T, C].
 
     `rewards` [2, T] are each step's and the one before, and `observations` [2, T, O] those before
     and after it, all normalised. The features are the reward, its change, how unusual the
     observation is, how far it moved, and effort.
     """
-    (reward, previous), (before, after) = rewards, observations
-    novelty, motion = (np.sqrt((x * x).mean(1)) for x in (after, after - before))
+    (reward, previous), (before, after), xp = rewards, observations, _numpy_for(rewards)
+    novelty, motion = (xp.sqrt((x * x).mean(1)) for x in (after, after - before))
     effort = (action * action).sum(1) / max(action.shape[1], 1)
     columns = (reward / 2, reward - previous, novelty - 1, motion / MOTION_UNIT - 1, 2 * effort - 1)
-    return np.asarray(np.tanh(np.stack(columns, axis=1)))
+    return xp.tanh(xp.stack(columns, axis=1))
 
 
-def reward_bonus(theta: CriticTheta, features: np.ndarray) -> np.ndarray:
+def reward_bonus(theta: CriticTheta, features: Any) -> Any:
     """[T] x w + tanh(x H) v"""
-    hidden = np.tanh(features @ theta.reward_hidden.T)
-    return np.asarray(features @ theta.reward_linear + hidden @ theta.reward_out)
+    hidden = _numpy_for(features).tanh(features @ theta.reward_hidden.T)
+    return features @ theta.reward_linear + hidden @ theta.reward_out
 
 
-def _between(first: float, last: float, share: float) -> float:
-    return float(first * (last / first) ** share)
+def _between(first: float, last: float, share: Any) -> Any:
+    return first * (last / first) ** share

@@ -16,6 +16,8 @@ from epg.nets.network import Network
 DISCOUNTS = np.array([0.5, 0.8, 0.93, 0.98, 0.995], np.float32)  # of the critic's K heads
 CRITIC_HIDDEN = (64, 64)
 BATCH = 64
+LONGEST_TRANSITION = 32
+UNBOUNDED_ACTION_LIMIT = 100.0
 OBSERVATION_CLIP = 5.0  # standard deviations
 STEPS_FOR_ROUNDS = 64  # `rounds` are for this many environment steps
 
@@ -116,6 +118,13 @@ class UpdateSpec:
     def build(self) -> Callable[..., TrainState]:
         run_round = resolve_name("epg.algorithms.epg.losses.critic.update:run_round")  # loads JAX
         return lambda state, _constants, *inputs: run_round(self.shapes, state, *inputs)
+
+
+def action_limits(shapes: Shapes, bounded: Any) -> np.ndarray:
+    """[A] for continuous actions that are `bounded` or not, and for one-hots."""
+    limits = np.ones(shapes.actions, np.float32)
+    limits[: shapes.continuous] = np.where(bounded, 1.0, UNBOUNDED_ACTION_LIMIT)
+    return limits
 
 
 def critic_widths(shapes: Shapes) -> tuple[int, ...]:

@@ -1,12 +1,15 @@
-"""Searches PPO's settings for the families named, or all, and prints baselines/ppo.toml."""
+"""Searches a baseline's settings, and prints its file in presets/baselines.
+
+The arguments are ppo or sac, and then any families. With none, it takes them all.
+"""
 
 import sys
 
 import tomli_w
 from experiments import TUNING_SEED
 
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec
-from epg.algorithms.epg.ppo_baseline import tune
 from epg.config.layers import options_layer, resolve, tuned_layer
 from epg.parallel.executor import Executor
 from epg.parallel.root import run_on_root
@@ -35,12 +38,12 @@ SEARCHES = [
 
 def search(executor: Executor) -> None:
     for env, updates, tasks in SEARCHES:
-        if env not in (sys.argv[1:] or [env]):
+        if env not in (sys.argv[2:] or [env]):
             continue
         integrator = "implicitfast" if env in COMPILED_GYM_ENVS else None  # as for our own bodies
         options = options_layer(None, env=env, updates=updates, integrator=integrator)
         settings = resolve([options], tuned_layer("epg", env))
-        tuning = tune(executor, deployed_spec(settings), TUNING_SEED, tasks)
+        tuning = BASELINES[sys.argv[1]].tune(executor, deployed_spec(settings), TUNING_SEED, tasks)
         print(
             f"[[{env}]]",
             tomli_w.dumps({"updates": updates, **tuning._asdict()}),

@@ -1,0 +1,1 @@
+"""One policy, trained under an evolved `critic` loss for as long as the user likes."""

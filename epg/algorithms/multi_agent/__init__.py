@@ -1,0 +1,1 @@
+"""Several agents in one environment, whose policies each learn by themselves."""

@@ -1,0 +1,51 @@
+"""Plays one episode of several agents, in a worker."""
+
+import math
+import sys
+from contextlib import closing
+
+import numpy as np
+
+from epg.algorithms.multi_agent.spec import JointEpisode
+from epg.core.errors import NonFiniteError
+from epg.core.seeds import Stream, generator
+from epg.core.shapes import JointShapes
+from epg.core.task_data import to_plain
+from epg.nets.moments import Moments
+from epg.rollout.sampler import EPISODE_CHUNK, Sampler, open_task
+from epg.rollout.stream import BehaviourPolicy
+
+
+def play(
+    behaviour: BehaviourPolicy, seed: int, task_index: int | None, horizon: int
+) -> JointEpisode:
+    """A `horizon` of 0 leaves its length to the environment."""
+    (task, loop), shapes = (
+        open_task(behaviour.policy.task, seed, task_index),
+        behaviour.policy.shapes,
+    )
+    assert isinstance(shapes, JointShapes)
+    sampler, actor, rng = Sampler(loop), behaviour.actor(), generator(seed, Stream.LOSS)
+    sampler.restart(generator(seed, Stream.FINAL_EPISODES))
+    seen = [Moments.empty(each.observations) for each in shapes.policies.values()]
+    total, left, owners = 0.0, horizon or sys.maxsize, shapes.policy_of_agent
+    with closing(loop):
+        try:
+            while left:
+                noise = behaviour.noise(min(EPISODE_CHUNK, left), rng)
+                segment = sampler.collect(actor, len(noise), one_episode=True, noise=noise)
+                total += float(segment.reward.sum())
+                left = 0 if segment.ended[-1] else left - len(segment.reward)
+                acted = shapes.status(segment.observation).present.T > 0
+                for index, rows, (columns, _) in zip(
+                    owners, acted, shapes.agent_columns, strict=True
+                ):
+                    seen[index] = seen[index].joined(Moments.of(segment.observation[rows, columns]))
+        except NonFiniteError:
+            failed = np.full(len(seen), math.nan)
+            return JointEpisode(to_plain(task), math.nan, sampler.steps, failed, seen, {})
+        metrics = loop.metrics()
+    last = shapes.status(segment.next_observation[-1])
+    took_part = [last.total[(owners == i) & (last.steps > 0)] for i in range(len(seen))]
+    returns = np.array([each.mean(dtype=float) if len(each) else math.nan for each in took_part])
+    return JointEpisode(to_plain(task), total, sampler.steps, returns, seen, metrics)

@@ -1,0 +1,1 @@
+"""RL²: a recurrent policy whose memory adapts to a task."""

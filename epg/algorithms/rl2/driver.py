@@ -1,0 +1,102 @@
+"""RL² (Duan et al. 2016): PPO trains a policy with a memory on trials of several episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from epg.algorithms.common.survey import with_survey
+from epg.algorithms.on_policy import driver as on_policy
+from epg.algorithms.on_policy.spec import PpoRunSettings
+from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
+from epg.core.errors import UsageError
+from epg.core.info_metrics import periodic_test_columns
+from epg.core.seeds import periodic_test_seeds
+from epg.core.settings import Section, Settings, setting
+from epg.core.shapes import Shapes
+from epg.nets.actor import Actor
+from epg.parallel.executor import Executor, Pending
+from epg.rollout.policy import Episode, PolicySettings
+from epg.strategies.protocol import State
+from epg.tasks.settings import TaskSettings
+
+
+@dataclass(frozen=True)
+class Rl2Settings(Section):
+    NAME: ClassVar[str] = "rl2"
+
+    episodes: int = setting(2, least=1, most=1000)  # of a trial
+    test_episodes: int = setting(0, least=0, most=100)  # shown in test mode, if that is more
+
+
+SECTIONS = (*on_policy.SECTIONS, PpoRunSettings, Rl2Settings)
+parallel_jobs = on_policy.parallel_jobs
+
+
+def as_seen(settings: Settings, shapes: Shapes) -> tuple[Settings, Shapes]:
+    """To the policy, a trial is one episode, and the feedback is part of an observation."""
+    task = replace(settings[TaskSettings], trial=settings[Rl2Settings].episodes)
+    return settings.replacing(task), shapes.with_feedback()
+
+
+@dataclass(frozen=True)
+class Rl2:
+    """It is PPO, but for its periodic test, which scores a trial's last episode."""
+
+    ppo: on_policy.OnPolicy
+
+    def init(self) -> State:
+        return self.ppo.init()
+
+    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
+        return self.ppo.step(state, epoch, progress)
+
+    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
+        base, (theta, _, arrays) = self.ppo.base, self.export(state)
+        actor = base.policy(state).actor(theta)._replace(std=np.exp(arrays["log_std"]))
+        seeds = periodic_test_seeds(base.seed, tasks)
+        pending = start_trials(base.executor, base.first_policy.task, actor, seeds)
+
+        def evaluation() -> Evaluation:
+            trials = pending()
+            columns = periodic_test_columns([each.metrics for each in trials])
+            scores, steps = np.array([t.score for t in trials]), sum(t.steps for t in trials)
+            return Evaluation(scores, steps, np.zeros(0), columns)
+
+        return evaluation
+
+    def export(self, state: State) -> Export:
+        return self.ppo.export(state)
+
+
+def start_trials(
+    executor: Executor, task: TaskSettings, actor: Actor, seeds: Sequence[int]
+) -> Pending[list[Episode]]:
+    """Each has the score and the metrics of its last episode, and the steps of all."""
+    return executor.start(partial(_play_trial, task, actor), list(enumerate(seeds)))
+
+
+def build(
+    settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
+) -> Driver:
+    """`start` is a saved policy to begin from."""
+    if not settings[PolicySettings].memory:
+        raise UsageError(
+            "rl2 adapts through its memory, so policy.memory cannot be 0.", "policy.memory"
+        )
+    settings, shapes = as_seen(settings, shapes)
+    ppo = on_policy.build_learner(PpoRunSettings, settings, seed, executor, shapes, start)
+    return with_survey(Rl2(ppo), executor, ppo.base.first_policy, seed)
+
+
+def sizes(settings: Settings, shapes: Shapes) -> Sizes:
+    return on_policy.sizes(*as_seen(settings, shapes))
+
+
+def _play_trial(task: TaskSettings, actor: Actor, job: tuple[int, int]) -> Episode:
+    from epg.algorithms.rl2.trial import play_trial  # only workers load numba and MuJoCo
+
+    task_index, seed = job
+    return play_trial(task, actor, seed, task_index)

@@ -1,0 +1,62 @@
+"""The SAC that a theta is compared with: the same lifetime, tuned on tasks of its own."""
+
+from collections.abc import Sequence
+from itertools import product
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
+from epg.algorithms.epg.tuning import TUNING_TASKS, Search
+from epg.parallel.executor import Executor
+from epg.rl.settings import PpoSettings
+
+LEARNING_RATES, GAMMAS = (3e-4, 1e-3, 3e-3), (0.8, 0.95, 0.99)
+REFINEMENTS: dict[str, Sequence[Any]] = {
+    "warm_up": (0.0, 1 / 32, 1 / 8),
+    "updates_per_step": (0.5, 1.0, 2.0),
+    "learning_rate": LEARNING_RATES,
+}
+BEYOND: dict[str, dict[Any, Any]] = {
+    "gamma": {0.8: 0.5},
+    "warm_up": {1 / 8: 1 / 4},
+    "learning_rate": {3e-4: 1e-4, 3e-3: 1e-2},
+    "updates_per_step": {2.0: 4.0},
+}
+
+
+class Tuning(NamedTuple):
+    """The settings that are searched."""
+
+    learning_rate: float = 1e-3
+    gamma: float = 0.99
+    warm_up: float = 1 / 32  # the share of the lifetime in which actions are random
+    updates_per_step: float = 0.5
+
+    def applied_to(self, spec: LifetimeSpec) -> LifetimeSpec:
+        """SAC, with the networks' sizes and the steps of `spec`."""
+        kept = ("updates", "steps", "hidden", "final_episodes")
+        lifetime = LifetimeSettings(**{key: getattr(spec.lifetime, key) for key in kept})
+        return LifetimeSpec(spec.task, lifetime, PpoSettings(), None, 0.0, learner=self)
+
+    def describe(self) -> str:
+        return (
+            f"step size {self.learning_rate:g}, discount {self.gamma:g}, warm-up "
+            f"{self.warm_up:.0%} of the lifetime, {self.updates_per_step:g} gradient steps a step"
+        )
+
+    def new_learner(self, *arguments: Any) -> Any:
+        """It is found by name, so that only workers load LLVM."""
+        return resolve_name("epg.algorithms.sac.lifetime:SacLearner")(self, *arguments)
+
+
+def tune(
+    executor: Executor,
+    spec: LifetimeSpec,
+    seed: int,
+    tasks: int = TUNING_TASKS,
+    known: Sequence[Tuning] = (),
+) -> Tuning:
+    """Search step size and discount together, and then refine each setting in turn."""
+    search = Search[Tuning](executor, spec, seed, tasks)
+    grid = [Tuning(*pair) for pair in product(LEARNING_RATES, GAMMAS)]
+    return search.refine(search.best_of([*grid, *known]), REFINEMENTS, BEYOND)

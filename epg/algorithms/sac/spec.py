@@ -1,0 +1,84 @@
+"""SAC's settings, and what its update is specialised to. This loads no JAX."""
+
+import math
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from epg.algorithms.off_policy.spec import TrainState
+from epg.core import flat
+from epg.core.adam import AdamState
+from epg.core.settings import Section, setting
+from epg.core.shapes import Shapes
+from epg.nets.network import Network
+
+CRITICS = 2
+
+
+@dataclass(frozen=True)
+class SacSettings(Section):
+    NAME: ClassVar[str] = "sac"
+
+    learning_rate: float = setting(1e-3, above=0)
+    gamma: float = setting(0.99, least=0, most=1)
+    tau: float = setting(0.005, above=0, most=1)
+    temperature: float = setting(0.02, above=0)  # at first. Rewards are scaled to about 0.1.
+    entropy: float = setting(-1.0, most=0.69)  # the target for each continuous action
+    choice_entropy: float = setting(0.4, least=0, most=0.99)  # and of a choice, over its highest
+    delay: int = setting(1, least=1, most=1000)
+    layer_norm: bool = True
+    dropout: float = setting(0.0, least=0, most=0.9)
+
+    def target_entropy(self, shapes: Shapes) -> float:
+        highest = sum(map(math.log, shapes.choices))
+        return self.entropy * shapes.continuous + self.choice_entropy * highest
+
+
+class PolicyWeights(NamedTuple):
+    """One optimiser trains all three."""
+
+    theta: Any
+    std_head: Any  # weights [last hidden, continuous], and then biases
+    log_temperature: Any  # [1]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    shapes: Shapes
+    net: Network  # the policy's
+    layer_norm: bool  # in the critics
+
+    def losses(self) -> Any:
+        """It is found by name, so that this file needs no JAX."""
+        return resolve_name("epg.algorithms.sac.losses:SacLosses")(self)
+
+    @property
+    def critic(self) -> Network:
+        """It reads the continuous actions, and has an output for each option of each choice."""
+        net = self.net.critic(more_inputs=self.shapes.continuous)
+        widths = (*net.widths[:-1], sum(self.shapes.choices) or 1)
+        return replace(net, widths=widths, layer_norm=self.layer_norm)
+
+    @property
+    def head_size(self) -> int:
+        return (self.net.widths[-2] + 1) * self.shapes.continuous
+
+    def unpack(self, weights: np.ndarray) -> PolicyWeights:
+        return PolicyWeights(*np.split(weights, [max(len(weights) - self.head_size - 1, 0), -1]))
+
+    def initial_critics(self, rng: np.random.Generator) -> np.ndarray:
+        return flat.join([self.critic.initial_weights(rng) for _ in range(CRITICS)])
+
+
+def initial_state(policy: PolicyWeights, critics: np.ndarray) -> TrainState:
+    optimisers = AdamState.starting_from(flat.join(policy)), AdamState.starting_from(critics)
+    return TrainState(*optimisers, np.zeros(0, np.float32), critics.copy(), updates=0)
+
+
+class Hyperparams(NamedTuple):
+    learning_rate: Any
+    max_gradient_norm: Any
+    gamma: Any
+    target_entropy: Any

@@ -1,0 +1,55 @@
+"""Messages name the command line's options. Raised in Python, they name the keywords instead."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from epg.core.errors import EpgError
+
+SWITCHES = ("resume", "trust", "compare", "render")
+WITH_A_NAME = ("algo", "loss", "against", "integrator")  # if a word follows, it is their value
+OTHERS = (
+    *("env", "init", "preset", "config", "seeds", "seed", "sweep", "epochs", "total-steps"),
+    *("population", "workers", "updates", "steps", "out", "stop-after", "max-time", "tasks"),
+    *("video", "plot", "table", "policies", "split", "set"),
+)
+# A whole command, to be typed into a shell, is matched so that it is left alone.
+OPTION = re.compile(
+    r"`[^`]*`|\bepg (?:train|test|plot|doctor) .*"
+    rf"|(?<![\w/'-])--({'|'.join((*SWITCHES, *WITH_A_NAME, *OTHERS))})(?![\w-])( [^\s,]*[^\s,.])?"
+)
+NO_VALUES = (" with", " draws", " takes", " and", " or", " to")
+
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
+
+
+def as_keywords(message: str) -> str:
+    def keyword(found: re.Match[str]) -> str:
+        name, following = found[1], found[2] or ""
+        if not name:
+            return found[0]
+        if name in SWITCHES:
+            return f"{name}=True{following}"
+        is_a_value = "=" in following if name in ("set", "sweep") else name in WITH_A_NAME
+        if is_a_value and following and following not in NO_VALUES:
+            return f'{name}="{following[1:]}"'
+        return name.replace("-", "_") + "=..." * (following != " must") + following
+
+    return OPTION.sub(keyword, message).replace("=....", "=...")
+
+
+def naming_keywords(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """The error keeps the first wording, for the command line."""
+
+    @wraps(function)
+    def call(*arguments: Given.args, **keywords: Given.kwargs) -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except EpgError as error:
+            if not (error.for_the_command_line or isinstance(error, OSError)):
+                error.for_the_command_line, error.args = str(error), (as_keywords(str(error)),)
+            raise
+
+    return call

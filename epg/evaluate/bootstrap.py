@@ -1,0 +1,82 @@
+"""Statistics of a table of returns [seeds, tasks], with intervals that respect both."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from epg.core.info_metrics import mean_and_bounds
+
+RESAMPLES = 1000
+Statistic = Callable[..., float]  # of one or more tables
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def mean(returns: np.ndarray) -> float:
+    return float(returns.mean())
+
+
+def interquartile_mean(returns: np.ndarray) -> float:
+    """The mean of the middle half of all the returns (Agarwal et al. 2021)."""
+    from scipy.stats import trim_mean  # slow to import
+
+    return float(trim_mean(returns, 0.25, axis=None))
+
+
+def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """That on a random task, a random seed of ours beats one of theirs. A tie counts a half."""
+    return float((1 + np.sign(ours[:, None] - theirs[None]).mean()) / 2)
+
+
+def estimate(statistic: Statistic, *tables: np.ndarray) -> Estimate:
+    """The statistic, with a 95% interval.
+
+    Seeds and tasks are resampled in turn, and their variances are added. The interval is Student's,
+    with Satterthwaite's degrees of freedom: with few seeds, percentiles would be far too narrow.
+    """
+    from scipy.special import stdtrit
+
+    counts = tables[0].shape
+    parts = [
+        (_variance_along(axis, statistic, tables), n - 1) for axis, n in enumerate(counts) if n > 1
+    ]
+    value, variance = statistic(*tables), sum(each for each, _ in parts)
+    if not variance > 0:
+        return Estimate(value, value, value)
+    freedom = 1 / sum((each / variance) ** 2 / degrees for each, degrees in parts)
+    half = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+    return Estimate(value, value - half, value + half)
+
+
+def estimate_share(statistic: Statistic, *tables: np.ndarray) -> Estimate:
+    """For a statistic within [0, 1]. If nothing varies, it has Wilson's interval over the tasks."""
+    value, low, high = estimate(statistic, *tables)
+    _, least, most = mean_and_bounds(np.full(tables[0].shape[1], value), is_a_rate=True)
+    is_extreme = low == high
+    return Estimate(
+        value, least if is_extreme else max(low, 0.0), most if is_extreme else min(high, 1.0)
+    )
+
+
+def _variance_along(axis: int, statistic: Statistic, tables: tuple[np.ndarray, ...]) -> float:
+    from scipy.stats import bootstrap
+
+    def resampled(indices: np.ndarray) -> float:
+        return statistic(*(table.take(indices, axis) for table in tables))
+
+    count = tables[0].shape[axis]
+    found = bootstrap(
+        (np.arange(count),),
+        resampled,
+        n_resamples=RESAMPLES,
+        vectorized=False,
+        method="percentile",
+        rng=0,
+    )
+    return float(found.standard_error**2 * count / (count - 1))  # a bootstrap's is biased low

@@ -1,0 +1,167 @@
+"""Runs the tests that `epg.test` was asked for, and makes their tables, plots and videos."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from epg.config.layers import PathLike, user_path
+from epg.core.errors import UsageError
+from epg.core.settings import Table
+from epg.core.warnings import warn
+from epg.evaluate import saved_policies, targets
+from epg.evaluate.result import EvalTarget
+from epg.evaluate.seeds import SeedResults, SweepResults
+from epg.parallel.executor import Executor
+from epg.reports import figures, table_files
+from epg.reports import video as videos
+from epg.reports.comparison import plot_comparison, print_comparison
+from epg.reports.figures import make_room_for, refuse_other_suffix
+from epg.reports.page_parts import add_to_reports
+from epg.reports.result_plots import plot_test
+from epg.reports.results import Report, report_of
+from epg.reports.run_groups import SeedGroup, seed_groups_in
+from epg.reports.seed_tables import plot_seeds, seed_report, seed_table, sweep_report, sweep_table
+from epg.reports.tables import Results, print_tables, results_of
+from epg.reports.video_spec import Script
+from epg.thetas import theta_file
+
+
+@dataclass(frozen=True)
+class Testing:
+    """What `epg.test` was asked for."""
+
+    options: Table
+    tasks: int
+    seed: int
+    against: Sequence[str]
+    compare: bool
+    prints: bool
+    table: Path | None
+    plot: Path | None
+    video: Path | None
+    render: bool
+    policies: Path | None
+    trust: bool
+
+    def __post_init__(self) -> None:
+        if self.plot:
+            refuse_other_suffix("plot", self.plot, figures.SUFFIXES)
+        if self.table:
+            refuse_other_suffix("table", self.table, list(table_files.FORMATS))
+
+
+def run_tests(executor: Executor, sources: Sequence[PathLike], asked: Testing) -> list[Report]:
+    groups = [seed_groups_in(user_path(source)) for source in sources]
+    if not any(groups):
+        return _test_thetas(executor, sources, asked)
+    if not all(groups):
+        raise UsageError("give either folders of seeds or single thetas, not both.")
+    if asked.compare or asked.policies:
+        raise UsageError("--compare and --policies are for single thetas. Name one of the runs.")
+    names = [os.fspath(source) for source in sources]
+    return _test_seeds(executor, dict(zip(names, groups, strict=True)), asked)
+
+
+def _test_thetas(executor: Executor, sources: Sequence[PathLike], asked: Testing) -> list[Report]:
+    thetas = list(map(theta_file.load, sources))
+    tested = targets.prepare(executor, thetas, asked.options, asked.trust)
+    plots = {target.PLOT for target in tested}
+    compares = asked.compare or "comparison" in plots
+    if asked.plot and len(plots) > 1 and not compares:
+        raise UsageError("a plot shows losses or policies, not both, unless you add --compare.")
+    if asked.policies:
+        saved_policies.refuse_unfit(asked.policies, tested)
+    script = _prepare_outputs(tested, asked)
+    results = targets.evaluate_all(
+        executor, tested, asked.seed, asked.tasks, asked.against, compares, bool(asked.policies)
+    )
+    if asked.policies:
+        saved_policies.save(asked.policies, results[0])
+    _show(list(map(results_of, results)) if asked.prints or asked.table else [], asked)
+    if asked.prints and (asked.compare or (compares and len(sources) > 1)):
+        print_comparison(results)
+    if asked.plot:
+        (plot_comparison if compares else plot_test)(asked.plot, results)
+    if script:
+        videos.film(script, results)
+    # A few tasks for their policies' sake must not take the place of the run's real test.
+    _name_files(asked, [] if asked.policies else add_to_reports(results, asked.video))
+    return [report_of(result, asked.compare) for result in results]
+
+
+def _test_seeds(
+    executor: Executor, folders: dict[str, list[SeedGroup]], asked: Testing
+) -> list[Report]:
+    """A folder with several groups is a sweep. Its cells compete where they share their tasks."""
+    named = [(name, group) for name, groups in folders.items() for group in groups]
+    prepared = [targets.prepare(executor, g.thetas, asked.options, asked.trust) for _, g in named]
+    tested = [target for each in prepared for target in each]
+    script = _prepare_outputs(tested, asked)
+    results = iter(targets.evaluate_all(executor, tested, asked.seed, asked.tasks, asked.against))
+    rivals: dict[tuple[str, object], list[SeedResults]] = {}
+    for (folder, group), of_group in zip(named, prepared, strict=True):
+        found = list(islice(results, len(of_group)))
+        for task in dict.fromkeys(target.task for target in of_group):
+            of_task = [each for each in found if each.target.task == task]
+            pooled = SeedResults(group.label or folder, of_task, group.missing)
+            rivals.setdefault((folder, task), []).append(pooled)
+
+    tables, reports, drawn = list[Results](), list[Report](), list[SeedResults]()
+    for (folder, _), cells in rivals.items():
+        if len(cells) == 1:
+            tables.append(seed_table(cells[0]))
+            reports.append(seed_report(cells[0]))
+            drawn += cells
+        else:
+            sweep = SweepResults(folder, cells, _selection(executor, cells, asked))
+            tables += [sweep_table(sweep), seed_table(sweep.winner)]
+            reports.append(sweep_report(sweep))
+            drawn += sorted(cells, key=lambda cell: cell is not sweep.winner)
+    _show(tables, asked)
+    if asked.plot:
+        plot_seeds(asked.plot, drawn)
+    if script:
+        videos.film(script, [filmed := drawn[0].results[0]])
+        warn(f"the video is of {filmed.name}.")
+    _name_files(asked, [])
+    return reports
+
+
+def _selection(executor: Executor, cells: Sequence[SeedResults], asked: Testing) -> list[float]:
+    tested = [result.target for cell in cells for result in cell.results]
+    means = iter(targets.selection_scores(executor, tested, asked.seed, asked.tasks).mean(1))
+    return [float(sum(islice(means, len(cell.results))) / len(cell.results)) for cell in cells]
+
+
+def _prepare_outputs(tested: Sequence[EvalTarget], asked: Testing) -> Script | None:
+    """Whatever would keep a file from being made shows before the test."""
+    is_filmed = asked.video or asked.render
+    if len({target.task for target in tested}) > 1 and (asked.plot or is_filmed):
+        raise UsageError("a plot or a video shows one family. Choose it with --env.")
+    script = videos.prepare(tested[0].task, asked.video, asked.render) if is_filmed else None
+    policy = asked.policies and asked.policies / "task_1.npz"
+    for what, file in {"plot": asked.plot, "table": asked.table, "policy": policy}.items():
+        if file:
+            make_room_for(what, file)
+    return script
+
+
+def _show(tables: Sequence[Results], asked: Testing) -> None:
+    if asked.prints:
+        print_tables(tables)
+    if asked.table:
+        table_files.write_tables(asked.table, tables)
+
+
+def _name_files(asked: Testing, pages: Sequence[Path]) -> None:
+    written = {
+        "Table": asked.table,
+        "Plot": asked.plot,
+        "Video": asked.video,
+        "Policies": asked.policies,
+    }
+    for what, where in [*written.items(), *(("Report", page) for page in pages)]:
+        if asked.prints and where:
+            print(f"{what}: {where}", flush=True)

@@ -1,0 +1,130 @@
+"""Trains one run, or those of a plan side by side, with their progress and their reports."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from epg.algorithms.on_policy.spec import OnPolicySettings
+from epg.algorithms.protocol import Metrics
+from epg.config.citations import cite_files
+from epg.config.layers import PathLike, user_path
+from epg.config.settings import RunSettings
+from epg.core.errors import EpgError, Stopped, UsageError
+from epg.core.warnings import warn
+from epg.parallel.executor import Executor, OutOfTimeError
+from epg.parallel.sharing import run_together
+from epg.reports.progress import show_progress, show_progress_of_all
+from epg.reports.run_plots import keep_reports_current
+from epg.runs.callbacks import Callbacks, CustomCallback, load_callbacks
+from epg.runs.folder import RunFolder
+from epg.runs.limits import Limits
+from epg.runs.loop import Callback
+from epg.runs.run import Run, Runs, layout, train_run
+from epg.runs.run_settings import Layers
+from epg.runs.startup import OpenRun, open_run, planned_settings
+from epg.runs.sweep import Plan
+from epg.tasks.settings import TaskSettings
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `epg.train` was asked for."""
+
+    layers: Layers
+    out: PathLike | None
+    resume: bool
+    limits: Limits
+    callbacks: Callbacks
+    trust: bool
+
+
+def train_one(executor: Executor, asked: Training) -> Run:
+    users = load_callbacks(asked.callbacks)
+    with open_run(executor, asked.layers, asked.out, asked.resume, asked.trust) as run:
+        print(f"{_title(run)} in {run.folder.path}; {layout(executor)}", flush=True)
+        with keep_reports_current(run, _title(run)) as draw, show_progress(_done(run)) as show:
+            return train_run(run, executor, asked.limits, [show, draw], users)
+
+
+def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
+    """A run that fails is reported at the end, and the others go on."""
+    out, spread = _folder_for(asked, plan)
+    runs, failures = dict[int, Run](), dict[str, Exception]()
+    names = [str(each.folder) for each in plan.runs]
+    print(f"{len(names)} runs in {out}; {layout(executor)}", flush=True)
+
+    def train(number: int, shower: Callable[[int, float], Callback], view: Executor) -> None:
+        if runs and asked.limits.reached(0, 0.0):
+            return
+        layers = asked.layers.with_options(plan.runs[number].options)
+        try:
+            with open_run(view, layers, out / names[number], asked.resume, asked.trust) as run:
+                labels: Metrics = {"run": number, "seed": run.settings[RunSettings].seed}
+                users = [partial(_call, each, labels) for each in load_callbacks(asked.callbacks)]
+                with keep_reports_current(run, _title(run)) as draw:
+                    show = shower(number, _done(run))
+                    runs[number] = train_run(run, view, asked.limits, [show, draw], users)
+        except OutOfTimeError:
+            pass
+        except Exception as error:
+            failures[names[number]] = error
+            if not isinstance(error, UsageError):  # which all may share, and is said once
+                warn(f"{names[number]} failed, and the others go on: {error}")
+
+    try:
+        with show_progress_of_all(names) as shower, suppress(OutOfTimeError):
+            run_together(executor, [partial(train, n, shower) for n in range(len(names))], spread)
+    except Stopped:
+        advice = f"To go on, repeat the command with --resume --out {shlex.quote(str(out))}"
+        raise Stopped(f"Stopped by a signal. {advice}") from None
+    if failures:
+        if asked.out is None and not any(out.iterdir()):
+            out.rmdir()
+        raise _summary_of(failures, len(names))
+    return Runs([runs[number] for number in sorted(runs)], out, len(names))
+
+
+def _folder_for(asked: Training, plan: Plan) -> tuple[Path, bool]:
+    """Check every run's settings first. Also return whether any worker may do a run's updates."""
+    out = None if asked.out is None else RunFolder(user_path(asked.out))
+    if out and out.holds_a_run():
+        raise UsageError(f"{out.path} holds a single run. Choose another --out for several.")
+    with cite_files(asked.layers):
+        planned = [
+            planned_settings(
+                asked.layers.with_options(each.options),
+                out and RunFolder(out.path / each.folder),
+                asked.resume,
+                asked.trust,
+            )[0]
+            for each in plan.runs
+        ]
+    # Only one process may hold the devices.
+    spread = not any(
+        OnPolicySettings in each and each[OnPolicySettings].devices for each in planned
+    )
+    return (out or RunFolder.new(planned[0])).path, spread
+
+
+def _summary_of(failures: dict[str, Exception], runs: int) -> Exception:
+    first, causes = next(iter(failures.values())), {str(error) for error in failures.values()}
+    if len(failures) == runs and len(causes) == 1:
+        return first
+    lines = "".join(f"\n{name}: {error}" for name, error in failures.items())
+    return EpgError(f"{len(failures)} of {runs} runs failed. --resume tries them again.{lines}")
+
+
+def _call(callback: CustomCallback, labels: Metrics, row: Metrics) -> object:
+    return callback(row | labels)
+
+
+def _title(run: OpenRun) -> str:
+    return f"{run.settings[RunSettings].algo} on {run.settings[TaskSettings].env}"
+
+
+def _done(run: OpenRun) -> float:
+    position = run.start.position
+    return run.settings[RunSettings].progress(position.epoch, position.train_steps)

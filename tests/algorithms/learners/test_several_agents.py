@@ -1,0 +1,163 @@
+"""Several agents in one environment: their data, their learning, their files and their refusals."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from learners import Here, column, small, state_of, train_here
+from PIL import Image
+from support import DATA, EPG, fingerprint, mpirun, run
+
+import epg
+from epg.algorithms.multi_agent.team import unnest
+from epg.core.shapes import Shapes
+from epg.evaluate.targets import evaluate_all, prepare
+from epg.tasks.gym.multi_agent import assign_policies
+from epg.tasks.settings import TaskSettings
+
+KINDS = {"dqn": "discrete", "td3": "continuous", "ddpg": "continuous"}
+
+
+def team(algo, env="Shifts"):
+    task = {"task.env": f"agent_envs:{env}", "task.kwargs.kind": KINDS.get(algo, "mixed")}
+    if algo == "es":
+        return task | {
+            "run.algo": "es",
+            "policy.hidden": [],
+            "es.sigma": 0.2,
+            "es.learning_rate": 0.1,
+        }
+    return (
+        small(algo)
+        | task
+        | ({"ppo.gamma": 0.1, "ppo.learning_rate": 3e-3} if algo == "ppo" else {})
+    )
+
+
+def scores_in_a_test(theta, tasks=16, **options):
+    here = Here()
+    return evaluate_all(here, prepare(here, [epg.load(theta)], options, True), 0, tasks, [])[
+        0
+    ].scores
+
+
+def test_each_policy_gets_the_steps_and_the_returns_of_its_own_agents_alone():
+    settings = team("dqn", "Salaries") | {"task.policies": "separate", "sampling.steps": 15}
+    last = train_here(settings | {"replay.warm_up": 999, "task.metrics": ["clock"]}, 1).history[-1]
+    steps = {"worker_0": 10, "worker_1": 5, "worker_2": 7, "boss": 10}
+    states = unnest(state_of("run"), 4)
+    for index, (name, count) in enumerate(steps.items()):
+        assert last[f"return_mean_{name}"] == last[f"test_return_{name}"] == count * 10**index
+        assert last[f"episode_length_{name}"] == count
+        table = states[index]["replay.tail"]
+        assert len(table) == last[f"replay_size_{name}"] == 24 * count
+        assert set(table[:, table.shape[1] // 2]) == {10**index}
+        assert table[:, -1].sum() == (24 if name == "worker_1" else 0)  # the others are truncated
+    assert last["return_mean"] == last["test_return"] == pytest.approx((10 + 50 + 700 + 10_000) / 4)
+    assert (last["episodes"], last["episode_length"], last["clock_mean"]) == (24, 10, 10)
+
+
+@pytest.mark.parametrize(
+    ("algo", "epochs"),
+    [
+        ("ppo", 8),
+        ("es", 25),
+        ("sac", 6),
+        ("dqn", 6),
+        ("td3", 6),
+        pytest.param("ddpg", 6, marks=pytest.mark.slow),
+    ],
+)
+def test_every_policy_learns_its_own_part(algo, epochs):
+    train_here(team(algo), epochs)
+    scores = scores_in_a_test("run")
+    for name, most in (("worker", (10 + 5 + 7) / 3), ("boss", 10)):
+        assert scores[f"policy_{name}"].mean() > 0.75 * most > 1.2 * scores[f"random_{name}"].mean()
+        assert scores[f"alone_{name}"] == pytest.approx(scores[f"policy_{name}"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "sac", "es"])
+def test_a_run_is_the_same_on_any_layout_and_across_a_resume(algo):
+    train_here(team(algo), 4, "whole")
+    train_here(team(algo), 4, "parts", stop_after=2)
+    if algo == "sac":
+        run(*mpirun(2), *EPG, "--resume", "--out=parts", "--workers=1")
+    else:
+        epg.train(out="parts", resume=True, workers=2)
+    assert fingerprint("parts") == fingerprint("whole")
+    np.testing.assert_equal(state_of("parts"), state_of("whole"))
+
+
+def test_a_failure_ends_the_episode_for_all_and_is_no_return():
+    settings = team("dqn", "Salaries") | {"task.kwargs.fails": True, "replay.warm_up": 999}
+    last = train_here(settings, 1).history[-1]
+    assert last["non_finite"] == last["non_finite_boss"] > 0
+    assert last["return_min_boss"] == last["return_max_boss"] == 10_000
+
+
+@pytest.mark.slow
+def test_a_packages_environment_is_trained_filmed_and_played_from_python(capfd):
+    options = {"task.env": "mpe2.simple_adversary_v3:parallel_env", "task.kwargs.N": 3}
+    options |= {"task.kwargs.continuous_actions": True, "run.algo": "es", "evolution.population": 4}
+    trained = epg.train(set=options, epochs=1, workers=1, out="run")
+    assert {"return_mean_adversary", "return_mean_agent"} < trained.history[0].keys()
+    report = epg.test("run", tasks=2, workers=1, video="v.gif", table=True)
+    assert "alone_agent - random_agent" in capfd.readouterr().out
+    rows = report.results
+    assert rows.theta.mean == pytest.approx(
+        (rows.policy_adversary.mean + 3 * rows.policy_agent.mean) / 4
+    )
+    with Image.open("v.gif") as video:
+        assert video.n_frames > 5
+    env = (policy := epg.load_policy("run")).make_env()
+    actions = policy(env.reset(seed=0)[0])
+    assert len(actions) == 4
+    assert all(env.action_space(agent).contains(action) for agent, action in actions.items())
+
+
+def test_a_stored_run_of_format_1_tests_as_it_did_resumes_and_starts_another():
+    shutil.copytree(DATA / "agents_run_format_1", "run")
+    then = np.loadtxt("run/returns.txt")
+    assert scores_in_a_test("run", 4)["theta"] == pytest.approx(then, 1e-4)
+    train_here(
+        team("es") | {"policy.hidden": [16], "es.learning_rate": 1e-9}, 1, "next", init="run"
+    )
+    assert scores_in_a_test("next", 4)["theta"] == pytest.approx(then, abs=0.5)
+    assert column(train_here({}, None), "epoch") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        ({}, "red red blue_0 blue_1 _1_1"),
+        ({"policies": "separate"}, "red_0 red_1 blue_0 blue_1 _1_1"),
+        ({"policy_of": {"red*": "a", "red_1": "b", "blue_0": "b"}}, "a b b blue_1 _1_1"),
+    ],
+)
+def test_agents_share_a_policy_by_their_names_if_their_spaces_agree(keys, names):
+    shapes = dict.fromkeys(["red_0", "red_1", "blue_0"], Shapes(2, 1))
+    shapes |= {"blue_1": Shapes(3, 1), "=1+1x": Shapes(2, 1)}
+    agents = assign_policies(shapes, TaskSettings.read(keys))
+    assert [each.policy.removesuffix("x") for each in agents] == names.split()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("ppo mpe2.simple_adversary_v3:env task.kwargs.N=2", "is turn-based"),
+        ("epg agent_envs:Shifts", "has several agents, which epg cannot take. Use --algo es,"),
+        ("rl2 agent_envs:Shifts", "which rl2 cannot take"),
+        ("ppo agent_envs:Shifts task.policies=shared", "worker_0 and boss cannot share"),
+        ("ppo agent_envs:Shifts task.policy_of.bos=x", "Did you mean 'boss'?"),
+        ("ppo agent_envs:Shifts policy.memory=8", "does not work with several agents"),
+        ("dqn agent_envs:Shifts", "dqn needs one discrete action"),
+        ("ppo CartPole-v1 task.policies=shared", "has no effect on CartPole-v1"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(settings, message):
+    algo, env, *assignments = settings.split()
+    with pytest.raises(epg.UsageError, match=message.replace("?", ".")):
+        train_here(assignments, 1, algo=algo, env=env)
+    assert not list(Path().iterdir())
