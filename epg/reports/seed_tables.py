@@ -22,9 +22,12 @@ from epg.reports.tables import (
     what_was_tested,
 )
 
+UNLEARNED = ("before", "prior", "teacher")  # a table shows no gain over these
+
 
 def seed_table(pooled: SeedResults) -> Results:
-    first, gains = pooled.results[0], pooled.improvements
+    first = pooled.results[0]
+    gains = {row: x for row, x in pooled.improvements.items() if row not in UNLEARNED}
     form, keys = (
         f".{digits_for(pooled.returns('theta').ravel())}f",
         list(pooled.summaries["theta"].metrics),
@@ -32,22 +35,21 @@ def seed_table(pooled: SeedResults) -> Results:
     seconds, rows = _cpu_seconds(pooled), []
     for row in (row for row in first.rows if row in pooled.summaries):
         mean, iqm, metrics = pooled.summaries[row]
-        cells: list[str] = [figures(form, *mean), figures(form, *iqm)]
-        if gains:
-            gain = gains.get(row)
-            cells += (
-                [figures(form, *gain.gain), figures(".2f", *gain.probability)] if gain else ["", ""]
-            )
+        cells: list[str] = [figures(form, *mean), figures(form, *iqm), *[""] * bool(gains)]
         cells += [metric_cell(*metrics[key], key == SUCCESS) for key in keys]
         if seconds:
             cells.append(Figures(f"{seconds[row]:.2f}", seconds[row]) if row in seconds else "")
         failures = failures_in(np.concatenate([each.scores[row] for each in pooled.results]))
         rows.append([row, *cells, first.rows[row] + failures])
-    titles = ["mean return", "IQM", *["theta's gain", "P(theta is better)"] * bool(gains), *keys]
+    titles = ["mean return", "IQM", *["P(better)"] * bool(gains), *keys]
     titles += ["CPU s a lifetime"] * bool(seconds)
+    for row, (gain, probability) in gains.items():
+        cells = [figures(form, *gain), "", figures(".2f", *probability)]
+        rows.append([f"theta - {row}", *cells, *[""] * (len(titles) - 3), "paired by task"])
     by_seed = zip(pooled.seeds, pooled.returns("theta").mean(1), strict=True)
     footnotes = [
-        "In brackets: 95% intervals over seeds and tasks. IQM is the interquartile mean",
+        "In brackets: 95% intervals over seeds and tasks. IQM is the interquartile mean"
+        + ". P(better) is the probability of improvement" * bool(gains),
         "Theta's mean by seed: " + ", ".join(f"{mean:{form}} ({seed})" for seed, mean in by_seed),
         *_caveats(pooled),
         *dict.fromkeys(note for each in pooled.results for note in footnotes_of(each)),

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from textwrap import wrap
 
 from epg.reports.tables import Figures, Results
 from epg.thetas.archive import atomic_write
@@ -56,10 +57,10 @@ def as_latex(tables: Sequence[Results]) -> str:
     for heading, titles, rows, footnotes in tables:
         remarks = [f"{name}: {remark}" for name, *_, remark in rows if remark]
         caption = " ".join(f"{_latex(each)}." for each in (heading, *remarks, *footnotes))
-        head, *body = (
-            "{} " + " & ".join(map(_latex, cells)) + r" \\"
-            for cells in (["", *titles], *(row[:-1] for row in rows))
+        head = (
+            " & ".join(["", *(_stacked(map(_latex, wrap(title, 10))) for title in titles)]) + r" \\"
         )
+        body = ["{} " + " & ".join(map(_latex_cell, row[:-1])) + r" \\" for row in rows]
         lines += [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"]
         lines += [rf"\caption[]{{{caption}}}", rf"\begin{{tabular}}{{l{'r' * len(titles)}}}"]
         lines += [
@@ -96,9 +97,19 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#@!])", r"\\\1", _one_line(text))
 
 
+def _latex_cell(text: str) -> str:
+    """An interval goes below its value, so that the table fits a page."""
+    if not isinstance(text, Figures):
+        return _latex(text)
+    value, bracket, interval = text.replace("%", r"\%").replace("-", "$-$").partition(" (")
+    return _stacked([value, rf"\scriptsize({interval}"]) if bracket else value
+
+
+def _stacked(lines: Iterable[str]) -> str:
+    return r"\begin{tabular}[t]{@{}r@{}}" + r"\\{}".join(lines) + r"\end{tabular}"
+
+
 def _latex(text: str) -> str:
-    if isinstance(text, Figures):
-        return text.replace("%", r"\%").replace("-", "$-$")
     return "".join(map(_latex_character, _one_line(text))).replace("--", "-{}-")
 
 
