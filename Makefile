@@ -112,4 +112,7 @@ reproduce: install .venv-oldest/installed .venv-suites/installed
 	$(BIN)/python benchmarks/policies.py
 	$(BIN)/python benchmarks/learners.py
 	$(BIN)/python benchmarks/meta_gradients.py
+	$(BIN)/python benchmarks/rl2.py
+	$(BIN)/python benchmarks/several_agents.py
+	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/pytest -m long

@@ -17,6 +17,7 @@ TARGETS = {
     ("trpo", "Hopper-v5"): 3000,
     ("ddpg", "Pendulum-v1"): -200,
     ("td3", "Pendulum-v1"): -200,
+    ("sac", "Pendulum-v1"): -170,
     ("dqn", "CartPole-v1"): 450,
 }
 BLIND = ("ppo", "CartPoleNoVel-v1")

@@ -17,6 +17,7 @@ PARTS = (
     "cluster",
     "policy_search",
     "learners",
+    "seeds",
 )
 
 

@@ -1,4 +1,4 @@
-"""Real runs of PPO and TD3 against Stable-Baselines3 and SBX, with the same settings on one core.
+"""Real runs of PPO, TD3 and SAC against Stable-Baselines3 and SBX, with equal settings on one core.
 
 Our rank and worker share the core, and pay for their tests, checkpoints and plots. Nobody is
 charged for starting, compiling or warming up. The peers step Gymnasium's own environments.
@@ -105,7 +105,34 @@ def _td3_on_the_pendulum() -> Iterator[Figure]:
     yield Figure("SBX's time over ours", theirs / ours, least=1)
 
 
+def _sac_on_the_pendulum() -> Iterator[Figure]:
+    """With the usual networks of 256 x 256, and no layer normalisation on either side."""
+    import sbx
+    from stable_baselines3.common.env_util import make_vec_env
+
+    table = default_settings(HOPPER, algo="sac").table()
+    sampling, replay = table["sampling"], table["replay"]
+    peer = sbx.SAC(
+        "MlpPolicy",
+        make_vec_env(PENDULUM, sampling["streams"]),
+        train_freq=sampling["steps"],
+        gradient_steps=replay["updates"],
+        batch_size=table["update"]["minibatch"],
+        learning_starts=0,
+        policy_kwargs={"net_arch": list(table["policy"]["hidden"])},
+        device="cpu",
+        seed=0,
+    )
+    options = ["--algo=sac", "--set=sac.layer_norm=false", "--set=replay.rounds=2"]
+    options += [f"--env={PENDULUM}", f"--set=policy.hidden={list(table['policy']['hidden'])}"]
+    options += ["--set=replay.warm_up=0"]
+    ours, theirs = _taking_turns(options, 2, 4 * sampling["streams"] * sampling["steps"], [peer])
+    yield Figure(f"A step of our SAC on {PENDULUM}", 1e3 * ours, " ms")
+    yield Figure("SBX's time over ours", theirs / ours, least=1)
+
+
 def measure() -> Iterator[Figure]:
     with on_one_core():
         yield from _ppo_on_the_hopper()
         yield from _td3_on_the_pendulum()
+        yield from _sac_on_the_pendulum()
