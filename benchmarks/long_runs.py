@@ -21,21 +21,21 @@ def row(algo: str, env: str, seeds: Sequence[int]) -> list[str]:
     runs = [evolved(f"long-{algo}-{env}-{seed}", seed=seed, **options) for seed in seeds]
     last = [returns(tested(run.name, run / "thetas/last.npz"), "theta") for run in runs]
     sheets = [read_sheet(run / "progress.csv") for run in runs]
-    along = [
-        np.interp([8192, STEPS / 2, STEPS], each.column("train_steps"), each.column("return_mean"))
-        for each in sheets
-    ]
+    along = []
+    for sheet in sheets:
+        tests, steps = sheet.column("test_return"), sheet.column("train_steps")
+        along.append(
+            np.interp([20_000, 50_000], steps[np.isfinite(tests)], tests[np.isfinite(tests)])
+        )
     seconds = np.median([each.column("elapsed_s")[-1] for each in sheets])
-    training = map(number, np.median(along, 0))
-    return [env, f"`{algo}`", *training, "; ".join(map(with_interval, last)), number(seconds)]
+    tests = map(number, np.median(along, 0))
+    return [env, f"`{algo}`", *tests, "; ".join(map(with_interval, last)), number(seconds)]
 
 
 def long_runs() -> None:
     seeds = {"evolved": SEEDS, "ppo": SEEDS, "sac": SEEDS[:1]}  # SAC takes 30 times as long
     rows = [row(algo, env, seeds[algo]) for env in ENVS for algo in seeds]
-    print_table(
-        ["Task", "", "At 8,192", "50,000", "100,000", "Last theta, by seed", "Seconds"], rows
-    )
+    print_table(["Task", "", "At 20,000", "50,000", "Last theta, by seed", "Seconds"], rows)
 
 
 def plain_loop() -> None:

@@ -4,10 +4,10 @@ import pickle
 from pathlib import Path
 
 from epg.config.layers import options_layer
+from epg.core.run_caches import forget
 from epg.parallel.batch import Batch
 from epg.parallel.executor import Executor
 from epg.parallel.rank_info import RankInfo
-from epg.rollout import live_stream
 from epg.runs import checkpoint
 from epg.runs import run as training
 from epg.runs.limits import Limits
@@ -60,10 +60,11 @@ def _copied(value):
 
 def train_here(settings, epochs, out="run", stop_after=None, **options):
     """Like a new process, it starts with no live environment. It resumes a run that is there."""
-    live_stream._LIVE.clear()
     layers = Layers.read(None, None, options_layer(settings, epochs=epochs, **options))
     with open_run(executor := Here(), layers, out, resume=True) as run:
-        return training.train_run(run, executor, Limits.read(stop_after, None), [])
+        trained = training.train_run(run, executor, Limits.read(stop_after, None), [])
+    forget(executor.owner)
+    return trained
 
 
 def state_of(run):

@@ -6,8 +6,10 @@ from epg.algorithms.common.probe import probe
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.spec import LifetimeSettings
 from epg.config.citations import cite_files
+from epg.config.layers import merge
 from epg.config.sizes import refuse_too_large
 from epg.core.errors import EpgError
+from epg.core.shapes import JointShapes
 from epg.doctor.estimate import estimate
 from epg.doctor.update_check import check_update
 from epg.parallel.executor import Executor
@@ -26,7 +28,10 @@ def examine_env(executor: Executor, layers: Layers, trust: bool = False) -> list
     """What `train` would refuse at once is refused here in the same words."""
     with cite_files(layers):
         settings, init = for_new_run(layers, trust)
-        refuse_too_large(settings, shapes := probe(executor, settings[TaskSettings]))
+        shapes = probe(executor, settings[TaskSettings])
+        if isinstance(shapes, JointShapes) and "algo" not in merge(layers).get("run", {}):
+            settings, init = for_new_run(layers.with_options({"run": {"algo": "ppo"}}), trust)
+        refuse_too_large(settings, shapes)
         refuse_idle_ranges(executor, settings[TaskSettings])
         driver_for(executor, settings, shapes, init)
     found, families = [], settings[TaskSettings].families()

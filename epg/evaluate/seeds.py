@@ -34,10 +34,15 @@ class SeedResults:
     name: str
     results: Sequence[EvalResult]
     missing: Sequence[str] = ()  # runs that have no theta
+    unfinished: Sequence[str] = ()  # runs that are tested as far as they have come
 
     @property
     def seeds(self) -> list[int]:
         return [each.target.theta.meta["settings"]["run"]["seed"] for each in self.results]
+
+    @property
+    def has_enough_seeds(self) -> bool:
+        return len(self.results) - len(self.unfinished) >= ENOUGH_SEEDS
 
     @property
     def rows(self) -> list[str]:
@@ -88,7 +93,10 @@ class SweepResults(NamedTuple):
 
     name: str
     cells: Sequence[SeedResults]
-    selection: Sequence[float]  # each one's mean return, on other tasks than those of its results
+    selection: Sequence[
+        float
+    ]  # each one's mean return, under other seeds than those of its results
+    is_on_other_tasks: bool  # False if the family has too few to keep them apart
 
     @property
     def winner(self) -> SeedResults:

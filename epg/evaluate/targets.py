@@ -69,12 +69,13 @@ def evaluate_all(
 
 def selection_scores(
     executor: Executor, targets: Sequence[EvalTarget], seed: int, tasks: int
-) -> np.ndarray:
-    """[targets, tasks] on other tasks than a test's, from the split that a baseline is tuned on."""
+) -> tuple[np.ndarray, set[str]]:
+    """[targets, tasks] from the split that a baseline is tuned on; and those tasks' names."""
     seeds = [job_seed(seed, Purpose.TUNING, epoch=1, index=i) for i in range(tasks)]
     tester = Tester(executor, seed, seeds, against=(), compares=False, keeps=0, has_controls=False)
-    scores = np.array([target.evaluate(tester).scores["theta"] for target in targets])
-    return fill_failures(scores, failure_value(scores))
+    results = [target.evaluate(tester) for target in targets]
+    scores = np.array([each.scores["theta"] for each in results])
+    return fill_failures(scores, failure_value(scores)), set(map(name_of, results[0].tasks))
 
 
 def _evaluate(tester: Tester, target: EvalTarget) -> EvalResult:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from time import monotonic
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Executor:
         self.deadline = math.inf  # by `time.monotonic`
         self.grace_s = 0.0  # how long a wait may go on after a signal
         self._deferred: deque[Callable[[], Any]] = deque()
+        self.owner = uuid4().hex  # names the caches that workers keep for its run
         self.said: list[str] = []  # by `warn_once`
 
     def start(

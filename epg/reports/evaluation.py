@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from epg.config.layers import PathLike, user_path
 from epg.core.errors import UsageError
 from epg.core.settings import Table
+from epg.core.task_data import name_of
 from epg.core.warnings import warn
 from epg.evaluate import saved_policies, targets
 from epg.evaluate.result import EvalTarget
@@ -105,7 +108,7 @@ def _test_seeds(
         found = list(islice(results, len(of_group)))
         for task in dict.fromkeys(target.task for target in of_group):
             of_task = [each for each in found if each.target.task == task]
-            pooled = SeedResults(group.label or folder, of_task, group.missing)
+            pooled = SeedResults(group.label or folder, of_task, group.missing, group.unfinished)
             rivals.setdefault((folder, task), []).append(pooled)
 
     tables, reports, drawn = list[Results](), list[Report](), list[SeedResults]()
@@ -115,7 +118,7 @@ def _test_seeds(
             reports.append(seed_report(cells[0]))
             drawn += cells
         else:
-            sweep = SweepResults(folder, cells, _selection(executor, cells, asked))
+            sweep = SweepResults(folder, cells, *_selection(executor, cells, asked))
             tables += [sweep_table(sweep), seed_table(sweep.winner)]
             reports.append(sweep_report(sweep))
             drawn += sorted(cells, key=lambda cell: cell is not sweep.winner)
@@ -129,10 +132,19 @@ def _test_seeds(
     return reports
 
 
-def _selection(executor: Executor, cells: Sequence[SeedResults], asked: Testing) -> list[float]:
-    tested = [result.target for cell in cells for result in cell.results]
-    means = iter(targets.selection_scores(executor, tested, asked.seed, asked.tasks).mean(1))
-    return [float(sum(islice(means, len(cell.results))) / len(cell.results)) for cell in cells]
+def _selection(
+    executor: Executor, cells: Sequence[SeedResults], asked: Testing
+) -> tuple[list[float], bool]:
+    """A split that was asked for is the one reported on, so the selection keeps away from it."""
+    task = {key: value for key, value in asked.options.get("task", {}).items() if key != "split"}
+    first, tested = cells[0].results[0], list[EvalTarget]()
+    for cell in cells:
+        thetas = [result.target.theta for result in cell.results]
+        of_cell = targets.prepare(executor, thetas, asked.options | {"task": task}, asked.trust)
+        tested += [target for target in of_cell if target.task.env == first.target.task.env]
+    scores, names = targets.selection_scores(executor, tested, asked.seed, asked.tasks)
+    by_cell = np.split(scores, np.cumsum([len(cell.results) for cell in cells])[:-1])
+    return [float(each.mean()) for each in by_cell], names.isdisjoint(map(name_of, first.tasks))
 
 
 def _prepare_outputs(tested: Sequence[EvalTarget], asked: Testing) -> Script | None:

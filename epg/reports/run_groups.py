@@ -112,6 +112,7 @@ class SeedGroup(NamedTuple):
     label: str  # empty if it is the only one
     thetas: list[Theta]  # in the order of their seeds
     missing: list[str]  # runs that have none
+    unfinished: list[str]
 
 
 def seed_groups_in(path: Path) -> list[SeedGroup]:
@@ -123,24 +124,24 @@ def seed_groups_in(path: Path) -> list[SeedGroup]:
     for label, members in group_runs(runs):
         members = sorted(members, key=lambda run: run.settings["run.seed"])
         saved = [run for run in members if any(RunFolder(run.path).thetas.glob("*.npz"))]
-        for run in saved:
-            _warn_if_unfinished(run)
         if missing := [str(run.path) for run in members if run not in saved]:
             warn(f"there is no theta in {', '.join(missing)}. --resume trains what is left.")
         if saved:
-            groups.append(SeedGroup(label, [theta_file.load(run.path) for run in saved], missing))
+            thetas = [theta_file.load(run.path) for run in saved]
+            unfinished = [str(run.path) for run in saved if not _is_finished(run)]
+            groups.append(SeedGroup(label, thetas, missing, unfinished))
     return groups
 
 
-def _warn_if_unfinished(run: FoundRun) -> None:
+def _is_finished(run: FoundRun) -> bool:
+    """One that a callback ended counts as unfinished."""
     length = RunSettings(
         epochs=run.settings["run.epochs"], total_steps=run.settings["run.total_steps"]
     )
     done = (
         [run.sheet.column(name)[-1] for name in ("epoch", "train_steps")] if run.sheet.lines else []
     )
-    if done and length.progress(*done) < 1:
-        warn(f"{run.path} has not run to its end, and is tested as it is.")
+    return not done or length.progress(*done) == 1
 
 
 def title_of(runs: Sequence[FoundRun]) -> str:

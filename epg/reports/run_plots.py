@@ -64,6 +64,7 @@ def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
         line = ".-" if len(rows) < 20 else "-"
         axes.plot(steps, column["return_mean"], line, label="training, mean")
         test = "test after adapting" if "return_before" in column else "test without noise"
+        test = "test, a trial's last episode" if "trials" in column else test
         axes.plot(steps[tested], column["test_return"][tested], "o-", label=test)
         if "return_before" in column and (column["return_before"] != column["return_mean"]).any():
             axes.plot(steps, column["return_before"], label="training, before adapting")

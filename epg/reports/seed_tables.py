@@ -74,7 +74,13 @@ def sweep_table(sweep: SweepResults) -> Results:
     heading = (
         f"{sweep.name} on {first.target.task.env}: {what_was_tested(first)}, seed {first.seed}"
     )
-    footnotes = ["The winner has the highest return on selection tasks, which no other column uses"]
+    chosen = (
+        "on selection tasks, which no other column uses"
+        if sweep.is_on_other_tasks
+        else "under selection seeds, which no other column uses. The family's tasks recur, so "
+        "some of those are the same"
+    )
+    footnotes = [f"The winner has the highest return {chosen}"]
     footnotes += dict.fromkeys(note for cell in sweep.cells for note in _caveats(cell))
     return Results(heading, ["seeds", "selection", "mean return", "IQM"], rows, footnotes)
 
@@ -84,7 +90,7 @@ def seed_report(pooled: SeedResults) -> Report:
     document = {key: value for key, value in reports[0].items() if key not in ("results", "greedy")}
     document |= {
         "seeds": pooled.seeds,
-        "enough_seeds": len(pooled.seeds) >= ENOUGH_SEEDS,
+        "enough_seeds": pooled.has_enough_seeds,
         "results": {},
     }
     for row, (mean, iqm, metrics) in pooled.summaries.items():
@@ -106,7 +112,9 @@ def seed_report(pooled: SeedResults) -> Report:
         | _with_interval("gain", "gain_ci95", each.gain)
         for row, each in pooled.improvements.items()
     }
-    return as_report(document | {"name": pooled.name, "missing": list(pooled.missing)})
+    return as_report(
+        document | {"name": pooled.name, "missing": pooled.missing, "unfinished": pooled.unfinished}
+    )
 
 
 def sweep_report(sweep: SweepResults) -> Report:
@@ -167,6 +175,7 @@ def _heading(name: str, pooled: SeedResults) -> str:
 
 def _caveats(pooled: SeedResults) -> list[str]:
     notes = [f"{run} has no theta, and is left out" for run in pooled.missing]
+    notes += [f"{run} has not run to its end, and is tested as it is" for run in pooled.unfinished]
     if (count := len(pooled.results)) == 1:
         notes.append("One is too few seeds to tell: its intervals cover the tasks alone")
     elif count < ENOUGH_SEEDS:

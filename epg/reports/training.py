@@ -51,6 +51,7 @@ def train_one(executor: Executor, asked: Training) -> Run:
 
 def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
     """A run that fails is reported at the end, and the others go on."""
+    load_callbacks(asked.callbacks)  # each run gets its own, but a mistake must show now
     out, spread = _folder_for(asked, plan)
     runs, failures = dict[int, Run](), dict[str, Exception]()
     names = [str(each.folder) for each in plan.runs]
@@ -70,8 +71,10 @@ def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
         except OutOfTimeError:
             pass
         except Exception as error:
+            is_new = str(error) not in map(str, failures.values())
             failures[names[number]] = error
-            if not isinstance(error, UsageError):  # which all may share, and is said once
+            # A refusal that all seeds share is said once, at the end, which comes at once.
+            if not isinstance(error, UsageError) or (plan.cells and is_new):
                 warn(f"{names[number]} failed, and the others go on: {error}")
 
     try:
@@ -114,7 +117,9 @@ def _summary_of(failures: dict[str, Exception], runs: int) -> Exception:
     if len(failures) == runs and len(causes) == 1:
         return first
     lines = "".join(f"\n{name}: {error}" for name, error in failures.items())
-    return EpgError(f"{len(failures)} of {runs} runs failed. --resume tries them again.{lines}")
+    may_pass = not all(isinstance(error, UsageError) for error in failures.values())
+    advice = " --resume tries them again." * may_pass
+    return EpgError(f"{len(failures)} of {runs} runs failed.{advice}{lines}")
 
 
 def _call(callback: CustomCallback, labels: Metrics, row: Metrics) -> object:

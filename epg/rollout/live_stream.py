@@ -1,13 +1,13 @@
 """A stream's environment in a worker. It is only a cache: a cursor can rebuild it."""
 
 import random
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
 
+from epg.core.run_caches import cache_of
 from epg.core.seeds import Purpose, Stream, generator, job_seed, small_seed
 from epg.core.segment import Segment
 from epg.rollout.policy import Policy
@@ -81,17 +81,7 @@ class LiveStream:
         return job_seed(self._run_seed, Purpose.STREAM_EPISODE, episode, self._number)
 
 
-MOST_RUNS = 16  # whose streams a worker keeps
-_LIVE: OrderedDict[str, dict[tuple[TaskSettings, int, int], LiveStream]] = OrderedDict()
-
-
 def live_stream(owner: str, task: TaskSettings, run_seed: int, number: int) -> LiveStream:
-    """`owner` tells apart the runs that share a worker, since two may have the same seed."""
-    streams = _LIVE.setdefault(owner, {})
-    _LIVE.move_to_end(owner)
-    if len(_LIVE) > MOST_RUNS:
-        for stream in _LIVE.popitem(last=False)[1].values():
-            stream.close()
-    if (key := (task, run_seed, number)) not in streams:
-        streams[key] = LiveStream(*key)
-    return streams[key]
+    if (key := (task, run_seed, number)) not in (cache := cache_of(owner)):
+        cache[key] = LiveStream(*key)
+    return cast(LiveStream, cache[key])

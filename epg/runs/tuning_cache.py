@@ -57,7 +57,8 @@ def start_credit_from_ppo(executor: Executor, settings: Settings, given: Table) 
     is_complete = chosen >= set(Tuning._fields) - {"pooled", "unit_free"}
     if spec.lifetime.loss != "credit" or len(spec.task.families()) > 1 or is_complete:
         return settings
-    tuning = find_tuning(executor, spec, settings[RunSettings].seed)[0]._asdict()
+    # Not under the run's own seed, or the seeds of one experiment would differ in their settings.
+    tuning = find_tuning(executor, spec, seed=0)[0]._asdict()
 
     def tuned(section: type[LifetimeSettings | PpoSettings]) -> Any:
         keys = (tuning.keys() - chosen) & set(section.keys())

@@ -57,6 +57,11 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
             )
     else:
         layer["run"] = {"algo": saved["run"]["algo"]}
+        if (
+            not theta.meta["shapes"]["continuous"]
+            and asked.get("run", {}).get("algo", "sac") != "sac"
+        ):
+            layer["policy"]["squash"] = False  # which sac has by default, to no effect
         if "algo" in asked.get("run", {}):
             for name in {*entry_of(saved).policy_sections} - {*entry_of(asked).policy_sections}:
                 del layer[name]
@@ -88,9 +93,13 @@ def team_of(theta: Theta, settings: Settings, shapes: JointShapes) -> Team:
 
 
 def _made_for_others(theta: Theta, task: TaskSettings, shapes: Shapes) -> UsageError:
+    advice = f"Use it with {theta.meta['env']}."
+    if task.env == theta.meta["env"]:
+        advice = (
+            "Leave its [task] settings as they were. Only rl2 can go on with a policy from rl2."
+        )
     return UsageError(
-        f"{theta.path} is a policy for {saved_shapes(theta)}, but {task.env} has {shapes}. "
-        f"Use it with {theta.meta['env']}."
+        f"{theta.path} is a policy for {saved_shapes(theta)}, but {task.env} has {shapes}. {advice}"
     )
 
 

@@ -2,7 +2,11 @@
 
 import csv
 import json
+import math
 import signal
+import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +27,9 @@ from support import (
 )
 
 import epg
+from epg.parallel.executor import OutOfTimeError
+from epg.parallel.pool import Pool
+from epg.parallel.sharing import run_together
 from epg.runs.sweep import Plan
 
 
@@ -64,6 +71,7 @@ def test_a_secret_is_in_no_folders_name():
         ("--sweep=es.sigam=0.1,1", "Did you mean 'es.sigma'?"),
         ("--sweep=population=2,4 --population=8", "also given by another option"),
         ("--sweep=seed=1,2", "with --seeds"),
+        ("--seeds=0-2 --callback=nowhere:f --out=a", "cannot import module"),
         ("--seeds=0-2 --env=Nowhere-v0 --out=a", "unknown environment"),
     ],
 )
@@ -78,6 +86,9 @@ def test_each_run_equals_its_single_run_across_a_stop(refusal):
     options, seen = {"set": small("ppo"), "epochs": 3, "workers": 2, "out": "all"}, []
     options |= {"seeds": range(2), "sweep": {"ppo.gamma": [0.5, 0.9]}}
     assert not epg.train(**options, stop_after=1).finished
+    report = epg.test("all", tasks=2, workers=1, table="t.md")
+    assert len(report.unfinished) == 2
+    assert "has not run to its end" in Path("t.md").read_text()
     runs = epg.train(**options, resume=True, callbacks=seen.append)
     assert runs.finished
     assert sorted((row["run"], row["seed"], row["epoch"]) for row in seen)[-2:] == [
@@ -89,10 +100,42 @@ def test_each_run_equals_its_single_run_across_a_stop(refusal):
     assert "repeat their command" in refusal("--resume", "--out=all", "--workers=1")
 
 
+def test_meta_learners_that_share_a_worker_roll_no_task_out_twice(monkeypatch):
+    Path("diary").mkdir()
+    monkeypatch.setenv("TOY_DIARY", "diary")
+    Path("begun").mkdir()
+    Path("begun/config.toml").touch()
+    settings = {"run.algo": "maml", "task.env": "learner_envs:Chase", "policy.hidden": [16]}
+    settings |= {"adapt.batch": 64, "meta.tasks": 2, "run.test_tasks": 1}
+    runs = epg.train(set=settings, seeds=range(2), epochs=6, workers=1, out="all")
+    counted = sum(each.history[-1]["env_steps"] for each in runs)
+    assert next(Path("diary").iterdir()).stat().st_size < 2 * counted  # the rest is start checks
+
+
+def test_the_first_deadline_of_any_run_ends_them_all():
+    def work(deadline, executor):
+        executor.deadline = deadline
+        executor.map(time.sleep, [60])
+
+    with closing(Pool(1)) as pool, pytest.raises(OutOfTimeError):
+        run_together(pool, [partial(work, math.inf), partial(work, 0.0)])
+
+
+def test_a_winner_is_not_chosen_on_the_split_that_is_reported(capfd):
+    options = {"algo": "ars", "env": "suite_envs:Named", "epochs": 1, "population": 4}
+    epg.train(**options, sweep="ars.sigma=0.1,0.2", workers=1, out="all")
+    Path("tasks.txt").unlink()
+    report = epg.test("all", tasks=3, split="hard", workers=1, table=True)
+    assert {task // 100 for task in report.tasks} == {3}
+    assert {int(task) // 100 for task in Path("tasks.txt").read_text().split()} >= {1, 3}
+    assert "on selection tasks, which no other column uses" in capfd.readouterr().out
+
+
 def test_a_run_that_fails_loses_no_other(capfd):
     sweep = "--sweep=env=PointGoal,Nowhere-v0,Navigation2D"
     run_here(*EPG, "--algo=ars", sweep, "--epochs=2", "--workers=1", "--out=all", status=1)
-    assert "1 of 3 runs failed" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert said.index("failed, and the others go on") < said.index("1 of 3 runs failed")
     assert len(rows("all/env=PointGoal")) == len(rows("all/env=Navigation2D")) == 2
 
 

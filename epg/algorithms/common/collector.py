@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import NamedTuple
-from uuid import uuid4
 
 from epg.algorithms.common.timers import SAMPLING, Timers, timed
 from epg.core.seeds import Purpose, job_seed
@@ -28,7 +27,6 @@ class Collector:
     settings: SamplingSettings
     worker_ids: Sequence[int]
     keeps_stale_steps: bool  # those that earlier weights took
-    owner: str = field(default_factory=lambda: uuid4().hex)  # of its streams in the workers
     _under_way: dict[int, Batch] = field(default_factory=dict)  # by worker
     _streams: dict[int, deque[int]] = field(init=False)  # each worker's streams
     _has_warned: bool = False
@@ -65,7 +63,9 @@ class Collector:
     ) -> Collected:
         def request(stream: int) -> RolloutRequest:
             seed = job_seed(behaviour.run_seed, Purpose.EXPLORATION, number, stream)
-            return RolloutRequest(stream, cursors[stream], self.settings.steps, seed, self.owner)
+            return RolloutRequest(
+                stream, cursors[stream], self.settings.steps, seed, self.executor.owner
+            )
 
         jobs = {
             s: self._start(s, behaviour, list(map(request, streams)))
@@ -91,7 +91,7 @@ class Collector:
                 stream = self._streams[worker_id][0]
                 self._streams[worker_id].rotate(-1)
                 seed = job_seed(behaviour.run_seed, Purpose.EXPLORATION, number, next(requests))
-                request = RolloutRequest(stream, cursors[stream], chunk, seed, self.owner)
+                request = RolloutRequest(stream, cursors[stream], chunk, seed, self.executor.owner)
                 under_way[worker_id] = self._start(worker_id, behaviour, [request])
             timers.run_deferred()
             self.executor.wait_for_any(under_way.values())

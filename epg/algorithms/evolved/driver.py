@@ -4,7 +4,6 @@ import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
@@ -93,7 +92,7 @@ def build(
     lifetime = LifetimeSettings("critic", updates=updates, steps=config.steps, hidden=form.hidden)
     spec = LifetimeSpec(policy.task, lifetime, PpoSettings(), None, 0.0, _critic(config))
     theta = start.theta if start else np.zeros(policy.theta_size, np.float32)
-    return Evolved(executor, EpochConfig(spec, policy, config.updates, seed, uuid4().hex), theta)
+    return Evolved(executor, EpochConfig(spec, policy, config.updates, seed, executor.owner), theta)
 
 
 def sizes(settings: Settings, shapes: Shapes) -> Sizes:

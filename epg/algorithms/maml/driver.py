@@ -151,6 +151,7 @@ class MetaGradient:
             ],
             inner_steps=0 if isinstance(method, MultitaskSettings) else inner_loop.settings.steps,
             first_order=isinstance(method, MamlSettings) and method.first_order,
+            owner=self.executor.owner,
         )
 
     def _spreads(self, state: State) -> Metrics:

@@ -7,18 +7,17 @@ that lacks it rolls the task out again, with the same seed.
 from collections.abc import Sequence
 from contextlib import closing
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from epg.algorithms.maml.adaptation import Batch, TaskLearner
 from epg.algorithms.maml.spec import MetaBatchSpec, Query, Sample, TaskData, TaskRollout
 from epg.core.errors import NonFiniteError
+from epg.core.run_caches import cache_of
 from epg.jit.program import call
 from epg.nets.moments import Moments
 from epg.rollout.sampler import open_task
-
-_KEPT: dict[str, dict[int, TaskData]] = {}  # of one meta-batch, by the task's index
 
 
 def roll_out_tasks(batch_spec: MetaBatchSpec, task_indices: Sequence[int]) -> list[TaskRollout]:
@@ -40,9 +39,11 @@ def answer_query(batch_spec: MetaBatchSpec, query: Query, task_indices: Sequence
 
 
 def _kept_for(batch_spec: MetaBatchSpec) -> dict[int, TaskData]:
-    if batch_spec.name not in _KEPT:
-        _KEPT.clear()
-    return _KEPT.setdefault(batch_spec.name, {})
+    """By the task's index."""
+    cache = cache_of(batch_spec.owner)
+    if cache.get("meta-batch") != batch_spec.name:
+        cache.update({"meta-batch": batch_spec.name, "tasks": {}})
+    return cast(dict[int, TaskData], cache["tasks"])
 
 
 def _roll_out(batch_spec: MetaBatchSpec, task_index: int) -> TaskRollout:

@@ -179,6 +179,7 @@ class MetaBatchSpec(NamedTuple):
     seeds: Sequence[int]  # of the tasks
     inner_steps: int
     first_order: bool
+    owner: str = ""  # of that cache
 
 
 class TaskRollout(NamedTuple):

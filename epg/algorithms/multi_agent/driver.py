@@ -13,7 +13,7 @@ from epg.algorithms.common.learner_base import end_epoch, refuse_if_too_large
 from epg.algorithms.common.timers import Timers
 from epg.algorithms.multi_agent.team import Team, nest, policy_seed, unnest
 from epg.algorithms.off_policy.exploration import ExplorationSettings
-from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics
+from epg.algorithms.protocol import LOSS_THETA, Driver, Evaluation, Export, Metrics
 from epg.core.errors import UsageError
 from epg.core.segment import Segment
 from epg.core.settings import Settings
@@ -43,6 +43,7 @@ class IndependentLearners:
         executor, team, rounds = self.collector.executor, self.team, self.learners[0].rounds
         states, surveyed = team.survey(executor, unnest(state, len(self.learners)), self.seed)
         joint = {key: state[key] for key in state.keys() - nest(states).keys()}
+        states = [own | {key: joint[key] for key in joint.keys() & {LOSS_THETA}} for own in states]
         cursors, discounted = cursors_in(joint), joint[DISCOUNTED].copy()
         timers, taken, found, given = Timers(executor), list[Rollout](), [], []
         for number in range(epoch * rounds, (epoch + 1) * rounds):

@@ -43,7 +43,7 @@ def as_seen(settings: Settings, shapes: Shapes) -> tuple[Settings, Shapes]:
 
 @dataclass(frozen=True)
 class Rl2:
-    """It is PPO, but for its periodic test, which scores a trial's last episode."""
+    """It is PPO on trials. Its periodic test scores a trial's last episode."""
 
     ppo: on_policy.OnPolicy
 
@@ -51,7 +51,12 @@ class Rl2:
         return self.ppo.init()
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        return self.ppo.step(state, epoch, progress)
+        """To PPO a trial is one episode, but the metrics are of the real ones."""
+        state, steps, metrics = self.ppo.step(state, epoch, progress)
+        count, trials = self.ppo.base.first_policy.task.trial, metrics["episodes"]
+        means = ("return_mean", "return_min", "return_max", "episode_length")
+        metrics |= {key: metrics[key] / count for key in means}
+        return state, steps, metrics | {"episodes": trials * count, "trials": trials}
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
         base, (theta, _, arrays) = self.ppo.base, self.export(state)

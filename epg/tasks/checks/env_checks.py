@@ -17,7 +17,7 @@ from epg.tasks.answers import MisfitError
 from epg.tasks.checks import task_checks
 from epg.tasks.checks.findings import Finding, fault, unrepeatable
 from epg.tasks.checks.traces import Step, playing, trace
-from epg.tasks.environments import Env, give_task, open_env
+from epg.tasks.environments import Env, facts_of, give_task, open_env
 from epg.tasks.gym.old_gym import layers_of
 from epg.tasks.gym.wrappers import CutOff
 from epg.tasks.settings import TaskSettings
@@ -108,7 +108,8 @@ def _findings(settings: TaskSettings, holds_several: bool, budget: Budget) -> It
 
     with new_env() as env:
         building_s = monotonic() - started
-        yield Finding("Spaces", str(FlatSpaces(env.observation_space, env.action_space).shapes))
+        shapes = FlatSpaces(env.observation_space, env.action_space).shapes
+        yield Finding("Spaces", str(facts_of(settings).joint_shapes or shapes))
         if wrapper := _running_normaliser(env):
             yield wrapper
             return

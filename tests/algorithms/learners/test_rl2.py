@@ -39,7 +39,8 @@ def test_a_trial_shows_the_last_action_reward_and_ending_and_ends_with_its_last_
 
 def test_it_learns_to_use_the_first_episode_in_the_second():
     task = {"task.env": "learner_envs:Doors", "task.kwargs.length": 1, "ppo.learning_rate": 0.01}
-    train_here(SMALL | task | {"run.test_tasks": 16}, 20)
+    last = train_here(SMALL | task | {"run.test_tasks": 16}, 20).history[-1]
+    assert (last["return_max"], last["episode_length"], last["trials"]) == (1, 1, 128)
     result = result_of("run", 64, rl2={"test_episodes": 3})
     assert 0.3 < result.scores["before"].mean() < 0.7
     assert result.scores["theta"].mean() > 0.95

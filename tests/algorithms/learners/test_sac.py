@@ -126,6 +126,11 @@ def test_it_learns_as_machine_code(env, more):
     assert fallback_causes() == before
 
 
+def test_its_discrete_policy_can_start_another_algorithm():
+    train_here(small("sac", "Choose"), 1, "sac")
+    assert train_here(small("dqn"), 1, init="sac").finished
+
+
 def test_a_stored_run_of_format_1_acts_as_it_did_and_resumes():
     shutil.copytree(DATA / "sac_run_format_1", "run")
     seen = np.float32([0.3, 0.5])

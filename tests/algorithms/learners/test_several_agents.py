@@ -12,7 +12,9 @@ from support import DATA, EPG, fingerprint, mpirun, run
 import epg
 from epg.algorithms.multi_agent.team import unnest
 from epg.core.shapes import Shapes
+from epg.doctor.env_checkup import examine_env
 from epg.evaluate.targets import evaluate_all, prepare
+from epg.runs.run_settings import Layers
 from epg.tasks.gym.multi_agent import assign_policies
 from epg.tasks.settings import TaskSettings
 
@@ -88,6 +90,21 @@ def test_a_run_is_the_same_on_any_layout_and_across_a_resume(algo):
         epg.train(out="parts", resume=True, workers=2)
     assert fingerprint("parts") == fingerprint("whole")
     np.testing.assert_equal(state_of("parts"), state_of("whole"))
+
+
+def test_every_policy_trains_with_an_evolved_loss_if_one_is_given():
+    plain = train_here(team("ppo"), 1, "plain").history[0]
+    evolved = train_here(team("ppo"), 1, loss=str(DATA / "credit_run_format_1")).history[0]
+    assert plain["return_mean"] == evolved["return_mean"]
+    assert all(
+        plain[f"kl_after_{name}"] != evolved[f"kl_after_{name}"] for name in ("worker", "boss")
+    )
+
+
+def test_doctor_shows_each_policys_own_spaces():
+    layers = Layers({}, {}, {"task": {"env": "agent_envs:Shifts"}})
+    found = {each[0]: each[1] for each in examine_env(Here(), layers)}
+    assert "the policy worker (3 agents) with 1 observations" in found["Spaces"]
 
 
 def test_a_failure_ends_the_episode_for_all_and_is_no_return():

@@ -13,6 +13,7 @@ from support import DATA, EPG, GUIDED_RUN, fingerprint, mpirun, rows, run, run_h
 import epg
 from epg.config.layers import options_layer
 from epg.core.errors import EpgError
+from epg.core.run_caches import forget
 from epg.evaluate.targets import evaluate_all, prepare
 
 ALGOS = ("maml", "promp", "multitask")
@@ -125,11 +126,10 @@ def test_a_run_is_the_same_on_any_layout_across_a_resume_and_a_workers_death():
 
 
 def test_a_worker_that_has_lost_its_batches_samples_the_same_again(monkeypatch):
-    from epg.algorithms.maml import jobs
 
     train_here(SIDE, 2, "whole")
     start_at = Here.start_at
-    monkeypatch.setattr(Here, "start_at", lambda *job: jobs._KEPT.clear() or start_at(*job))
+    monkeypatch.setattr(Here, "start_at", lambda *job: forget(job[0].owner) or start_at(*job))
     train_here(SIDE, 2, "forgetful")
     assert fingerprint("forgetful") == fingerprint("whole")
 
