@@ -27,7 +27,11 @@ def small(algo, env=None):
     if algo in ON_POLICY:
         return shared | {"sampling.steps": 64}
     rounds = {"replay.rounds": 4, "replay.updates": 32, "replay.warm_up": 128}
-    return shared | rounds | {"sampling.steps": 16, f"{algo}.gamma": 0.5}
+    return (
+        shared
+        | rounds
+        | {"sampling.steps": 16, f"{algo}.gamma": 0.5, f"{algo}.learning_rate": 1e-3}
+    )
 
 
 def as_options(settings):

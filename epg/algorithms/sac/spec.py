@@ -21,7 +21,7 @@ CRITICS = 2
 class SacSettings(Section):
     NAME: ClassVar[str] = "sac"
 
-    learning_rate: float = setting(1e-3, above=0)
+    learning_rate: float = setting(3e-4, above=0)
     gamma: float = setting(0.99, least=0, most=1)
     tau: float = setting(0.005, above=0, most=1)
     temperature: float = setting(0.02, above=0)  # at first. Rewards are scaled to about 0.1.
