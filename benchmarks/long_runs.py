@@ -9,10 +9,11 @@ import gymnasium
 import numpy as np
 from experiments import SEEDS, evolved, kept, number, print_table, returns, tested, with_interval
 
+import epg
 from epg.runs.sheet import read_sheet
 
 ENVS, STEPS = ("HalfCheetah-v5", "Walker2d-v5"), 100_000
-LOOP_ENV, LOOP_LIFETIMES = "Pendulum-v1", 16
+LOOP_ENV, LOOP_LIFETIMES = "Pendulum-v1", 8
 
 
 def row(algo: str, env: str, seeds: Sequence[int]) -> list[str]:
@@ -33,7 +34,7 @@ def row(algo: str, env: str, seeds: Sequence[int]) -> list[str]:
 
 
 def long_runs() -> None:
-    seeds = {"evolved": SEEDS, "ppo": SEEDS, "sac": SEEDS[:1]}  # SAC takes 30 times as long
+    seeds = {"evolved": SEEDS, "ppo": SEEDS, "sac": SEEDS[:1]}  # SAC takes some 25 times as long
     rows = [row(algo, env, seeds[algo]) for env in ENVS for algo in seeds]
     print_table(["Task", "", "At 20,000", "50,000", "Last theta, by seed", "Seconds"], rows)
 
@@ -43,7 +44,7 @@ def plain_loop() -> None:
     ours = kept(
         "plain-loop", lambda: [train(gymnasium.make(LOOP_ENV), n) for n in range(LOOP_LIFETIMES)]
     )
-    theirs = tested("plain-loop-test", "portable", env=LOOP_ENV)
+    theirs = kept("plain-loop-test", lambda: epg.test("portable", env=LOOP_ENV, tasks=16))
     cells = with_interval(np.array(ours)[:, -3:].mean(1)), with_interval(returns(theirs, "theta"))
     print_table(["The plain loop's last 3 episodes", "Test mode"], [cells])
 
