@@ -44,6 +44,8 @@ test-docs: install
 ENDS_INSTALL := -m pip install --quiet --no-compile hypothesis psutil pytest pytest-timeout
 PHYSICS_TESTS := $(addprefix tests/tasks/test_,families.py compiled_envs.py declared_physics.py \
 	robots.py spaces.py)
+# A loss on mixed actions traces what it does on either kind, and a note is the same in any version.
+NOT_AT_THE_ENDS := not (at_its_default_size and not mixed) and not gets_one_note_a_run
 test-oldest test-newest test-suites: export PYTHONDONTWRITEBYTECODE :=
 
 # Meta-World pins the oldest MuJoCo.
@@ -68,9 +70,10 @@ test-oldest test-newest test-suites: export PYTHONDONTWRITEBYTECODE :=
 test-suites: .venv-suites/installed
 	.venv-suites/bin/pytest -p no:cacheprovider $(wildcard tests/suites/test_other_*.py)
 
-test-oldest: MORE_TESTS := tests/suites/test_metaworld.py
+# The main venv has the newest MuJoCo and Gymnasium already, so its tests cover their physics.
+test-oldest: MORE_TESTS := $(PHYSICS_TESTS) tests/suites/test_metaworld.py
 test-oldest test-newest: test-%: .venv-%/installed
-	.venv-$*/bin/pytest -p no:cacheprovider tests/jit $(PHYSICS_TESTS) $(MORE_TESTS)
+	.venv-$*/bin/pytest -p no:cacheprovider -k '$(NOT_AT_THE_ENDS)' tests/jit $(MORE_TESTS)
 	rm -rf .venv-$*/run
 	.venv-$*/bin/epg train --env PointGoal --epochs 2 --population 4 --updates 8 --workers 2 \
 		--out .venv-$*/run

@@ -25,7 +25,9 @@ SIZES = {
     "epg": LIFETIME,
     **dict.fromkeys(("es", "ars", "ga", "cma"), SEARCH),
     **dict.fromkeys(("vpg", "ppo", "trpo"), ON_POLICY),
-    **dict.fromkeys(("ddpg", "td3", "dqn"), OFF_POLICY),
+    **dict.fromkeys(("ddpg", "td3", "dqn", "sac"), OFF_POLICY),
+    "evolved": {"policy.hidden": [8], "evolved.updates": 1, "evolved.rounds": 4},
+    "rl2": ON_POLICY | {"policy.memory": 4, "update.minibatch": 64},
     **dict.fromkeys(("maml", "promp", "multitask"), META),
 }
 

@@ -56,6 +56,8 @@ def test_ppo_alone_is_machine_code():
     "settings",
     [
         *(pytest.param(small(algo), id=algo) for algo in ALGOS),
+        pytest.param(small("sac") | {"sac.dropout": 0.1}, id="sac"),
+        pytest.param(small("sac", "Choose"), id="discrete sac"),
         pytest.param(small("ppo", "Recall") | RECURRENT, id="recurrent"),
         *(pytest.param(META | {"run.algo": a}, id=a) for a in ("maml", "promp", "multitask")),
     ],

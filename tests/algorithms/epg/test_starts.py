@@ -11,7 +11,7 @@ from learners import Here, train_here
 from support import DATA, EPG, GUIDED_RUN, TINY_LIFETIME, fingerprint, mpirun, run, run_here
 
 import epg
-from epg.algorithms.epg import ppo_baseline
+from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.losses.critic.theta import PARAMETERS
@@ -133,7 +133,7 @@ def test_that_choice_is_announced_and_a_contradiction_is_refused(capfd, refusal)
     assert "lifetime.passes is not read by the critic loss" in capfd.readouterr().err
     for loss in ("--loss=critic", "--set=guided.base=critic"):
         assert "ppo.gamma has no effect under the critic" in refusal(loss, "--set=ppo.gamma=0.5")
-    assert "is no form of PPO" in refusal("--algo=ppo", "--loss=portable", "--workers=1")
+    assert "which ppo cannot use" in refusal("--algo=ppo", "--loss=portable", "--workers=1")
 
 
 @pytest.mark.slow
@@ -188,7 +188,7 @@ def test_a_search_of_ppo_is_cached_until_the_environment_changes(monkeypatch):
         return found[-1]
 
     found, spec = [], deployed_spec(new_settings(SMALL | {"task.env": "toy_envs:Doors"}))
-    monkeypatch.setattr(ppo_baseline, "tune", search)
+    monkeypatch.setitem(BASELINES, "ppo", BASELINES["ppo"]._replace(tune=search))
     monkeypatch.setattr(tuning_cache, "folder_for_source", Path)
 
     def find(seed=0):

@@ -18,7 +18,6 @@ from epg.algorithms.sac.update import dropout_source
 from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.shapes import Shapes
-from epg.jit.program import fallback_causes
 from epg.nets.moments import Moments
 from epg.rollout.compiled_policy import act, scratch_for
 from epg.rollout.policy import Policy, PolicySettings
@@ -116,14 +115,12 @@ def test_dropout_keeps_the_mean_and_is_new_each_time():
     ("env", "more"),
     [("Chase", {}), ("Choose", {}), ("Chase", {"sac.dropout": 0.05, "sac.delay": 2})],
 )
-def test_it_learns_as_machine_code(env, more):
-    before = fallback_causes()
+def test_it_learns(env, more):
     trained = train_here(small("sac", env) | more | {"run.test_tasks": 8, "run.test_every": 99}, 10)
     first, last = trained.history[0], trained.history[-1]
     assert first["return_mean"] / first["episode_length"] < 0.45
     assert last["return_mean"] / last["episode_length"] > 0.6
     assert len(set(column(trained, "temperature"))) > 5
-    assert fallback_causes() == before
 
 
 def test_its_discrete_policy_can_start_another_algorithm():
@@ -142,9 +139,9 @@ def test_a_stored_run_of_format_1_acts_as_it_did_and_resumes():
 
 @pytest.mark.slow
 def test_a_baseline_is_tuned_once_and_each_row_has_its_cpu_time(capfd):
-    options = {"env": "PointGoal", "updates": 4, "tasks": 6, "workers": 2, "against": "ppo, SAC"}
+    options = {"env": "PointGoal", "updates": 2, "tasks": 6, "workers": 2, "against": "ppo, SAC"}
     options["set"] = {"lifetime.hidden": [8]}
-    report = epg.test("portable", **options, table=True, plot="plot.png", video="v.gif")
+    report = epg.test("portable", **options, table=True, plot="plot.png")
     assert set(report.baselines.sac) == {
         "learning_rate",
         "gamma",

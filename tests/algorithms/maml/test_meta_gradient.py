@@ -32,7 +32,7 @@ def stored(algo):
 
 def scores(theta, tasks=32, **settings):
     targets = prepare(Here(), [epg.load(theta)], options_layer(settings))
-    return evaluate_all(Here(), targets, 0, tasks, False)[0].scores
+    return evaluate_all(Here(), targets, 0, tasks, [])[0].scores
 
 
 @pytest.mark.slow
@@ -88,7 +88,7 @@ def test_only_chosen_weights_adapt_and_only_their_step_sizes_are_learned():
     adapts = np.repeat([False, True, False], [16, 9, 1])
     np.testing.assert_equal(theta.arrays["step_size_factors"][~adapts], 1)
     assert theta.arrays["step_size_factors"][adapts][-1] != 1
-    (trial,) = evaluate_all(Here(), prepare(Here(), [theta], {}), 0, 1, False)
+    (trial,) = evaluate_all(Here(), prepare(Here(), [theta], {}), 0, 1, [])
     before, after = (take.actor for take in trial.clips[0][:2])
     np.testing.assert_equal((before.weights[:16], before.std), (after.weights[:16], after.std))
     assert before.weights[-1] != after.weights[-1]
@@ -219,7 +219,7 @@ def test_ppo_gets_as_many_steps_as_adapting_took_and_joins_the_comparison(capfd,
     from epg.algorithms.epg.ppo_baseline import Tuning
     from epg.thetas import shipped
 
-    monkeypatch.setattr(shipped, "tuning_for", lambda _: Tuning())  # the search has its own tests
+    monkeypatch.setattr(shipped, "tuning_for", lambda *_: Tuning())  # the search has its own tests
     thetas = [stored("maml"), stored("multitask")]
     first, second = epg.test(thetas, tasks=2, against="ppo", compare=True, table=True, workers=1)
     assert first.curves.ppo == second.curves.ppo
