@@ -13,6 +13,7 @@ from support import BIN, ROOT, run
 
 import epg
 from epg.launch.main import commands
+from epg.tasks.mujoco_import import NO_OPENGL
 
 # They install or need a cluster. test_install.py and `make test-cluster` do as they do.
 NOT_RUN = ("make ", "pip ", "python3 -m venv ", ". ", "srun ", "git clone ", "cd ")
@@ -83,6 +84,7 @@ def shortened(line):
 def test_a_pages_commands_work_in_their_order(page):
     shutil.copytree(ROOT / "examples", "examples")
     variables = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    variables["MUJOCO_GL"] = NO_OPENGL  # plain drawings are quick, and test_video.py has the others
     if page.name == "original.md":  # whose reader has a theta of the original program's
         Path("path/to").mkdir(parents=True)
         np.save("path/to/theta.npy", np.random.default_rng(0).normal(0, 0.1, 9857))

@@ -61,7 +61,7 @@ def as_latex(tables: Sequence[Results]) -> str:
             " & ".join(["", *(_stacked(map(_latex, wrap(title, 10))) for title in titles)]) + r" \\"
         )
         body = ["{} " + " & ".join(map(_latex_cell, row[:-1])) + r" \\" for row in rows]
-        lines += [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"]
+        lines += [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{2pt}"]
         lines += [rf"\caption[]{{{caption}}}", rf"\begin{{tabular}}{{l{'r' * len(titles)}}}"]
         lines += [
             r"\hline",

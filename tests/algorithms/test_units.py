@@ -12,6 +12,7 @@ from epg.algorithms.registry import ALGORITHMS
 from epg.config.layers import options_layer, resolve
 from epg.nets.moments import Moments
 from epg.rl.linear_baseline import RIDGE, least_squares
+from epg.runs import evolved_loss
 from epg.runs.startup import driver_for
 from epg.tasks.settings import TaskSettings
 
@@ -42,7 +43,7 @@ def learned(pool, algo, more, **units):
     changes = SIZES[algo] | more | {"task.kwargs": units | {"discrete": algo == "dqn"}}
     chosen = resolve([options_layer(changes, algo=algo, env="hazard_envs:Valve")])
     _, driver = driver_for(pool, chosen, probe(pool, chosen[TaskSettings]), None)
-    state = driver.init()
+    state = driver.init() | evolved_loss.state_for(chosen)
     for epoch in range(2):
         state = driver.step(state, epoch, epoch / 2)[0]
     scores = driver.evaluate(state, 4)().scores
