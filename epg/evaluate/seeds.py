@@ -93,9 +93,8 @@ class SweepResults(NamedTuple):
 
     name: str
     cells: Sequence[SeedResults]
-    selection: Sequence[
-        float
-    ]  # each one's mean return, under other seeds than those of its results
+    # Each one's mean return, under other seeds than those of its results.
+    selection: Sequence[float]
     is_on_other_tasks: bool  # False if the family has too few to keep them apart
 
     @property

@@ -127,4 +127,4 @@ def _refuse_unusable_actions(
             "task.env",
         )
     else:
-        refuse_unbounded_actions(executor, method.NAME, task, "use ppo")
+        refuse_unbounded_actions(executor, method.NAME, task)

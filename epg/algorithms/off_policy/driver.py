@@ -208,13 +208,11 @@ def parallel_jobs(settings: Settings) -> tuple[int, str]:
     return settings[SamplingSettings].streams + 1, "jobs at once (the streams and the learner)"
 
 
-def refuse_unbounded_actions(
-    executor: Executor, algo: str, task: TaskSettings, advice: str
-) -> None:
+def refuse_unbounded_actions(executor: Executor, algo: str, task: TaskSettings) -> None:
     if not (task.takes_the_compiled_loop or executor.map(_has_bounded_actions, [task])[0]):
         raise UsageError(
             f"{algo} needs bounded actions, but those of {task.env} lack a bound. "
-            f"Give its Box a low and a high, or {advice}.",
+            "Give its Box a low and a high, or use ppo.",
             "run.algo",
             "task.env",
         )

@@ -85,7 +85,7 @@ def build_learner(
     sac, policy = settings[SacSettings], settings[PolicySettings]
     refuse_unusable_policy("sac", policy, shapes)
     if shapes.continuous:
-        refuse_unbounded_actions(executor, "sac", settings[TaskSettings], "use ppo")
+        refuse_unbounded_actions(executor, "sac", settings[TaskSettings])
     else:
         settings = settings.replacing(replace(policy, squash=False))  # its default has it on
     base = LearnerBase.of(settings, seed, executor, shapes, start)
