@@ -36,6 +36,7 @@ class Algorithm(NamedTuple):
     sizes: Callable[[Settings, Shapes], Sizes]
     parallel_jobs: Callable[[Settings], tuple[int, str]]  # how many run at once, and their name
     build_for_agents: Builder | None = None  # if it can train several in one environment
+    takes_a_loss: bool = False  # --loss names a saved theta, and goes to the section of its name
     policy_sections: tuple[str, ...] = ()  # that say how its policy is used, beside [policy]
     # The task and the shapes that its policy meets, if those are not the environment's own.
     as_seen: Callable[[Settings, Shapes], tuple[Settings, Shapes]] = lambda x, y: (x, y)
@@ -48,20 +49,19 @@ def _entry(
     kind: ThetaKind = "policy",
     **more: Any,
 ) -> Algorithm:
-    """Where a module serves several algorithms, `method` is the section of this one."""
-    build = partial(module.build, method) if method else module.build
-    sections = (*module.SECTIONS, *filter(None, [method]))
+    """Where a module serves several algorithms, `method` is the section of this one.
+
+    A module has `build`, or else `build_learner`, which serves one agent or several.
+    """
+    methods = [method] if method else []
+    if hasattr(module, "build_learner"):
+        learner = partial(module.build_learner, *methods)
+        build = partial(build_alone, learner)
+        more["build_for_agents"] = partial(multi_agent.build, learner)
+    else:
+        build = partial(module.build, *methods)
+    sections = (*module.SECTIONS, *methods)
     return Algorithm(summary, kind, sections, build, module.sizes, module.parallel_jobs, **more)
-
-
-def _learner(module: Any, summary: str, method: type[Section] | None = None) -> Algorithm:
-    """For a module with `build_learner`, which serves one agent or several."""
-    learner = partial(module.build_learner, method) if method else module.build_learner
-    alone, together = partial(build_alone, learner), partial(multi_agent.build, learner)
-    sections = (*module.SECTIONS, *filter(None, [method]))
-    return Algorithm(
-        summary, "policy", sections, alone, module.sizes, module.parallel_jobs, together
-    )
 
 
 _meta_learner = partial(_entry, maml, kind="adapting policy", policy_sections=("adapt",))
@@ -81,20 +81,27 @@ ALGORITHMS = {
         policy_search, "a genetic algorithm for a policy, with lineages and novelty search"
     ),
     "cma": _entry(policy_search, "CMA-ES for a policy, with a full or a diagonal covariance"),
-    "vpg": _learner(on_policy, "the vanilla policy gradient, with GAE", VpgSettings),
-    "ppo": _learner(
-        on_policy, "PPO with clipping, a KL penalty, DPO or an evolved loss", PpoRunSettings
+    "vpg": _entry(on_policy, "the vanilla policy gradient, with GAE", VpgSettings),
+    "ppo": _entry(
+        on_policy,
+        "PPO with clipping, a KL penalty, DPO or an evolved loss",
+        PpoRunSettings,
+        takes_a_loss=True,
     ),
-    "trpo": _learner(on_policy, "Trust Region Policy Optimisation", TrpoSettings),
-    "ddpg": _learner(
+    "trpo": _entry(on_policy, "Trust Region Policy Optimisation", TrpoSettings),
+    "ddpg": _entry(
         off_policy, "Deep Deterministic Policy Gradient, for continuous actions", DdpgSettings
     ),
-    "td3": _learner(
+    "td3": _entry(
         off_policy, "DDPG with twin critics, target noise and a delayed policy", Td3Settings
     ),
-    "dqn": _learner(off_policy, "deep Q-learning, for one discrete action", DqnSettings),
-    "sac": _learner(sac, "soft actor-critic, for continuous and discrete actions"),
-    "evolved": _entry(evolved, "train one policy, for as long as you like, under an evolved loss"),
+    "dqn": _entry(off_policy, "deep Q-learning, for one discrete action", DqnSettings),
+    "sac": _entry(sac, "soft actor-critic, for continuous and discrete actions"),
+    "evolved": _entry(
+        evolved,
+        "train one policy, for as long as you like, under an evolved loss",
+        takes_a_loss=True,
+    ),
     "maml": _meta_learner(
         "MAML and Meta-SGD: a policy that adapts in a gradient step", MamlSettings
     ),
@@ -113,15 +120,18 @@ ALGORITHMS = {
 
 
 def builder_for(algo: str, env: str, shapes: Shapes) -> Builder:
-    """Refuses an algorithm that cannot take the environment's several agents."""
-    if not isinstance(shapes, JointShapes):
-        return ALGORITHMS[algo].build
-    if build := ALGORITHMS[algo].build_for_agents:
-        return build
-    *some, last = (name for name, entry in ALGORITHMS.items() if entry.build_for_agents)
-    raise UsageError(
-        f"{env} has several agents, which {algo} cannot take. "
-        f"Use --algo {', '.join(some)} or {last}.",
-        "run.algo",
-        "task.env",
-    )
+    refuse_several_agents(algo, env, shapes)
+    entry = ALGORITHMS[algo]
+    return (isinstance(shapes, JointShapes) and entry.build_for_agents) or entry.build
+
+
+def refuse_several_agents(algo: str, env: str, shapes: Shapes) -> None:
+    """Unless the algorithm can take them."""
+    *some, last = able = [name for name, entry in ALGORITHMS.items() if entry.build_for_agents]
+    if isinstance(shapes, JointShapes) and algo not in able:
+        raise UsageError(
+            f"{env} has several agents, which {algo} cannot take. "
+            f"Use --algo {', '.join(some)} or {last}.",
+            "run.algo",
+            "task.env",
+        )

@@ -149,7 +149,7 @@ def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
 
 def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
     chosen = Choice.of(merge(layers))
-    if chosen.algo in ("ppo", "evolved"):
+    if ALGORITHMS[chosen.algo].takes_a_loss:
         layers = [_with_the_loss_for(chosen.algo, layer) for layer in layers]
     chosen.refuse_unread(merge(layers))
     tuned = chosen.fitting_part(tuned or {})

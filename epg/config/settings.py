@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError
+from epg.core.schedules import schedule_length
 from epg.core.settings import Section, setting
 
 
@@ -35,11 +36,7 @@ class RunSettings(Section):
 
     @property
     def schedule_length(self) -> tuple[int, int]:
-        """The epochs and steps that schedules are laid over: the run's length when it began."""
-        lengthened = self.schedule_epochs or self.schedule_steps
-        if lengthened:
-            return self.schedule_epochs, self.schedule_steps
-        return self.epochs, self.total_steps
+        return schedule_length(vars(self))
 
     def progress(self, epoch: int, steps: int) -> float:
         """How much of the run is done; exactly 1 once it is finished."""

@@ -8,7 +8,7 @@ from itertools import chain
 
 from epg.algorithms.evolution.driver import search_needs
 from epg.algorithms.protocol import Sizes
-from epg.algorithms.registry import ALGORITHMS, builder_for
+from epg.algorithms.registry import ALGORITHMS, refuse_several_agents
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, blame
 from epg.core.memory import FLOAT, Need, Scope, refuse_beyond_memory
@@ -24,7 +24,7 @@ SMALL_THETA = 1_000_000
 
 
 def refuse_too_large(settings: Settings, shapes: Shapes, on_this_host: bool = True) -> None:
-    builder_for(settings[RunSettings].algo, settings[TaskSettings].env, shapes)
+    refuse_several_agents(settings[RunSettings].algo, settings[TaskSettings].env, shapes)
     _refuse_wide_spaces(settings, shapes)
     sizes, tests = _sizes(settings, shapes), settings[RunSettings].test_tasks
     _refuse_large_networks(sizes)

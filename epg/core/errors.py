@@ -45,11 +45,11 @@ class WriteError(EpgError, OSError):
 
 
 class Stopped(SystemExit):
-    """A signal ended a run that can be resumed. Uncaught, it ends Python with status 75."""
+    """A signal or a lost rank ended a run that can be resumed. Uncaught, it exits with 75."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        self.code = STOPPED_EARLY
+    def __init__(self, cause: str, details: str = "") -> None:
+        super().__init__(cause + details)
+        self.code, self.cause = STOPPED_EARLY, cause
 
 
 class NonFiniteError(ArithmeticError):

@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from epg.algorithms.common.policies import start_tests
-from epg.algorithms.epg.jobs import scores_of
 from epg.algorithms.epg.ppo_baseline import spec_of_about
 from epg.algorithms.maml.driver import start_adaptations
 from epg.algorithms.maml.spec import InnerLoop
@@ -101,9 +100,6 @@ class AdaptingTarget:
         metrics = {name: [test.metrics[step] for test in tests] for name, step in steps_of.items()}
         spec = spec_of_about(config.steps * config.batch, self.task)
         baselines = tester.baselines(spec, range(len(tests))[:FILMED_TASKS])
-        for name, baseline in baselines.items():
-            scores[name] = scores_of(baseline.lifetimes)
-            metrics[name] = [each.metrics for each in baseline.lifetimes]
         require_a_success({"theta": scores["theta"]}, "tasks")
         # In a table, `theta` and `prior` would only repeat two of the steps.
         rows = {
@@ -129,13 +125,12 @@ class AdaptingTarget:
             [test.task for test in tests],
             scores,
             metrics,
-            rows=rows | {name: f"tuned {each.title}" for name, each in baselines.items()},
+            rows,
             setup=f"gradient steps on {config.batch:,} steps each",
             clips=clips,
             curve=[Point(float(spent[step]), after[step]) for step in steps if spent[step] >= 0],
-            baselines=baselines,
             learned=tester.final_policies(adapted, scores["theta"]),
-        )
+        ).with_baselines(baselines)
 
     def policy_of(self, actor: Actor) -> Policy:
         return self.inner_loop.policy

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from epg.algorithms.baselines import BASELINES
+from epg.algorithms.epg.jobs import scores_of
 from epg.algorithms.epg.spec import LifetimeResult
 from epg.core.errors import UsageError
 from epg.core.info_metrics import SUCCESS, InfoMetrics, by_key, keys_in
@@ -83,6 +84,17 @@ class EvalResult:
         trained = self.target.theta.meta["settings"].get("task", {})
         same_split = str(trained.get("split")).lower() == self.split.lower()
         return same_split and self.target.task.env in str(trained.get("env")).split(",")
+
+    def with_baselines(self, baselines: Mapping[str, Baseline]) -> "EvalResult":
+        """Each gets a row."""
+        played = {name: each.lifetimes for name, each in baselines.items()}
+        return replace(
+            self,
+            scores=self.scores | {name: scores_of(row) for name, row in played.items()},
+            metrics=self.metrics | {name: [x.metrics for x in row] for name, row in played.items()},
+            rows=self.rows | {name: f"tuned {each.title}" for name, each in baselines.items()},
+            baselines=baselines,
+        )
 
     def counted(self, scores: np.ndarray, row: str = "theta") -> np.ndarray:
         """`scores` with each failure counted against theta.

@@ -23,6 +23,7 @@ class RowSummary(NamedTuple):
 
 
 class Improvement(NamedTuple):
+    row: str  # whose it is
     gain: Estimate
     probability: Estimate
 
@@ -59,16 +60,16 @@ class SeedResults:
 
     @cached_property
     def improvements(self) -> dict[str, Improvement]:
-        """Of theta, over each control that a table shows."""
-        ours, shown = self.returns("theta"), self.results[0].rows
-        return {
-            row: Improvement(
-                estimate(bootstrap.mean, ours - self.returns(row)),
-                estimate_share(bootstrap.probability_of_improvement, ours, self.returns(row)),
-            )
-            for row in self.rows
-            if row in shown and is_a_control(row) and not row.startswith("random_")
-        }
+        """By control that a table shows: theta's over it, or that of the row paired with it."""
+        first = self.results[0]
+        paired = {control: row for row, control in first.comparisons}
+        controls = [row for row in self.rows if row in first.rows and is_a_control(row)]
+        return {each: self._improvement(paired.get(each, "theta"), each) for each in controls}
+
+    def _improvement(self, row: str, control: str) -> Improvement:
+        ours, theirs = self.returns(row), self.returns(control)
+        probability = estimate_share(bootstrap.probability_of_improvement, ours, theirs)
+        return Improvement(row, estimate(bootstrap.mean, ours - theirs), probability)
 
     def _summary(self, row: str) -> RowSummary:
         returns, metrics = self.returns(row), [each.metrics_of(row) for each in self.results]

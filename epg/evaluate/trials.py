@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from epg.algorithms.epg.jobs import scores_of
 from epg.algorithms.epg.ppo_baseline import spec_of_about
 from epg.algorithms.rl2.driver import Rl2Settings, start_trials
 from epg.core.settings import Settings
@@ -50,9 +49,7 @@ class TrialTarget:
             for k in numbers
         }
         # An episode has the steps of those before it to adapt from.
-        spent = {k + 1: float(np.mean([each.steps for each in trials[k]])) for k in numbers} | {
-            1: 0.0
-        }
+        spent = {1: 0.0} | {k + 1: float(np.mean([x.steps for x in trials[k]])) for k in numbers}
         episode_of = {"theta": last, "before": 1} | {f"episode_{k}": k for k in numbers}
         scores = {name: np.array([t.score for t in trials[k]]) for name, k in episode_of.items()}
         metrics = {name: [each.metrics for each in trials[k]] for name, k in episode_of.items()}
@@ -61,9 +58,6 @@ class TrialTarget:
 
         filmed = range(len(seeds))[:FILMED_TASKS]
         baselines = tester.baselines(spec_of_about(max(round(spent[last]), 1), self.task), filmed)
-        for name, baseline in baselines.items():
-            scores[name], rows[name] = scores_of(baseline.lifetimes), f"tuned {baseline.title}"
-            metrics[name] = [each.metrics for each in baseline.lifetimes]
         clips = [
             [
                 Clip(f"{last} episodes in a row", seeds[index], index, actor, self.policy.task),
@@ -81,5 +75,4 @@ class TrialTarget:
             setup="with one memory through a task's episodes",
             clips=clips,
             curve=[Point(spent[k], scores[f"episode_{k}"]) for k in numbers],
-            baselines=baselines,
-        )
+        ).with_baselines(baselines)

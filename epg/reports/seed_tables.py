@@ -43,9 +43,9 @@ def seed_table(pooled: SeedResults) -> Results:
         rows.append([row, *cells, first.rows[row] + failures])
     titles = ["mean return", "IQM", *["P(better)"] * bool(gains), *keys]
     titles += ["CPU s a lifetime"] * bool(seconds)
-    for row, (gain, probability) in gains.items():
+    for control, (row, gain, probability) in gains.items():
         cells = [figures(form, *gain), "", figures(".2f", *probability)]
-        rows.append([f"theta - {row}", *cells, *[""] * (len(titles) - 3), "paired by task"])
+        rows.append([f"{row} - {control}", *cells, *[""] * (len(titles) - 3), "paired by task"])
     by_seed = zip(pooled.seeds, pooled.returns("theta").mean(1), strict=True)
     footnotes = [
         "In brackets: 95% intervals over seeds and tasks. IQM is the interquartile mean"

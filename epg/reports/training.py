@@ -54,13 +54,14 @@ def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
     load_callbacks(asked.callbacks)  # each run gets its own, but a mistake must show now
     out, spread = _folder_for(asked, plan)
     runs, failures = dict[int, Run](), dict[str, Exception]()
-    names = [str(each.folder) for each in plan.runs]
+    variants = plan.runs
+    names = [str(each.folder) for each in variants]
     print(f"{len(names)} runs in {out}; {layout(executor)}", flush=True)
 
     def train(number: int, shower: Callable[[int, float], Callback], view: Executor) -> None:
         if runs and asked.limits.reached(0, 0.0):
             return
-        layers = asked.layers.with_options(plan.runs[number].options)
+        layers = asked.layers.with_options(variants[number].options)
         try:
             with open_run(view, layers, out / names[number], asked.resume, asked.trust) as run:
                 labels: Metrics = {"run": number, "seed": run.settings[RunSettings].seed}
@@ -80,9 +81,9 @@ def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
     try:
         with show_progress_of_all(names) as shower, suppress(OutOfTimeError):
             run_together(executor, [partial(train, n, shower) for n in range(len(names))], spread)
-    except Stopped:
+    except Stopped as stop:
         advice = f"To go on, repeat the command with --resume --out {shlex.quote(str(out))}"
-        raise Stopped(f"Stopped by a signal. {advice}") from None
+        raise Stopped(stop.cause, f". {advice}") from None
     if failures:
         if asked.out is None and not any(out.iterdir()):
             out.rmdir()

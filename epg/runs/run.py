@@ -85,9 +85,9 @@ def train_run(
         except OutOfTimeError:
             folder.log("the time ran out within an epoch")
         except Stopped as stop:
-            stopped = f"{stop} after epoch {recorder.saved.position.epoch}"
-            folder.log(stopped)
-            raise Stopped(f"{stopped}. {how_to_go_on(folder.path)}") from None
+            when = f" after epoch {recorder.saved.position.epoch}"
+            folder.log(stop.cause + when)
+            raise Stopped(stop.cause, f"{when}. {how_to_go_on(folder.path)}") from None
         except (Exception, KeyboardInterrupt) as error:
             with suppress(WriteError):  # the first error says more
                 folder.log(f"ended by {type(error).__name__}: {error}")

@@ -16,9 +16,8 @@ from epg.core.settings import Bounds, Table, as_text, check_value, flat_settings
 MOST_RUNS = 1000  # SLURM's usual limit for an array
 LONGEST_NAME = 120
 Seeds = str | Iterable[int]
-Sweep = (
-    Mapping[str, Sequence[Any]] | Sequence[str] | str
-)  # {"es.sigma": [1, 2]} or ["es.sigma=1,2"]
+# As in {"es.sigma": [1, 2]} or ["es.sigma=1,2"].
+Sweep = Mapping[str, Sequence[Any]] | Sequence[str] | str
 
 
 class Variant(NamedTuple):
@@ -104,7 +103,8 @@ def _names(key: str, values: Sequence[Any], layers: Sequence[Table]) -> list[str
     are_fit = len({name.lower() for name in names}) == len(names)
     if are_fit and max(map(len, names)) <= LONGEST_NAME and not any(map(has_secrets, layers)):
         return names
-    return [f"{names[0].partition('=')[0][:LONGEST_NAME]}-{i}" for i in range(1, len(names) + 1)]
+    prefix = names[0].partition("=")[0][:LONGEST_NAME]
+    return [f"{prefix}=value-{number}" for number in range(1, len(names) + 1)]
 
 
 def _parse_axis(text: str) -> tuple[str, list[Any]]:

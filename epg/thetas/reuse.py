@@ -39,11 +39,10 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
     if "algo" in asked.get("run", {}) and is_a_loss(asked) != is_a_loss(saved):
         algo = asked["run"]["algo"]
         verb = "evolves" if is_a_loss(asked) or algo in STRATEGIES else "trains"
+        advice = " It takes a loss with --loss." if entry_of(asked).takes_a_loss else ""
         raise UsageError(
             f"{theta.path} is {kinds[is_a_loss(saved)]}, and {algo} {verb} "
-            f"{kinds[is_a_loss(asked)]}."
-            + " It takes a loss with --loss."
-            * (algo in ("ppo", "evolved")),
+            f"{kinds[is_a_loss(asked)]}.{advice}",
             "run.init",
             "run.algo",
         )

@@ -30,6 +30,8 @@ import epg
 from epg.parallel.executor import OutOfTimeError
 from epg.parallel.pool import Pool
 from epg.parallel.sharing import run_together
+from epg.runs.folder import RunFolder
+from epg.runs.startup import is_resumed
 from epg.runs.sweep import Plan
 
 
@@ -50,7 +52,10 @@ def test_a_grid_has_a_folder_for_each_cell_and_seed():
 @pytest.mark.parametrize("values", [["a/b", "a:b"], ["A", "a"], ["../..", "x" * 300]])
 def test_values_that_make_poor_names_get_numbers(values):
     cells = Plan.read(None, {"task.kwargs.x": values}, {}).cells
-    assert [str(each.folder) for each in cells] == ["task.kwargs.x-1", "task.kwargs.x-2"]
+    assert [str(each.folder) for each in cells] == [f"task.kwargs.x=value-{n}" for n in (1, 2)]
+    (Path("all") / cells[0].folder / "checkpoint").mkdir(parents=True)
+    with pytest.raises(epg.UsageError, match="holds several runs"):
+        is_resumed(RunFolder(Path("all")), resume=True)
 
 
 def test_a_secret_is_in_no_folders_name():
@@ -146,7 +151,7 @@ def test_under_mpirun_a_signal_stops_every_run_and_a_resume_finishes_them(untrap
     job = start(*command)
     wait_until(lambda: any(Path().glob("stalled-*")) or job.poll() is not None)
     job.send_signal(signal.SIGUSR1)
-    assert "repeat the command" in finish(job, 75).stderr
+    assert "Stopped by SIGUSR1. To go on, repeat the command" in finish(job, 75).stderr
     Path("stall").unlink()
     assert "Finished 3 runs" in run(*command, "--resume").stdout
     untrapped("run/seed-0")

@@ -15,6 +15,7 @@ from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.algorithms.evolved.spec import EpochConfig, EvolvedSettings
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
 from epg.core.errors import UsageError
+from epg.core.schedules import schedule_length
 from epg.core.seeds import periodic_test_seeds
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
@@ -82,12 +83,7 @@ def build(
         )
     policy, per_epoch = starting_policy(settings, shapes, start), config.updates * config.steps
     refuse_if_too_large(config.history, shapes, "evolved.history")
-    lengthened = run["schedule_epochs"] or run["schedule_steps"]
-    epochs, steps = (
-        (run[f"schedule_{key}"] for key in ("epochs", "steps"))
-        if lengthened
-        else (run["epochs"], run["total_steps"])
-    )
+    epochs, steps = schedule_length(run)
     updates = config.updates * min(filter(None, [epochs, math.ceil(steps / per_epoch)]))
     lifetime = LifetimeSettings("critic", updates=updates, steps=config.steps, hidden=form.hidden)
     spec = LifetimeSpec(policy.task, lifetime, PpoSettings(), None, 0.0, _critic(config))

@@ -101,6 +101,16 @@ def test_every_policy_trains_with_an_evolved_loss_if_one_is_given():
     )
 
 
+def test_over_seeds_each_policy_is_compared_with_its_own_random_play(capfd):
+    epg.train(set=team("es"), epochs=1, seeds=[0, 1], workers=1, out="all")
+    report = epg.test("all", tasks=3, workers=1, table=True)
+    assert "alone_boss - random_boss" in capfd.readouterr().out
+    rows = report.results
+    gain = rows.alone_boss.mean - rows.random_boss.mean
+    assert report.improvement.random_boss.gain == pytest.approx(gain)
+    assert gain != pytest.approx(rows.theta.mean - rows.random_boss.mean)
+
+
 def test_doctor_shows_each_policys_own_spaces():
     layers = Layers({}, {}, {"task": {"env": "agent_envs:Shifts"}})
     found = {each[0]: each[1] for each in examine_env(Here(), layers)}
