@@ -110,6 +110,8 @@ reproduce: install .venv-oldest/installed .venv-suites/installed
 	$(BIN)/python benchmarks/reproduce.py
 	$(BIN)/python benchmarks/ppo_steps.py
 	$(BIN)/python benchmarks/portable.py
+	$(BIN)/python benchmarks/paper_search.py
+	$(BIN)/python benchmarks/paper_experiments.py
 	.venv-oldest/bin/python benchmarks/suites.py meta_world
 	.venv-suites/bin/python benchmarks/suites.py fetch by_id
 	$(BIN)/python benchmarks/policies.py

@@ -34,7 +34,7 @@ def default_runs() -> None:
 
 
 def shipped_thetas() -> None:
-    names = shipped.thetas().keys() - {"portable"}
+    names = shipped.thetas().keys() - {"portable", "PaperHopper", "PaperDirHopper"}
     reports = {
         name: tested(f"shipped-{name}", name, against="ppo")
         for name in sorted(names - {"GoalAnt", *DEFAULT_RUNS})

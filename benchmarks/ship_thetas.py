@@ -32,4 +32,5 @@ def ship(name: str, run: Path) -> None:
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or sorted(shipped.thetas(), key=lambda name: name != "portable"):
-        ship(name, evolved(f"ship-{name}", config=CONFIGS / f"{name}.toml"))
+        preset = "paper-fast" if name.startswith("Paper") else None
+        ship(name, evolved(f"ship-{name}", preset=preset, config=CONFIGS / f"{name}.toml"))

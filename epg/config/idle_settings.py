@@ -43,5 +43,9 @@ def _idle_keys(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         yield "while rehearsal.generations is 0", [f"rehearsal.{key}" for key in keys]
     if get("guided.gates") == 0:
         yield "while guided.gates is 0", ["guided.window"]
+    if get("paper_search.shorten") == 1:
+        yield "while paper_search.shorten is 1", ["paper_search.span"]
+    if get("paper.rewards") is False:
+        yield "without paper.rewards", ["paper.scale_rewards"]
     if get("run.init"):
-        yield "with --init", ["critic.start"]
+        yield "with --init", ["critic.start", "paper_search.start"]

@@ -2,6 +2,12 @@
 
 from epg.core.settings import Table
 
+UNSCALED: Table = {
+    "lifetime": {"unit_free": False},
+    "policy": {"unit_free": False},
+    "paper": {"scale_rewards": False},
+}
+
 
 def is_stored(table: Table) -> bool:
     """Whether epg wrote it. A user's own config has no reason to set this key."""
@@ -9,8 +15,7 @@ def is_stored(table: Table) -> bool:
 
 
 def migrate(table: Table) -> Table:
-    """Settings stored without `unit_free` keep the normaliser that they were made with."""
+    """Settings stored without the keys of `UNSCALED` keep the normalisers they were made with."""
     if not is_stored(table) or "critic" in table:
         return table
-    with_a_normaliser = table.keys() & {"lifetime", "policy"}
-    return table | {name: {"unit_free": False} | table[name] for name in with_a_normaliser}
+    return table | {name: UNSCALED[name] | table[name] for name in table.keys() & UNSCALED}

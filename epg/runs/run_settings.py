@@ -25,6 +25,7 @@ from epg.core.warnings import warn
 from epg.parallel.settings import ParallelSettings
 from epg.runs.evolved_loss import names_a_kind, section_with_a_loss
 from epg.runs.folder import RunFolder
+from epg.tasks.registry import keys_read_by
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse, shipped, theta_file
 from epg.thetas.theta_file import Theta
@@ -60,8 +61,9 @@ def for_new_run(layers: Layers, trust: bool = False) -> tuple[Settings, Theta | 
     if init:  # a preset must not turn a theta into another loss, so the theta's settings win
         inherited = reuse.inherited_layer(init, merge([layers.file, layers.options]))
         layers = layers._replace(preset=without_other_losses(layers.preset, inherited))
-    chosen = [layers.preset, inherited, layers.file, layers.options]
-    untuned = resolve(chosen)
+    untuned = resolve([layers.preset, inherited, layers.file, layers.options])
+    preset = _fitted_to(untuned[TaskSettings].env, layers.preset)
+    chosen = [preset, inherited, layers.file, layers.options]
     tuned = tuned_layer(untuned[RunSettings].algo, untuned[TaskSettings].env)
     settings = _with_absolute_paths(resolve(chosen, tuned))
     refuse_without_effect(settings, [layers.file, layers.options])
@@ -69,6 +71,12 @@ def for_new_run(layers: Layers, trust: bool = False) -> tuple[Settings, Theta | 
         require_trust(init.path, settings.table(), merge(layers), trust)
         refuse_missing_secrets(init.path, settings.table())
     return settings, init
+
+
+def _fitted_to(env: str, preset: Table) -> Table:
+    """A preset's integrator is for the environments that have one."""
+    has_one = any("integrator" in (keys_read_by(name.strip()) or ()) for name in env.split(","))
+    return preset if has_one else _without(preset, {"task": {"integrator": None}})
 
 
 def explain_implied_credit(layers: Layers) -> None:
@@ -82,6 +90,7 @@ def explain_implied_credit(layers: Layers) -> None:
 def for_resumed_run(
     layers: Layers, saved: Table, folder: RunFolder, trust: bool = False
 ) -> Settings:
+    layers = layers._replace(preset=_fitted_to(saved["task"]["env"], layers.preset))
     if saved["run"]["init"]:
         preset = without_other_losses(layers.preset, saved)
         layers = layers._replace(preset=_without(preset, theta_file.inheritable(saved)))

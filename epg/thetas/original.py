@@ -37,6 +37,7 @@ def assumed_settings(options: dict[str, Any]) -> Table:
             "loss": "paper",
             "steps": options.get("inner_opt_freq", 64),
             "learning_rate": 0.001,
+            "unit_free": False,
         },
         "paper": {
             "buffer": options.get("inner_buffer_size", 512),
@@ -44,6 +45,7 @@ def assumed_settings(options: dict[str, Any]) -> Table:
             # Its thetas were evolved with windows from the oldest row, and a bonus that was 0.
             "windows": "oldest",
             "bonus": False,
+            "scale_rewards": False,
         },
         "ppo_share": {"end": 0.5 if options.get("fix_ppo") else 0.0},
     }

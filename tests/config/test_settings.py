@@ -145,7 +145,8 @@ def test_the_paper_preset_is_the_originals_recipe():
         | {"final_rate_factor": 0.1, "decay_span": 0.5},
         "lifetime": {"loss": "paper", "updates": 128, "steps": 64, "minibatch": 32, "passes": 1}
         | {"learning_rate": 0.001, "hidden": (64, 64), "final_episodes": 3, "gpi": False},
-        "paper": {"buffer": 512, "memory": False, "bonus": True, "windows": "newest"},
+        "paper": {"buffer": 512, "memory": False, "bonus": True, "windows": "newest"}
+        | {"scale_rewards": False},
         "ppo_share": {"start": 1, "end": 0, "span": 1 / 8},
         "ppo": {"clip": 0.2, "kl_weight": 0.001, "value_weight": 1, "entropy_weight": 0}
         | {"gamma": 0.99, "gae_lambda": 0.95},

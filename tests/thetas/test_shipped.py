@@ -19,18 +19,20 @@ from epg.thetas import shipped
 from epg.thetas.theta_file import settings_of
 
 NAMES = ["DirHalfCheetah", "DirHopper", "GoalAnt", "RandomHopper", "RandomReacher", "RandomWalker"]
+PAPER = {"PaperHopper": "RandomHopper", "PaperDirHopper": "DirHopper"}
 
 
 def default_plan(env, *layers):
     return deployed_spec(resolve([{"task": {"env": env}}, *layers], tuned_layer("epg", env)))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, *PAPER])
 def test_a_shipped_theta_is_listed_and_comes_with_the_config_that_made_it(name, capsys):
     theta = epg.load(name)
     config = resolve([file_layer(theta.path.with_suffix(".toml"))])
     assert config.table() == resolve([settings_of(theta)]).table()
-    assert (theta.meta["env"], theta.meta["settings"]["run"]["init"]) == (name, "")
+    assert theta.meta["env"] == PAPER.get(name, name)
+    assert not theta.meta["settings"]["run"]["init"]
     assert theta.meta["settings"]["task"]["split"] == ("right" if name == "GoalAnt" else "all")
     assert shipped.tuning_for(deployed_spec(config))
     assert main(["list"]) == 0

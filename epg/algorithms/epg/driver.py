@@ -40,9 +40,11 @@ class EpgDriver:
     # What comes before the searched vector in theta, and what replaces its end in a lifetime.
     frozen_prefix: np.ndarray = field(default_factory=lambda: EMPTY)
     frozen_suffix: np.ndarray = field(default_factory=lambda: EMPTY)
+    scale: np.ndarray | None = None  # theta over the searched vector, number by number
 
     def init(self) -> State:
-        return self.evolution.strategy.init(self.first_theta)
+        start = self.first_theta if self.scale is None else self.first_theta / self.scale
+        return self.evolution.strategy.init(start)
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         executor, evolution = self.executor, self.evolution
@@ -51,7 +53,7 @@ class EpgDriver:
 
         # Ask: perturb theta, in antithetic pairs that share a task.
         candidates = evolution.ask(state, epoch)
-        thetas = self._with_frozen_parts(candidates.matrix())
+        thetas = self._with_frozen_parts(self._scaled(candidates.matrix()))
         jobs = self.families.jobs(candidates.seeds, self.ppo_share.at(progress))
 
         # Scatter the thetas, run a lifetime under each, and gather the returns.
@@ -73,8 +75,11 @@ class EpgDriver:
         return self.families.start_test(self.executor, self.export(state).theta, seeds, state)
 
     def export(self, state: State) -> Export:
-        theta = np.concatenate([self.frozen_prefix, self.evolution.strategy.estimate(state)])
-        return Export(theta, asdict(self.shapes))
+        searched = self._scaled(self.evolution.strategy.estimate(state))
+        return Export(np.concatenate([self.frozen_prefix, searched]), asdict(self.shapes))
+
+    def _scaled(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if self.scale is None else vectors * self.scale
 
     def _with_frozen_parts(self, vectors: np.ndarray) -> np.ndarray:
         if not len(self.frozen_prefix):

@@ -11,11 +11,16 @@ from epg.thetas.theta_file import saved_shapes
 pytestmark = pytest.mark.chainer
 
 
-@pytest.mark.parametrize(("env", "buffer"), [("DirHopper", 512), ("CartPole-v1", 100)])
-def test_chainer_computes_our_loss_from_an_exported_theta(env, buffer):
-    run(*EPG, *TINY, "--env", env, "--epochs=3", "--out=run")
-    run(*EPG, "export", "run/thetas/last.npz", "theta.npy")
-    theta, rng = epg.load("run/thetas/last.npz"), np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("source", "buffer"),
+    [("DirHopper", 512), ("CartPole-v1", 100), ("PaperHopper", 64), ("PaperDirHopper", 64)],
+)
+def test_chainer_computes_our_loss_from_an_exported_theta(source, buffer):
+    if not source.startswith("Paper"):
+        run(*EPG, *TINY, "--env", source, "--epochs=3", "--out=run")
+        source = "run/thetas/last.npz"
+    run(*EPG, "export", source, "theta.npy")
+    theta, rng = epg.load(source), np.random.default_rng(0)
     shapes = saved_shapes(theta)
     inputs = {
         "records": rng.standard_normal((buffer, record_width(shapes)), np.float32),

@@ -126,6 +126,11 @@ def test_a_hidden_reward_and_a_bonus_that_is_off_are_zero():
     np.testing.assert_array_equal(hidden[:, [0, 1, 4]], shown[:, [0, 1, 4]])
 
 
+def test_scaled_rewards_keep_their_sign_and_have_a_mean_square_of_1():
+    rewards = observe_twice(scale_rewards=True)[-4:, 2]
+    np.testing.assert_allclose(rewards, np.array([1, 2, 3, 6]) / 12.5**0.5, rtol=1e-6)
+
+
 def test_a_full_buffer_drops_its_oldest_rows_but_always_holds_a_whole_segment():
     buffer = Buffer(PaperSettings(buffer=21), Shapes(1, 1), np.random.default_rng(0))
     for start in (0, 30):

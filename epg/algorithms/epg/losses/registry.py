@@ -5,7 +5,7 @@ from typing import NamedTuple
 from epg.algorithms.epg.losses.credit.spec import CreditSettings
 from epg.algorithms.epg.losses.critic.spec import CriticSettings
 from epg.algorithms.epg.losses.guided.spec import GuidedSettings, RehearsalSettings
-from epg.algorithms.epg.losses.paper.spec import PaperSettings
+from epg.algorithms.epg.losses.paper.spec import PaperSearchSettings, PaperSettings
 from epg.core.settings import Section
 
 
@@ -36,6 +36,9 @@ LOSSES = {
         "PPO with an evolved advantage; one theta fits any env", CreditSettings, portable=True
     ),
     "paper": Entry(
-        "temporal convolutions and a memory unit (Houthooft et al. 2018)", PaperSettings
+        "temporal convolutions and a memory unit (Houthooft et al. 2018)",
+        PaperSettings,
+        more_sections=(PaperSearchSettings,),
+        wrapper="epg.algorithms.epg.losses.paper.search:wrap",
     ),
 }

@@ -13,7 +13,7 @@ from epg.jit.njit import compiled
 from epg.nets.running_statistics import RunningNormaliser
 
 HASH_BITS = 128
-REWARD, BONUS, DONE = -3, -2, -1  # the last columns of a record; only the bonus is normalised
+REWARD, BONUS, DONE = -3, -2, -1  # the last columns of a record
 _ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 _ROW, _ROWS = types.float32[::1], types.float32[:, ::1]
 
@@ -43,6 +43,7 @@ class Buffer:
         self._visits = VisitCounts(shapes.observations, rng)
         self._actions, self._bonuses = RunningNormaliser(shapes.actions), RunningNormaliser(1)
         self._width, self._seen = record_width(shapes), 0
+        self._reward_squares = 0.0
 
     def observe(self, segment: Segment, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Return the latest rows, oldest first, normalised afresh, with zeros in front if few."""
@@ -63,10 +64,17 @@ class Buffer:
         actions.include(segment.action)
         bonuses.include(new[:, BONUS:DONE])
         shift = flat.join([shift, actions.shift, _ZERO, bonuses.shift, _ZERO])
-        scale = flat.join([scale, actions.scale, _ONE, bonuses.scale, _ONE])
+        scale = flat.join([scale, actions.scale, self._reward_scale(segment), bonuses.scale, _ONE])
         loss_inputs = np.zeros_like(self._records)
         _normalise(self._records[-self._seen :], shift, scale, loss_inputs[-self._seen :])
         return loss_inputs
+
+    def _reward_scale(self, segment: Segment) -> np.ndarray:
+        """The root mean square so far. Rewards are not centred, since their sign tells the task."""
+        if not self._settings.scale_rewards:
+            return _ONE
+        self._reward_squares += np.square(segment.reward, dtype=np.float64).sum()
+        return np.array([np.float32(np.sqrt(self._reward_squares / self._seen)) or 1], np.float32)
 
 
 @compiled((_ROWS, _ROW, _ROW, _ROWS))

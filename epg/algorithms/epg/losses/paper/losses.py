@@ -9,6 +9,7 @@ from jax import Array
 
 from epg.algorithms.epg.losses.paper.spec import (
     KERNELS,
+    LEAK,
     MEMORY,
     MEMORY_LAYOUT,
     STRIDES,
@@ -20,8 +21,6 @@ from epg.algorithms.epg.losses.paper.spec import (
 from epg.core import flat
 from epg.core.shapes import Shapes
 from epg.rl.experience import Agent, Experience
-
-LEAK = 0.2
 
 
 class Prepared(NamedTuple):

@@ -20,6 +20,7 @@ MEMORY_COLUMN_LENGTH = 0.01
 MEMORY_LAYOUT = [(MEMORY_INPUTS, MEMORY), (MEMORY,)]
 CONTEXT = 32
 HEAD_WIDTH = 16
+LEAK = 0.2
 CHANNELS = (16, 32)
 KERNELS = (6, 4)
 STRIDES = (5, 2)
@@ -63,11 +64,31 @@ def unpack(theta: Any, shapes: Shapes) -> Network:
     return Network(*map(Layer, tensors[::2], tensors[1::2]))
 
 
+class HeadColumns(NamedTuple):
+    """Which columns of `loss_d0` read each of its inputs."""
+
+    observation: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    bonus_and_done: np.ndarray
+    context: np.ndarray
+    mean: np.ndarray
+    log_std: np.ndarray
+    probability: np.ndarray
+    memory: np.ndarray
+
+    @classmethod
+    def of(cls, shapes: Shapes) -> "HeadColumns":
+        policy = shapes.continuous, shapes.continuous, sum(shapes.choices)
+        ends = np.cumsum([shapes.observations, shapes.actions, 1, 2, CONTEXT, *policy, MEMORY])
+        return cls(*np.split(np.arange(ends[-1]), ends[:-1]))
+
+
 def blind_to_rewards(theta: np.ndarray, shapes: Shapes) -> np.ndarray:
     """Return the theta that ignores rewards, and otherwise computes what `theta` does."""
     theta = theta.copy()
-    network, reward_column = unpack(theta, shapes), shapes.observations + shapes.actions
-    network.loss_d0.weight[:, reward_column] = network.traj_c0.weight[:, reward_column] = 0
+    network, reward = unpack(theta, shapes), HeadColumns.of(shapes).reward
+    network.loss_d0.weight[:, reward] = network.traj_c0.weight[:, reward] = 0
     return theta
 
 
@@ -79,6 +100,7 @@ class PaperSettings(Section):
     memory: bool = True
     bonus: bool = True
     rewards: bool = True
+    scale_rewards: bool = False
     windows: str = setting("newest", choices=("newest", "oldest"))
 
     def least_size(self, shapes: Shapes) -> int:
@@ -107,3 +129,13 @@ class PaperSettings(Section):
     def build(self, shapes: Shapes) -> Loss:
         kind = resolve_name("epg.algorithms.epg.losses.paper.losses:PaperLoss")
         return cast(Loss, kind(self, shapes))
+
+
+@dataclass(frozen=True)
+class PaperSearchSettings(Section):
+    NAME: ClassVar[str] = "paper_search"
+
+    start: str = setting("normal", choices=("normal", "convex"))
+    noise: str = setting("equal", choices=("equal", "by_input"))
+    shorten: int = setting(1, least=1, most=1000)
+    span: float = setting(0.8, least=0, most=1)
