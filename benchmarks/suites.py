@@ -1,11 +1,21 @@
 """The tables of docs/suites.md. `meta_world` needs the metaworld extra, and the rest the others."""
 
 import sys
+from functools import partial
 from time import process_time
 from typing import Any
 
 import numpy as np
-from experiments import TEST_TASKS, evolved, kept, number, print_table
+from experiments import (
+    TEST_TASKS,
+    evolved,
+    gains,
+    kept,
+    number,
+    print_table,
+    returns,
+    with_interval,
+)
 
 import epg
 from epg.core.info_metrics import mean_and_bounds
@@ -13,22 +23,26 @@ from epg.reports.tables import metric_cell
 
 TASKS = 50  # 10 for each of Meta-World's five test tasks
 PORTABLE_ROUNDS = 80
-IMAGE = {"task.wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
-BY_ID = {
-    "dm_control/cartpole-swingup-v0": None,
-    "dm_control/reacher-easy-v0": None,
-    "dm_control/finger-spin-v0": None,
+IMAGE = {"set": {"task.wrappers": ["minigrid.wrappers:ImgObsWrapper"]}}
+SHORT = {"updates": 64, "tasks": 24}  # for the slower simulators
+BY_ID: dict[str, dict[str, Any]] = {
+    "dm_control/cartpole-swingup-v0": {},
+    "dm_control/reacher-easy-v0": SHORT,
+    "dm_control/finger-spin-v0": SHORT,
     "MiniGrid-Empty-5x5-v0": IMAGE,
-    "MiniGrid-DoorKey-5x5-v0": IMAGE,
+    "MiniGrid-DoorKey-5x5-v0": IMAGE | SHORT,
 }
+# Both get about 2 million steps.
 ML10_RUNS: dict[str, dict[str, Any]] = {
-    "evolved": {
-        "loss": "critic",
-        "population": 20,
-        "epochs": 18,
-        "set": {"run.test_tasks": 20, "run.test_every": 9},
+    "guided": {
+        "epochs": 1,
+        "set": {"rehearsal.generations": 110, "guided.gates": 0, "run.test_tasks": 10},
     },
-    "maml": {"algo": "maml", "epochs": 40, "set": {"meta.tasks": 10, "run.test_tasks": 20}},
+    "maml": {
+        "algo": "maml",
+        "total_steps": 2_000_000,
+        "set": {"meta.tasks": 10, "run.test_tasks": 10, "run.test_every": 20},
+    },
 }
 
 
@@ -109,10 +123,12 @@ def ml10() -> None:
 
 
 def ml10_trained() -> None:
+    """The last thetas are tested, since 10 tasks would choose a best one by chance."""
     for name, options in ML10_RUNS.items():
-        run = evolved(f"ML10-{name}", env="ML10", **options)
-        as_portable = {"set": {"critic.rounds": PORTABLE_ROUNDS}} if "loss" in options else {}
-        print_successes(f"ML10, {name}", report_on("ML10", run, **as_portable))
+        theta = evolved(f"ML10-{name}", env="ML10", **options) / "thetas/last.npz"
+        as_portable = {"critic.rounds": PORTABLE_ROUNDS} if name == "guided" else None
+        test = partial(epg.test, theta, tasks=TASKS, set=as_portable)
+        print_successes(f"ML10, {name}", kept(f"ML10-{name}", test))
 
 
 def ml45() -> None:
@@ -130,10 +146,13 @@ def fetch() -> None:
 
 def by_id() -> None:
     rows = []
-    for env, settings in BY_ID.items():
-        report = report_on(env, tasks=TEST_TASKS, against="ppo", set=settings)
-        rows.append([env, *map(mean_return, report["results"].values())])
-    print_table(["Task", *report["results"]], rows)
+    for env, options in BY_ID.items():
+        report = report_on(env, against="ppo", **{"tasks": TEST_TASKS} | options)
+        means = [returns(report, row) for row in ("theta", "initial", "ppo")]
+        steps = f"{64 * options.get('updates', 128):,}"
+        rows.append([env, steps, *map(with_interval, (*means, *gains(report)[1:]))])
+    titles = ["`theta`", "`initial`", "`ppo`", "Over `ppo`", "Greedy, over `ppo`"]
+    print_table(["Task", "Steps", *titles], rows)
 
 
 if __name__ == "__main__":
