@@ -72,6 +72,7 @@ class LossTarget:
         if initial := self._run_initial(tester, lifetimes):
             rows["initial"] = initial, "the loss before its evolution"
         baselines = tester.baselines(self.spec, filmed)
+        rows |= {name: (each.lifetimes, f"tuned {each.title}") for name, each in baselines.items()}
         if config.gpi:
             rows["prior"] = before, NO_REWARD
         if (entry := LOSSES.get(config.loss)) and entry.controls:
@@ -97,10 +98,11 @@ class LossTarget:
             clips=clips,
             curve=curve_of(jobs[0], lifetimes),
             lifetimes=lifetimes,
+            baselines=baselines,
             learned=tester.final_policies([each.snapshots for each in lifetimes], scores),
             initial=initial,
             update_steps=config.steps,
-        ).with_baselines(baselines)
+        )
 
     def policy_of(self, actor: Actor) -> Policy:
         clip = actor.clip if np.isfinite(actor.clip) else 0.0

@@ -69,7 +69,7 @@ def test_the_shipped_hopper_hops_both_ways_with_every_control_a_plot_and_a_video
     found = re.findall(r"^ *([a-z -]+?) +(\S+) +\S+ to \S+ +(\S+) +(\S+)", printed, re.MULTILINE)
     rows = {name: list(map(float, numbers)) for name, *numbers in found}
     gains = ["theta - initial", "theta - ppo", "greedy theta - ppo"]
-    assert list(rows) == ["theta", "before", "initial", "prior", "teacher", "ppo", *gains]
+    assert list(rows) == ["theta", "before", "initial", "ppo", "prior", "teacher", *gains]
     assert min(rows["theta"]) > 2 * rows["ppo"][0] > 200
     assert abs(rows["prior"][0]) < 150 < min(rows["teacher"])
     assert Path("hop.gif").stat().st_size > 100_000
