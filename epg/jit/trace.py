@@ -1,6 +1,7 @@
 """Has JAX trace a function of flat vectors, and compiles that by our translator or by XLA."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import jax
@@ -27,8 +28,7 @@ class XlaProgram:
         if folder := folder_for_source():
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        joined = jax.jit(lambda *vectors: jnp.concatenate(function(*vectors)))
-        self._compiled = joined.lower(*examples).compile()
+        self._compiled = jax.jit(function).lower(*examples).compile()
 
     def bound_to(self, *vectors: np.ndarray) -> Callable[[], None]:
         return lambda: np.copyto(vectors[0], self._compiled(*vectors))
@@ -46,11 +46,12 @@ def compile_flat(function: Callable[..., Any], examples: Sequence[Any]) -> Code 
 
 def machine_code(function: Callable[..., Any], examples: Sequence[Any]) -> Code:
     """Raises `UntranslatableError` if only XLA can run it."""
-    flattened, vectors = _on_vectors(function, examples)
+    layouts = _layouts(examples)
+    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in chain(*layouts)]
     with jax.enable_x64(False):  # a user's JAX_ENABLE_X64 must not reach the cache
-        traced = jax.make_jaxpr(flattened)(*vectors)
+        traced = jax.make_jaxpr(_on_floats(function, examples))(*arguments)
         try:
-            return translate(traced)
+            return translate(traced, layouts)
         except UntranslatableError:
             raise
         except Exception as error:  # JAX does not promise to keep the form of its traces
@@ -58,19 +59,29 @@ def machine_code(function: Callable[..., Any], examples: Sequence[Any]) -> Code:
             raise UntranslatableError(cause) from error
 
 
+def _layouts(examples: Sequence[Any]) -> list[flat.Layout]:
+    return [[leaf.shape for leaf in jax.tree.leaves(example)] for example in examples]
+
+
+def _on_floats(function: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., list[Any]]:
+    """As a function of all the examples' arrays in float32, which returns those of the state."""
+    leaves, structure = jax.tree.flatten(examples)
+    kinds = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
+
+    def on_floats(*arrays: jax.Array) -> list[jax.Array]:
+        state, constants, inputs = jax.tree.unflatten(structure, map(jnp.astype, arrays, kinds))
+        results = jax.tree.leaves(function(state, constants, *inputs))
+        pairs = zip(results, _layouts(examples)[0], strict=True)
+        return [result.reshape(shape).astype(jnp.float32) for result, shape in pairs]
+
+    return on_floats
+
+
 def _on_vectors(
     function: Callable[..., Any], examples: Sequence[Any]
-) -> tuple[Callable[..., list[jax.Array]], list[np.ndarray]]:
-    def flattened(*vectors: jax.Array) -> list[jax.Array]:
-        state, constants, inputs = map(_shaped_like, examples, vectors)
-        leaves = jax.tree.leaves(function(state, constants, *inputs))
-        return [leaf.ravel().astype(jnp.float32) for leaf in leaves]
+) -> tuple[Callable[..., jax.Array], list[np.ndarray]]:
+    def on_vectors(*vectors: jax.Array) -> jax.Array:
+        arrays = chain(*map(flat.split, vectors, _layouts(examples)))
+        return jnp.concatenate(_on_floats(function, examples)(*arrays), axis=None)
 
-    return flattened, [flat.join(jax.tree.leaves(example)) for example in examples]
-
-
-def _shaped_like(example: Any, vector: jax.Array) -> Any:
-    leaves, structure = jax.tree.flatten(example)
-    pieces = flat.split(vector, [leaf.shape for leaf in leaves])
-    kinds = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
-    return jax.tree.unflatten(structure, map(jnp.astype, pieces, kinds))
+    return on_vectors, [flat.join(jax.tree.leaves(example)) for example in examples]

@@ -21,7 +21,7 @@ from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core import flat
 from epg.jit import program as compiling
 from epg.jit import trace
-from epg.jit.translator import kernel, lower, sums
+from epg.jit.translator import kernel, lower, products, sums
 from epg.jit.translator.arrays import UntranslatableError
 from epg.jit.translator.machine import Code, Program
 from epg.rl.settings import PpoSettings
@@ -33,22 +33,17 @@ EXTREMES = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-20, 2.5, 
 NEWER = {"one_minus_square", "stack", "unstack"}  # primitives that an older JAX may lack
 
 
-def on_vectors(function, arrays):
-    def flattened(_out, vector):
-        results = function(*flat.split(vector, [array.shape for array in arrays]))
-        return [result.ravel().astype(jnp.float32) for result in jax.tree.leaves(results)]
-
-    return flattened
-
-
 def native_and_xla(function, *arrays):
-    flattened, vector = on_vectors(function, arrays), flat.join(arrays)
-    expected = np.concatenate(jax.jit(flattened)(None, vector))
-    out = np.full(len(expected) + 16, 7.0, np.float32)
-    code = lower.translate(jax.make_jaxpr(flattened)(out, vector))
-    Program(code).bound_to(out, vector)()
-    np.testing.assert_array_equal(out[len(expected) :], 7, "it wrote past its results")
-    return out[: len(expected)], expected
+    def in_floats(*arrays):
+        return [result.astype(jnp.float32) for result in jax.tree.leaves(function(*arrays))]
+
+    expected = jax.jit(in_floats)(*arrays)
+    size = flat.size([each.shape for each in expected])
+    out = np.full(size + 16, 7.0, np.float32)
+    code = trace.machine_code(lambda _old, _, *given: in_floats(*given), (expected, (), arrays))
+    Program(code).bound_to(out, out[:0], flat.join(arrays))()
+    np.testing.assert_array_equal(out[size:], 7, "it wrote past its results")
+    return out[:size], flat.join(expected)
 
 
 def arithmetic(x):
@@ -147,27 +142,55 @@ def test_products_of_any_size_and_orientation(sizes):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-9, 9, size).astype(np.float32) for size in (sizes[:2], sizes[1:]))
 
-    def products(a, b, a_turned, b_turned):
+    def all_four(a, b, a_turned, b_turned):
         lefts, rights = ((a, 1), (a_turned, 0)), ((b, 0), (b_turned, 1))
         return [jnp.tensordot(x, y, (i, j)) for x, i in lefts for y, j in rights]
 
-    ours, _ = native_and_xla(products, a, b, a.T, b.T)
+    ours, _ = native_and_xla(all_four, a, b, a.T, b.T)
     np.testing.assert_array_equal(ours.reshape(4, height, width), [a @ b] * 4, f"{depth=}")
 
 
 def test_the_width_of_the_cpus_vectors_changes_no_bit(monkeypatch):
     results = []
-    for columns in (16, 64):
-        monkeypatch.setattr(sums, "TILE_COLUMNS", columns)
+    for tile in ((8, 16), (16, 64)):
+        for name, value in zip(("REGISTER_LANES", "TILE_COLUMNS"), tile, strict=True):
+            monkeypatch.setattr(products, name, value)
+        monkeypatch.setattr(sums, "TILE_COLUMNS", tile[-1])
         results.append(native_and_xla(gradient, RANDOM)[0])
     np.testing.assert_array_equal(*results)
 
 
-def test_results_may_be_any_function_of_the_state_that_they_replace():
-    state = np.arange(40, dtype=np.float32)
-    traced = jax.make_jaxpr(lambda x: [x[20:], x[:20] + x[20:]])(state)
-    Program(lower.translate(traced)).bound_to(state)()
-    np.testing.assert_array_equal(state, [*range(20, 40), *range(20, 60, 2)])
+def twice_used(a, b):
+    new = 2 * a
+    return new, new + b
+
+
+def needed_later(a, b):
+    waiting, new = a + b, 2 * a
+    return new, new * waiting
+
+
+def reading_other_items(a, b):
+    new = a + a[0]
+    return new, new - b.T
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(twice_used, needed_later, reading_other_items),
+        lambda a, b: (b, a + b),
+        lambda a, b: (a.T, b + b[:, :1]),
+        lambda a, b: (a, a),
+        lambda a, b: (a + 1,) * 2,
+    ],
+)
+def test_results_may_be_any_function_of_the_state_that_they_replace(function):
+    state = np.arange(2 * 20 * 20, dtype=np.float32).reshape(2, 20, 20)
+    expected = np.array(function(*state))
+    code = trace.machine_code(lambda old, _: function(*old), (tuple(state), (), ()))
+    Program(code).bound_to(state, state[:0], state[:0])()
+    np.testing.assert_array_equal(state, expected)
     assert np.float32(1e-38) / np.float32(100) > 0, "tiny numbers are still being flushed"
 
 

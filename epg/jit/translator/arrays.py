@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -27,6 +28,7 @@ class Computed:
     shape: Shape
     kind: Any
     read: Callable[[Index, int], Vector]
+    sources: tuple["Stored", ...]  # `read` reads each at the index that it is given
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ class Stored:
         rest, address = slice(len(leading), None), self._address_of(leading)
         return replace(self, shape=self.shape[rest], strides=self.strides[rest], address=address)
 
+    def columns(self, first: Any, count: int) -> "Stored":
+        """`self[:, first : first + count]`, for a `first` that only the running code knows."""
+        return replace(
+            self, shape=(self.shape[0], count), address=self._address_of((INDEX(0), first))
+        )
+
     def transposed(self, axes: Sequence[int]) -> "Stored":
         shape, strides = (tuple(each[a] for a in axes) for each in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
@@ -79,15 +87,30 @@ class Stored:
         )
 
     @property
+    def sources(self) -> tuple["Stored", ...]:
+        return (self,)
+
+    def is_same_view(self, other: "Stored") -> bool:
+        return self.address is other.address and self.strides == other.strides
+
+    @property
     def is_contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
         return all(size == 1 or stride == wanted for size, stride, wanted in axes)
+
+    @property
+    def is_column_major(self) -> bool:
+        """Then `read` would have to gather its items one by one."""
+        return (
+            len(self.shape) == 2 and min(self.shape) > 1 and self.strides[0] == 1 < self.strides[1]
+        )
 
     def _address_of(self, index: Index) -> Any:
         address = self.address
         for position, stride in zip(index, self.strides, strict=False):
             if stride and getattr(position, "constant", None) != 0:
-                address = self._moved(address, self.builder.mul(position, INDEX(stride)))
+                items = position if stride == 1 else self.builder.mul(position, INDEX(stride))
+                address = self._moved(address, items)
         return address
 
     def _moved(self, address: Any, items: Any) -> Any:
@@ -95,6 +118,17 @@ class Stored:
 
 
 Array = Computed | Stored
+
+
+def reads(array: Array, memory: Stored) -> bool:
+    return any(source.owner is memory.owner for source in array.sources)
+
+
+def can_overwrite(array: Array, target: Stored) -> bool:
+    """Whether it reads no item of `target` but the one that it replaces."""
+    return all(
+        each.owner is not target.owner or each.is_same_view(target) for each in array.sources
+    )
 
 
 def contiguous_strides(shape: Shape) -> Shape:
@@ -110,9 +144,36 @@ def splat(builder: Any, item: Any, lanes: int) -> Vector:
 def resize(builder: Any, vector: Vector, lanes: int) -> Vector:
     """The first `lanes` items of `vector`, with zeros after its last."""
     count = vector.type.count
-    order = ir.VectorType(INT, lanes)([INT(min(lane, count)) for lane in range(lanes)])
-    return vector if lanes == count else builder.shuffle_vector(vector, vector.type(None), order)
+    if lanes == count:
+        return vector
+    order = _shuffle_order(*(min(lane, count) for lane in range(lanes)))
+    return builder.shuffle_vector(vector, vector.type(None), order)
+
+
+@cache  # making and printing these would take a fifth of a translation
+def _shuffle_order(*lanes: int) -> Vector:
+    return ir.VectorType(INT, len(lanes))(list(map(INT, lanes)))
 
 
 def filled(kind: Any, value: float, lanes: int) -> Vector:
     return ir.VectorType(kind, lanes)([kind(value)] * lanes)
+
+
+def transpose_block(builder: Any, rows: Sequence[Vector]) -> list[Vector]:
+    """The columns of a block of vectors, by shuffles within registers."""
+    height, width = len(rows), rows[0].type.count
+    lanes = round_up_to_power_of_2(max(height, width))
+    block = [resize(builder, row, lanes) for row in rows]
+    block += [block[0].type(ir.Undefined)] * (lanes - height)
+    half = lanes // 2
+    zips = [
+        _shuffle_order(*(at + i // 2 + i % 2 * lanes for i in range(lanes))) for at in (0, half)
+    ]
+    for _ in range(half.bit_length()):  # each interleaving rotates an item's index by a bit
+        pairs = zip(block[:half], block[half:], strict=True)
+        block = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
+    return [resize(builder, column, height) for column in block[:width]]
+
+
+def round_up_to_power_of_2(count: int) -> int:
+    return 1 << (count - 1).bit_length()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
 from typing import Any
 from weakref import WeakSet
@@ -21,7 +22,10 @@ from epg.jit.translator.arrays import (
     Stored,
     UntranslatableError,
     Vector,
+    can_overwrite,
     contiguous_strides,
+    reads,
+    transpose_block,
 )
 from epg.jit.translator.machine import ALIGNMENT, ENTRY
 
@@ -66,6 +70,14 @@ class Kernel:
     def view(self, address: Any, shape: Shape, kind: Any, owner: object) -> Stored:
         return Stored(shape, kind, contiguous_strides(shape), address, self.builder, owner)
 
+    def unpack(self, pointer: Any, layout: Sequence[Shape]) -> list[Stored]:
+        """Views of floats that lie back to back. Each has its own owner, since none overlap."""
+        starts = accumulate(map(prod, layout), initial=0)
+        addresses = (self.builder.gep(pointer, [INDEX(at)], source_etype=FLOAT) for at in starts)
+        return [
+            self.view(at, shape, FLOAT, at) for shape, at in zip(layout, addresses, strict=False)
+        ]
+
     def constant(self, value: Any, dtype: Any) -> Stored:
         array, kind = np.asarray(value, dtype), kind_of(dtype)
         items = [kind(item) for item in (array.ravel() + 0).tolist()]  # + 0 makes booleans numbers
@@ -78,6 +90,10 @@ class Kernel:
     def stored(self, array: Array) -> Stored:
         return array if isinstance(array, Stored) else self.copy(array)
 
+    def readable(self, array: Array) -> Array:
+        """In a form whose `read` is quick."""
+        return self.copy(array) if isinstance(array, Stored) and array.is_column_major else array
+
     def copy(self, array: Array) -> Stored:
         self.assign(copy := self.new(array.shape, array.kind), array)
         return copy
@@ -88,17 +104,36 @@ class Kernel:
         return replace(array, shape=shape, strides=contiguous_strides(shape))
 
     def assign(self, target: Stored, source: Array) -> None:
-        for index, lanes in self.each(target.shape):
-            target.write(index, source.read(index, lanes))
+        if isinstance(source, Stored) and source.is_column_major:
+            self._transpose(target, source.transposed((1, 0)))
+        else:
+            for index, lanes in self.each(target.shape):
+                target.write(index, source.read(index, lanes))
+
+    def _transpose(self, target: Stored, source: Stored) -> None:
+        for top, height in self.tiles(source.shape[0], LANES):
+            for left, width in self.tiles(source.shape[1], LANES):
+                block = [source.read((row, left), width) for row in self.span(top, height)]
+                columns = transpose_block(self.builder, block)
+                for row, vector in zip(self.span(left, width), columns, strict=True):
+                    target.write((row, top), vector)
+
+    def span(self, start: Any, count: int) -> list[Any]:
+        return [start, *(self.builder.add(start, INDEX(offset)) for offset in range(1, count))]
 
     def overwrite(self, targets: Sequence[Stored], sources: Sequence[Array]) -> None:
         """Assign all at once: a source may depend on what any target holds now."""
-        owners = {id(target.owner) for target in targets}
-        safe = [
-            each if isinstance(each, Stored) and id(each.owner) not in owners else self.copy(each)
-            for each in sources
+        changes = [
+            (target, source)
+            for target, source in zip(targets, sources, strict=True)
+            if not (isinstance(source, Stored) and source.is_same_view(target))
         ]
-        for target, source in zip(targets, safe, strict=True):
+
+        def safe(target: Stored, source: Array) -> Array:
+            waits = any(reads(source, other) for other, _ in changes if other is not target)
+            return source if can_overwrite(source, target) and not waits else self.copy(source)
+
+        for target, source in [(target, safe(target, source)) for target, source in changes]:
             self.assign(target, source)
 
     def each(self, shape: Shape, lanes: int = LANES) -> Iterator[tuple[Index, int]]:

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from math import prod
+from itertools import chain
 from typing import Any
 
 from jax.extend.core import Literal
 from llvmlite import ir
 
+from epg.core.flat import Layout
 from epg.jit.translator import elementwise, machine, movement, sums
 from epg.jit.translator.arrays import (
-    FLOAT,
     INDEX,
     INT,
     Array,
@@ -21,6 +21,8 @@ from epg.jit.translator.arrays import (
     Shape,
     Stored,
     UntranslatableError,
+    can_overwrite,
+    reads,
 )
 from epg.jit.translator.kernel import Kernel, kind_of
 
@@ -35,32 +37,41 @@ IGNORED_PARAMETERS = {
 }
 
 
-def translate(traced: Any) -> machine.Code:
-    """Compile a closed jaxpr of float32 vectors. Its results overwrite the first, back to back."""
-    kernel = Kernel(len(traced.in_avals))
-    arguments = [
-        kernel.view(pointer, aval.shape, FLOAT, pointer)
-        for pointer, aval in zip(kernel.arguments, traced.in_avals, strict=True)
-    ]
+def translate(traced: Any, layouts: Sequence[Layout]) -> machine.Code:
+    """Compile a closed jaxpr, whose float32 arguments lie back to back in a vector for each layout.
+
+    Its results overwrite the arrays of the first vector.
+    """
+    kernel = Kernel(len(layouts))
+    state, *others = map(kernel.unpack, kernel.arguments, layouts)
     with _tiny_numbers_flushed(kernel):
-        results = _call(kernel, *arguments, jaxpr=traced)
-        sizes = [prod(result.shape) for result in results]
-        assert sum(sizes) <= prod(arguments[0].shape)
-        kernel.overwrite(
-            movement.RULES["split"](kernel, arguments[0], sizes=sizes, axis=0), results
-        )
+        kernel.overwrite(state, _call(kernel, *chain(state, *others), jaxpr=traced, targets=state))
     kernel.builder.ret_void()
     return machine.Code(machine.assemble(str(kernel.module)), kernel.scratch_bytes)
 
 
-def _call(kernel: Kernel, *arguments: Array, jaxpr: Any) -> list[Array]:
+def _call(
+    kernel: Kernel, *arguments: Array, jaxpr: Any, targets: Sequence[Stored] = ()
+) -> list[Array]:
+    """A result may be computed straight into its place among the `targets`."""
     equations, uses = _needed(jaxpr.jaxpr)
     known: dict[Any, Array] = {}
+    places = dict(zip(map(id, jaxpr.jaxpr.outvars), targets, strict=False))
+
+    def store(variable: Any) -> Stored:
+        array, place = known[variable], places.get(id(variable))
+        if isinstance(array, Stored) or place is None or not can_overwrite(array, place):
+            return kernel.stored(array)
+        if any(reads(other, place) for key, other in known.items() if key is not variable):
+            return kernel.stored(array)
+        kernel.assign(place, array)
+        return place
 
     def give(variables: Sequence[Any], arrays: Sequence[Array]) -> None:
-        for variable, array in zip(variables, arrays, strict=True):
-            if uses[variable]:  # what is needed once is computed where it is needed
-                known[variable] = kernel.stored(array) if uses[variable] > 1 else array
+        known.update(pair for pair in zip(variables, arrays, strict=True) if uses[pair[0]])
+        for variable in variables:
+            if uses[variable] > 1:  # what is needed once is computed where it is needed
+                known[variable] = store(variable)
 
     def constant(value: Any, variable: Any) -> Array:
         return kernel.constant(value, variable.aval.dtype)
@@ -106,12 +117,13 @@ def _results(kernel: Kernel, equation: Any, operands: list[Array]) -> list[Array
     if name not in elementwise.RULES:
         results = rule(kernel, *operands, **keywords)
         return results if isinstance(results, list) else [results]
-    spread = [_spread(kernel, operand, shape) for operand in operands]
+    spread = [kernel.readable(_spread(kernel, operand, shape)) for operand in operands]
 
     def read(index: Any, lanes: int) -> Any:
         return rule(kernel, *(operand.read(index, lanes) for operand in spread), **keywords)
 
-    return [Computed(shape, kind_of(first.dtype), read)]
+    sources = tuple(source for operand in spread for source in operand.sources)
+    return [Computed(shape, kind_of(first.dtype), read, sources)]
 
 
 def _parameters(equation: Any) -> dict[str, Any]:
