@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,12 +75,12 @@ def worker_ranks(workers: Sequence[int]) -> np.ndarray:
 def assign_jobs(jobs: int, workers: Sequence[int], already_assigned: int = 0) -> list[list[int]]:
     """Round robin over the workers, going on after the jobs that are still running."""
     worker_ids = worker_ranks(workers)
-    assignment: list[list[int]] = [[] for _ in workers]
-    for job, rank in enumerate(
-        worker_ids[(already_assigned + np.arange(jobs)) % len(worker_ids)].tolist()
-    ):
-        assignment[rank].append(job)
-    return assignment
+    ranks = worker_ids[(already_assigned + np.arange(jobs)) % len(worker_ids)]
+    by_rank, ends = (
+        ranks.argsort(kind="stable").tolist(),
+        np.bincount(ranks, minlength=len(workers)).cumsum(),
+    )
+    return [by_rank[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
 
 def partition_jobs(

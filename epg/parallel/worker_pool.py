@@ -41,8 +41,20 @@ class Inbox:
         while self.direct not in connection.wait([self.direct, self._shared._reader]):
             with self._shared._rlock:
                 if self._shared._reader.poll():  # or another worker was quicker
-                    return self._shared._reader.recv()
+                    return pickle.loads(self._shared._reader.recv_bytes())
         return pickle.loads(self.direct.recv_bytes())
+
+
+class Answers:
+    """The worker's end of the pool's queue of results. The queue's own dill is ten times slower."""
+
+    def __init__(self, shared: Any) -> None:
+        self._shared, self._reader = shared, shared._reader
+
+    def put(self, answer: Any) -> None:
+        message = pickle.dumps(answer)
+        with self._shared._wlock:
+            self._shared._writer.send_bytes(message)
 
 
 class Outbox:
@@ -90,7 +102,9 @@ class Worker(SpawnProcess):  # type: ignore[misc]
 
     def start(self) -> None:
         reader, writer = connection.Pipe(duplex=False)
-        self._args: tuple[Any, ...] = (Inbox(self._args[0], reader), *self._args[1:])
+        self._args: tuple[Any, ...]
+        jobs, answers, *others = self._args
+        self._args = (Inbox(jobs, reader), Answers(answers), *others)
         with reader, signals.hold_back():
             watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", WATCHDOG],
@@ -206,6 +220,13 @@ class WorkerPool(ProcessPool):  # type: ignore[misc]
         wiring = (self._inqueue, self._outqueue, init_worker, (), None, self._wrap_exception)
         self._repopulate_pool_static(self._ctx, self.Process, missing, started, *wiring)
         self._pool.extend(started)
+
+    def _setup_queues(self) -> None:
+        """Jobs and answers are bytes already, and need no dill."""
+        super()._setup_queues()
+        jobs, answers = self._inqueue._writer, self._outqueue._reader
+        self._quick_put = lambda job: jobs.send_bytes(pickle.dumps(job))
+        self._quick_get = lambda: pickle.loads(answers.recv_bytes())
 
     def _get_sentinels(self) -> list[Any]:
         """What wakes that thread. It would spin while a result is unread."""

@@ -65,14 +65,15 @@ class AdamEs:
     def tell(
         self, state: State, fitness: np.ndarray, progress: float, returns: np.ndarray | None = None
     ) -> TellResult:
-        weights = self.weights(fitness)
-        of_draws = weights[::2] - weights[1::2] if self.settings.mirrored else weights
-        ascent = self.perturbations.weighted_sum(state, of_draws)
+        ascent = self.perturbations.weighted_sum(state, self.weights(fitness))
         return self.ascend(state, ascent, len(fitness), progress)
 
     def weights(self, fitness: np.ndarray) -> np.ndarray:
-        by_pairs = self.settings.mirrored and self.settings.ranks == "paired"
-        return paired_ranks(fitness) if by_pairs else centred_ranks(fitness)
+        """One for each draw of noise."""
+        if not self.settings.mirrored:
+            return centred_ranks(fitness)
+        ranks = paired_ranks(fitness) if self.settings.ranks == "paired" else centred_ranks(fitness)
+        return np.asarray(ranks[::2] - ranks[1::2])
 
     def ascend(
         self, state: State, ascent: np.ndarray, candidates: int, progress: float

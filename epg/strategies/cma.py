@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -66,14 +66,14 @@ class Cma:
         return _state_of(self._library(start, self._is_full(start.size)), start.dtype)
 
     def ask(self, state: State, index: int) -> np.ndarray:
-        theta, rng = state["theta"], generator(self.seed, int(state["generation"]), index)
-        step = state["spreads"] * rng.standard_normal(theta.size)
-        if state["axes"].size:
-            step = np.einsum("ij,j->i", state["axes"], step)  # no BLAS, so the same in any process
-        return np.asarray(theta + state["sigma"] * step, theta.dtype)
+        draw = _draw(self.seed, int(state["generation"]), index, state["theta"].size)
+        return _candidate(state, draw)
 
     def ask_all(self, state: State) -> np.ndarray:
-        return np.stack([self.ask(state, index) for index in range(self.population)])
+        draws = _all_draws(
+            self.seed, int(state["generation"]), self.population, state["theta"].size
+        )
+        return np.array([_candidate(state, draw) for draw in draws])
 
     def prefetch(self, state: State) -> None:
         """The next generation depends on this one's scores."""
@@ -129,6 +129,22 @@ class Cma:
 
         model = CMA if is_full else SepCMA
         return model(mean.astype(np.float64), self.settings.sigma, population_size=self.population)
+
+
+def _candidate(state: State, draw: np.ndarray) -> np.ndarray:
+    step = state["spreads"] * draw
+    if state["axes"].size:
+        step = np.einsum("ij,j->i", state["axes"], step)  # no BLAS, so the same in any process
+    return np.asarray(state["theta"] + state["sigma"] * step, state["theta"].dtype)
+
+
+def _draw(seed: int, generation: int, index: int, size: int) -> np.ndarray:
+    return generator(seed, generation, index).standard_normal(size)
+
+
+@lru_cache(maxsize=1)  # `tell` asks again
+def _all_draws(seed: int, generation: int, count: int, size: int) -> list[np.ndarray]:
+    return [_draw(seed, generation, index, size) for index in range(count)]
 
 
 def _state_of(library: Any, dtype: np.dtype[Any]) -> State:

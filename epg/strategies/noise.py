@@ -56,7 +56,11 @@ class Perturbations:
 
     def draw_ahead(self, state: State, population: int) -> None:
         if (count := self.seed_group(population)) * state["theta"].size <= MOST_KEPT:
-            _all_draws(self.seed, int(state["generation"]) + 1, count, state["theta"].size)
+            for ahead in (
+                0,
+                1,
+            ):  # so that the cache drops the last generation's, and not this one's
+                _all_draws(self.seed, int(state["generation"]) + ahead, count, state["theta"].size)
 
     def weighted_sum(self, state: State, weights: np.ndarray) -> np.ndarray:
         """Σ wᵢεᵢ, with a weight for each draw."""
@@ -88,4 +92,7 @@ def _draw(seed: int, generation: int, number: int, size: int) -> np.ndarray:
 
 @lru_cache(maxsize=2)  # this generation's, and the next
 def _all_draws(seed: int, generation: int, count: int, size: int) -> np.ndarray:
-    return np.stack([_draw(seed, generation, number, size) for number in range(count)])
+    draws = np.empty((count, size), np.float32)
+    for number, row in enumerate(draws):
+        generator(seed, generation, number).standard_normal(dtype=np.float32, out=row)
+    return draws

@@ -1,6 +1,7 @@
 """Fitness as weights that depend on its order alone. What is not finite ranks last."""
 
 from collections.abc import Hashable, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -64,8 +65,8 @@ def ranks_within_kinds(
 
 def _groups(labels: Sequence[Hashable]) -> list[np.ndarray]:
     """For each size of group, the indices [size, groups] of the labels that are equal."""
-    numbers: dict[Hashable, int] = {}
-    group = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+    numbers = dict(zip(dict.fromkeys(labels), count(), strict=False))
+    group = np.fromiter(map(numbers.get, labels), int, len(labels))
     order = group.argsort(kind="stable")
     sizes = np.bincount(group)[group[order]]
     return [order[sizes == size].reshape(-1, size).T for size in np.unique(sizes)]

@@ -9,6 +9,7 @@ from epg.core.adam import adam
 from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed
 from epg.core.task_data import kinds_of
+from epg.strategies import noise
 from epg.strategies.adam_es import AdamEs, EsSettings
 from epg.strategies.ranking import centred_ranks, paired_ranks, ranks_within_kinds
 
@@ -158,3 +159,14 @@ def test_an_epoch_with_no_finite_score_leaves_theta_as_it_is():
     state, metrics = driver.step(start := driver.init(), 2, 0.0)
     np.testing.assert_array_equal(state["theta"], start["theta"])
     assert np.isnan(metrics["return_mean"])
+
+
+def test_each_generations_noise_is_drawn_once_even_if_rank_0_never_asks(monkeypatch):
+    drawn, generator = [], noise.generator
+    monkeypatch.setattr(noise, "generator", lambda *key: drawn.append(key) or generator(*key))
+    strategy = AdamEs(EsSettings(), population=4, seed=987)
+    state = strategy.init(np.zeros(3))
+    for _ in range(4):
+        strategy.prefetch(state)
+        state, _ = strategy.tell(state, np.arange(4.0), 0.0)
+    assert len(drawn) == len(set(drawn)) == 2 * 5

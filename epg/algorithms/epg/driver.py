@@ -8,17 +8,19 @@
     the Adam step     strategies/adam_es.py, `ascend`
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
 from epg.algorithms.common.failures import track_failures
 from epg.algorithms.epg.jobs import Summary, summarise_lifetime
 from epg.algorithms.epg.mixture import Families
-from epg.algorithms.epg.spec import PpoShareSettings
-from epg.algorithms.evolution.driver import Evolution, Scored
+from epg.algorithms.epg.spec import LifetimeJob, PpoShareSettings
+from epg.algorithms.evolution.driver import Candidates, Evolution, Scored
 from epg.algorithms.protocol import Evaluation, Export, Metrics
 from epg.core.seeds import periodic_test_seeds
 from epg.core.shapes import Shapes
@@ -27,6 +29,20 @@ from epg.parallel.executor import Executor, Pending
 from epg.strategies.protocol import State
 
 EMPTY = np.zeros(0, np.float32)
+MOST_SCATTERED = 16 * 2**20  # bytes an epoch
+
+
+class ThetaParts(NamedTuple):
+    """How a searched vector becomes a lifetime's theta."""
+
+    prefix: np.ndarray = EMPTY  # comes before it
+    suffix: np.ndarray = EMPTY  # replaces its end
+    scale: np.ndarray | float = 1.0  # multiplies it
+
+    def thetas(self, vectors: np.ndarray) -> np.ndarray:
+        prefix, suffix = (np.tile(part, (len(vectors), 1)) for part in (self.prefix, self.suffix))
+        searched = (vectors * self.scale)[:, : vectors.shape[1] - len(self.suffix)]
+        return np.hstack([prefix, searched, suffix])
 
 
 @dataclass(frozen=True)
@@ -37,14 +53,10 @@ class EpgDriver:
     ppo_share: PpoShareSettings
     shapes: Shapes
     first_theta: np.ndarray
-    # What comes before the searched vector in theta, and what replaces its end in a lifetime.
-    frozen_prefix: np.ndarray = field(default_factory=lambda: EMPTY)
-    frozen_suffix: np.ndarray = field(default_factory=lambda: EMPTY)
-    scale: np.ndarray | None = None  # theta over the searched vector, number by number
+    parts: ThetaParts = field(default_factory=ThetaParts)
 
     def init(self) -> State:
-        start = self.first_theta if self.scale is None else self.first_theta / self.scale
-        return self.evolution.strategy.init(start)
+        return self.evolution.strategy.init(self.first_theta / self.parts.scale)
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         executor, evolution = self.executor, self.evolution
@@ -53,12 +65,11 @@ class EpgDriver:
 
         # Ask: perturb theta, in antithetic pairs that share a task.
         candidates = evolution.ask(state, epoch)
-        thetas = self._with_frozen_parts(self._scaled(candidates.matrix()))
         jobs = self.families.jobs(candidates.seeds, self.ppo_share.at(progress))
 
         # Scatter the thetas, run a lifetime under each, and gather the returns.
         started = perf_counter()
-        lifetimes = executor.map(summarise_lifetime, jobs, thetas)
+        lifetimes = self._run_lifetimes(candidates, jobs)
         worker_s = (perf_counter() - started) * sum(executor.workers)
         scored = _score(lifetimes, jobs[0].spec.ppo_share, worker_s)
         scored = self.families.normalise(scored, candidates.seeds, yardstick)
@@ -75,18 +86,24 @@ class EpgDriver:
         return self.families.start_test(self.executor, self.export(state).theta, seeds, state)
 
     def export(self, state: State) -> Export:
-        searched = self._scaled(self.evolution.strategy.estimate(state))
-        return Export(np.concatenate([self.frozen_prefix, searched]), asdict(self.shapes))
+        searched = self.evolution.strategy.estimate(state) * self.parts.scale
+        return Export(np.concatenate([self.parts.prefix, searched]), asdict(self.shapes))
 
-    def _scaled(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors if self.scale is None else vectors * self.scale
+    def _run_lifetimes(self, candidates: Candidates, jobs: list[LifetimeJob]) -> list[Summary]:
+        """Where a Scatter would hold up many cores, each worker draws the same theta itself."""
+        executor, asked = self.executor, candidates.asked
+        sent_instead = len(executor.workers) * sum(each.nbytes for each in asked.values())
+        if not asked or len(jobs) * self.first_theta.nbytes <= max(MOST_SCATTERED, sent_instead):
+            return executor.map(summarise_lifetime, jobs, self.parts.thetas(candidates.matrix()))
+        run = partial(_draw_and_run, partial(candidates.strategy.ask, asked), self.parts)
+        return executor.map(run, list(zip(candidates.indices, jobs, strict=True)))
 
-    def _with_frozen_parts(self, vectors: np.ndarray) -> np.ndarray:
-        if not len(self.frozen_prefix):
-            return vectors
-        parts = (self.frozen_prefix, self.frozen_suffix)
-        prefix, suffix = (np.tile(part, (len(vectors), 1)) for part in parts)
-        return np.hstack([prefix, vectors[:, : vectors.shape[1] - suffix.shape[1]], suffix])
+
+def _draw_and_run(
+    ask: Callable[[int], np.ndarray], parts: ThetaParts, given: tuple[int, LifetimeJob]
+) -> Summary:
+    index, job = given
+    return summarise_lifetime(job, parts.thetas(ask(index)[None])[0].astype(np.float32))
 
 
 def _score(lifetimes: Sequence[Summary], ppo_share: float, worker_s: float) -> Scored:

@@ -41,12 +41,17 @@ class Candidates:
         is_plain = list(self.indices) == list(range(len(vectors)))
         return vectors if is_plain else vectors[self.indices]
 
+    @property
+    def asked(self) -> State:
+        """What a worker needs to rebuild any candidate. It is empty if only rank 0 can."""
+        return {key: self.state[key] for key in self.strategy.ASK_KEYS}
+
     def map(self, executor: Executor, job: Callable[[np.ndarray, int], Result]) -> list[Result]:
         """Run `job(vector, seed)` for each. Workers rebuild the vectors, where they can.
 
         Jobs go in bundles, since each message carries theta and may cost more than a short job.
         """
-        asked = {key: self.state[key] for key in self.strategy.ASK_KEYS}
+        asked = self.asked
         jobs = list(zip(self.indices if asked else self.matrix(), self.seeds, strict=True))
         workers = sum(executor.workers)
         size = -(-len(jobs) // (BUNDLES_A_WORKER * workers if workers > 1 else 1))

@@ -170,7 +170,8 @@ def _scan(
     ]
     for step, _ in kernel.tiles(length, 1):
         row = kernel.builder.sub(INDEX(length - 1), step) if reverse else step
-        results = _call(kernel, *fixed, *carry, *(each.at(row) for each in inputs), jaxpr=jaxpr)
+        rows = (each.at(row) for each in inputs)
+        results = _call(kernel, *fixed, *carry, *rows, jaxpr=jaxpr, targets=carry)
         kernel.overwrite([*carry, *(each.at(row) for each in outputs)], results)
     return [*carry, *outputs]
 

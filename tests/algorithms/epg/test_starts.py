@@ -12,12 +12,14 @@ from support import DATA, EPG, GUIDED_RUN, TINY_LIFETIME, fingerprint, mpirun, r
 
 import epg
 from epg.algorithms.baselines import BASELINES
+from epg.algorithms.epg import driver
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.losses.critic.theta import PARAMETERS
 from epg.algorithms.epg.losses.guided.spec import GuidedSettings
 from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeJob
+from epg.algorithms.evolution.driver import Candidates
 from epg.config.layers import options_layer
 from epg.core.shapes import Shapes
 from epg.runs import tuning_cache
@@ -59,6 +61,26 @@ def test_the_bits_are_the_same_on_another_layout_and_across_a_resume(loss):
     run(*mpirun(2), *EPG, "--resume", "--out=broken", "--workers=1")
     assert fingerprint("broken") == fingerprint("whole")
     np.testing.assert_array_equal(initial_of("broken/thetas/last.npz"), initial_of("whole"))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"lifetime.loss": "guided", "rehearsal.generations": 2, "evolution.repeats": 2},
+        {
+            "paper.buffer": 32,
+            "paper_search.noise": "by_input",
+            "ppo_share.start": 0,
+            "evolution.population": 8,
+        },
+    ],
+)
+def test_workers_that_draw_their_own_thetas_change_no_bit(changes, monkeypatch):
+    train_here(SMALL | changes, 2, out="scattered")
+    monkeypatch.setattr(driver, "MOST_SCATTERED", 0)
+    monkeypatch.setattr(Candidates, "matrix", None)
+    train_here(SMALL | changes, 2, out="drawn")
+    assert fingerprint("drawn") == fingerprint("scattered")
 
 
 def test_the_start_stays_the_best_if_evolution_only_harms_it(capfd):

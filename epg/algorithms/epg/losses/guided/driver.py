@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from epg.algorithms.epg.driver import EpgDriver
+from epg.algorithms.epg.driver import EMPTY, EpgDriver, ThetaParts
 from epg.algorithms.epg.losses.guided.jobs import Rehearsal, run_survey
 from epg.algorithms.epg.losses.guided.spec import RehearsalSettings
 from epg.algorithms.epg.spec import LifetimeSpec
@@ -55,7 +56,7 @@ class TeacherSearch:
             # The first generation shares the lifetimes' theta, so it can fill their ragged end.
             first = executor.start_behind(self._rehearsal(state), candidates)
         held = self._held_teacher(state)
-        driver = replace(self._with_survey(state), frozen_suffix=held)
+        driver = self._with_survey(state, held)
         stepped, steps, metrics = driver.step(state, epoch, progress)
         state = self._with_teacher(state | stepped, held) if len(held) else state | stepped
         for number in range(self.settings.generations):
@@ -85,12 +86,16 @@ class TeacherSearch:
         population += population % 2 if es.mirrored else 0
         return AdamEs(es, population, job_seed(evolution.seed, Purpose.REHEARSAL))
 
+    @cached_property
+    def _seed_groups(self) -> list[int]:
+        return list(map(self._strategy.seed_group, range(self._strategy.population)))
+
     def _searched(self, theta: np.ndarray) -> np.ndarray:
         return theta[self.layout.survey.stop :]
 
-    def _with_survey(self, state: State) -> EpgDriver:
+    def _with_survey(self, state: State, held: np.ndarray = EMPTY) -> EpgDriver:
         survey = state.get("survey", self.driver.first_theta[self.layout.survey])
-        return replace(self.driver, frozen_prefix=survey)
+        return replace(self.driver, parts=ThetaParts(survey, held))
 
     def _with_teacher(self, state: State, teacher: np.ndarray) -> State:
         theta = self.export(state).theta
@@ -124,15 +129,15 @@ class TeacherSearch:
     def _tell(self, state: State, played: list[Any], progress: float) -> tuple[State, int, float]:
         """Return the state after a generation of rehearsals, their steps, and their mean return."""
         # Not `zip(*played)`, whose iterator for each candidate sets off the garbage collector.
-        tasks, returns, steps, noise = ([each[column] for each in played] for column in range(4))
+        tasks, scores, counts, noise = (list(map(itemgetter(at), played)) for at in range(4))
+        returns, steps = np.array(scores), np.array(counts)
         strategy, by_kind = self._strategy, self.driver.evolution.settings.by_kind
 
         bonus = linear(self.settings.alive_bonus, 0.0, ALIVE_BONUS_SPAN, progress)
-        scored = Scored.of(np.array(returns) + bonus * np.array(steps), sum(steps), tasks)
-        seed_groups = [strategy.seed_group(index) for index in range(strategy.population)]
-        weights = strategy.weights(fitness_of(scored, seed_groups, by_kind))
-        ascent = weighted_sum(weights, np.frombuffer(b"".join(noise)).reshape(len(noise), -1))
-        told, _ = strategy.ascend(self._rehearsal(state).state, ascent, len(weights), progress)
+        scored = Scored.of(returns + bonus * steps, int(steps.sum()), tasks)
+        weights = strategy.weights(fitness_of(scored, self._seed_groups, by_kind))
+        ascent = weighted_sum(weights, np.frombuffer(b"".join(noise)).reshape(len(weights), -1))
+        told, _ = strategy.ascend(self._rehearsal(state).state, ascent, len(played), progress)
         state = self._with_teacher(state | _stored(told), told["theta"])
         return state, scored.steps, pessimistic_mean(returns)
 

@@ -74,14 +74,18 @@ class Rehearsal:
     def __call__(self, index: int) -> tuple[str, float, int, bytes]:
         """Return the task's name, the return, the steps, and the projected noise as float64.
 
-        Rank 0 unpickles plain values several times faster than arrays or classes.
+        Rank 0 unpickles plain values several times faster than arrays or classes. The second of a
+        mirrored pair sends no noise, since it has the negative of the first's.
         """
         theta, strategy, state = self.theta.copy(), self.strategy, self.state
         theta[self.controllers] = strategy.ask(state, index)
         seed = training_seed(strategy.seed, int(state["generation"]), strategy.seed_group(index))
         played: TeacherResult = _in_worker("rehearse", LifetimeJob(self.spec, seed), theta)
-        projected = project_noise(played.gates, strategy.perturbations.noise(state, index))
-        return name_of(played.task), played.score, played.steps, projected.astype(float).tobytes()
+        noise = b""
+        if strategy.seed_group(index) != strategy.seed_group(index - 1):
+            drawn = strategy.perturbations.noise(state, index)
+            noise = project_noise(played.gates, drawn).astype(float).tobytes()
+        return name_of(played.task), played.score, played.steps, noise
 
 
 def teacher_controls(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epg.algorithms.epg.driver import EpgDriver
+from epg.algorithms.epg.driver import EpgDriver, ThetaParts
 from epg.algorithms.epg.losses.paper.spec import (
     HEAD_WIDTH,
     LEAK,
@@ -91,7 +91,7 @@ def wrap(driver: EpgDriver, settings: Settings) -> "PaperSearch":
     if config.start == "convex" and not settings.table()["run"]["init"]:
         driver = replace(driver, first_theta=make_convex(theta, shapes))
     if config.noise == "by_input":
-        driver = replace(driver, scale=noise_scales(theta.size, shapes))
+        driver = replace(driver, parts=ThetaParts(scale=noise_scales(theta.size, shapes)))
     (spec,) = driver.families.specs
     short = Families([replace(spec, lifetime=shortened(spec.lifetime, config.shorten))])
     return PaperSearch(driver, replace(driver, families=short), config.span)
