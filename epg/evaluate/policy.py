@@ -129,6 +129,7 @@ class AdaptingTarget:
             setup=f"gradient steps on {config.batch:,} steps each",
             clips=clips,
             curve=[Point(float(spent[step]), after[step]) for step in steps if spent[step] >= 0],
+            adapting_cpu_s=[test.cpu_s[config.steps] for test in tests],
             learned=tester.final_policies(adapted, scores["theta"]),
         ).with_baselines(baselines)
 

@@ -66,6 +66,7 @@ class EvalResult:
     comparisons: Sequence[tuple[str, str]] = ()  # pairs of rows, beside theta's with its controls
     learned: Sequence[Clip] = ()  # the policy that each task ended with, if it was kept
     initial: Sequence[LifetimeResult] = ()  # under the theta that evolution started from
+    adapting_cpu_s: Sequence[float] = ()  # for each task, of a policy that adapts
     update_steps: int = 0  # between the points of the lifetimes' curves
     is_unseen: bool = False  # the family's tasks do not recur, so training met none of these
     split: str = ""  # that the tasks are from, if the family names its own
@@ -140,10 +141,11 @@ class EvalResult:
         Other tests show no time, and so repeat exactly.
         """
         rows = self._learners | {name: each.lifetimes for name, each in self.baselines.items()}
-        times = {name: [x.cpu_s for x in row if x.cpu_s >= 0] for name, row in rows.items()}
-        return {
-            name: float(np.median(each)) for name, each in times.items() if each and "sac" in rows
+        times = {"theta": self.adapting_cpu_s} | {
+            name: [x.cpu_s for x in row] for name, row in rows.items()
         }
+        known = {name: [x for x in row if x >= 0] for name, row in times.items() if "sac" in rows}
+        return {name: float(np.median(row)) for name, row in known.items() if row}
 
 
 class Cost(NamedTuple):

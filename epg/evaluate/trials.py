@@ -74,5 +74,6 @@ class TrialTarget:
             rows,
             setup="with one memory through a task's episodes",
             clips=clips,
+            adapting_cpu_s=[each.cpu_s for each in trials.get(last - 1, [])],
             curve=[Point(spent[k], scores[f"episode_{k}"]) for k in numbers],
         ).with_baselines(baselines)

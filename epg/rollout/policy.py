@@ -120,3 +120,4 @@ class Episode(NamedTuple):
     seen: Moments | None = None  # of the observations that were acted on
     behaviour: np.ndarray | None = None
     metrics: InfoMetrics = NO_METRICS
+    cpu_s: float = 0.0  # of an RL² trial

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from contextlib import closing, suppress
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -132,13 +133,15 @@ def evaluate_task(
     """Adapt to the task of this seed, and score it after the numbers of steps in `scored`."""
     task, loop = open_task(inner_loop.task, seed, task_index)
     adapting, actors = TaskLearner(inner_loop, params, loop, seed), []
-    scores, spent = np.full((2, max(scored) + 1), math.nan)
+    scores, spent, cpu_s = np.full((3, max(scored) + 1), math.nan)
     metrics = [NO_METRICS] * len(scores)
     with closing(loop), np.errstate(all="ignore"), suppress(NonFiniteError):
         for step in range(len(scores)):
+            started = process_time()
             spent[step] = step and spent[step - 1] + len(adapting.step()[0].episodes.ended)
+            cpu_s[step] = step and cpu_s[step - 1] + process_time() - started
             actors += [inner_loop.actor(adapting.weights)] if keeps else []
             scores[step] = adapting.score() if step in scored else math.nan
             metrics[step] = loop.metrics() if math.isfinite(scores[step]) else NO_METRICS
     scores[~np.isfinite(scores)] = math.nan
-    return Adaptation(to_plain(task), scores, spent, adapting.sampler.steps, actors, metrics)
+    return Adaptation(to_plain(task), scores, spent, adapting.sampler.steps, actors, metrics, cpu_s)

@@ -214,3 +214,4 @@ class Adaptation(NamedTuple):
     steps: int  # those of scoring included
     actors: list[Actor]  # if they were to be kept
     metrics: list[InfoMetrics]  # with each score
+    cpu_s: np.ndarray  # that adapting had taken by then

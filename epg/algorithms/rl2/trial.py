@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from time import process_time
 
 import numpy as np
 
@@ -21,11 +22,14 @@ def play_trial(settings: TaskSettings, actor: Actor, seed: int, task_index: int)
     sampler.restart(generator(seed, Stream.FINAL_EPISODES))
     with closing(loop):
         try:
-            finished = 0
+            finished, started = 0, process_time()
             for segment in sampler.episode(actor._replace(memory=actor.memory.copy())):
                 ended = segment.next_observation[:, -1] > 0
                 np.add.at(returns, finished + np.cumsum(ended) - ended, segment.reward)
                 finished += ended.sum()
         except NonFiniteError:
             return Episode(to_plain(task), math.nan, sampler.steps)
-        return Episode(to_plain(task), returns[-1], sampler.steps, metrics=loop.metrics())
+        cpu_s = process_time() - started
+        return Episode(
+            to_plain(task), returns[-1], sampler.steps, metrics=loop.metrics(), cpu_s=cpu_s
+        )
