@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from epg.core.adam import MOMENTUM, AdamState, adam
+from epg.core.adam import MOMENTUM, AdamState, next_moments, step_from
 
 PARALLEL_SUMS = 64
 
@@ -22,13 +22,13 @@ def adam_step(
     shrinking = jnp.where((max_norm > 0) & (norm > max_norm), max_norm / norm, 1.0)
 
     def stepped(old: AdamState, gradient: Array) -> AdamState:
-        moments = (old.first_moment, old.second_moment, old.steps + 1)
-        step, first, second = adam(shrinking * gradient, *moments, rate=rate, beta1=MOMENTUM)
-        taken = AdamState(old.weights - step, first, second, old.steps + 1, old.skipped)
-        skipped = old._replace(skipped=old.skipped + 1)
-        return AdamState(
-            *(jnp.where(is_finite, *pair) for pair in zip(taken, skipped, strict=True))
-        )
+        """The moments are settled first, so that compiled code can update them in place."""
+        moments = old.first_moment, old.second_moment
+        new = next_moments(shrinking * gradient, *moments, MOMENTUM)
+        first, second = (jnp.where(is_finite, *pair) for pair in zip(new, moments, strict=True))
+        step = step_from(first, second, old.steps + 1, rate, MOMENTUM)
+        weights, taken = jnp.where(is_finite, old.weights - step, old.weights), 1.0 * is_finite
+        return AdamState(weights, first, second, old.steps + taken, old.skipped + (1 - taken))
 
     return list(map(stepped, optimisers, gradients))
 

@@ -86,15 +86,21 @@ class SacLearner:
         return Policy(TaskSettings(), self._form, self._shapes, self._seen)
 
     def _minibatches(self, count: int) -> Minibatches:
-        held, policy = min(self._seen.rows, len(self._table)), self._policy
-        table = self._table[self._rng.integers(held, size=count * BATCH)]
-        batch = Transitions.of(table, self._shapes)
+        held = self._table[: self._seen.rows]
+        rows = self._rng.integers(len(held), size=count * BATCH)
+        is_small = len(held) < len(rows)  # then normalising all of it is less work
+        table = self._normalise(held.copy())[rows] if is_small else self._normalise(held[rows])
+        importance = np.ones((count, BATCH), np.float32)
+        return Minibatches(table.reshape(count, BATCH, -1), importance, 0.0, small_seed(self._rng))
+
+    def _normalise(self, table: np.ndarray) -> np.ndarray:
+        """In place."""
+        batch, policy = Transitions.of(table, self._shapes), self._policy
         shift, scale = self._reward_shift_and_scale()
         batch.reward[:] = (batch.reward - shift) / scale
         for observation in (batch.observation, batch.next_observation):
             observation[:] = policy.seen(observation)
-        importance = np.ones((count, BATCH), np.float32)
-        return Minibatches(table.reshape(count, BATCH, -1), importance, 0.0, small_seed(self._rng))
+        return table
 
     def _reward_shift_and_scale(self) -> tuple[float, float]:
         """Once episodes differ in length, a shift would change the task."""
