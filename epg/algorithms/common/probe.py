@@ -1,5 +1,6 @@
 """Builds an environment in the workers before a run, to learn its shapes and meet its errors."""
 
+from itertools import product
 from time import monotonic
 
 import numpy as np
@@ -24,7 +25,7 @@ def probe(executor: Executor, task: TaskSettings) -> Shapes:
     those of one with several agents, which no algorithm for several families takes.
     """
     workers = sum(executor.workers)
-    found = executor.map(_shapes_of, [each for each in task.families() for _ in range(workers)])
+    found = executor.map(_shapes_of, list(product(task.families(), range(workers))))
     return next((each for each in found if isinstance(each, JointShapes)), found[0])
 
 
@@ -59,9 +60,14 @@ def _tasks_recur(settings: TaskSettings) -> bool:
         release()
 
 
-def _shapes_of(task: TaskSettings) -> Shapes:
+def _shapes_of(job: tuple[TaskSettings, int]) -> Shapes:
+    from epg.tasks.environments import compiled_family, facts_of, refuse_unbuildable
+
+    task, number = job
+    # With an empty cache, half of the workers compile the family while the others compile the loop.
+    if number % 2 and task.takes_the_compiled_loop:
+        compiled_family(task)
     from epg.rollout.sampler import open_task
-    from epg.tasks.environments import facts_of, refuse_unbuildable
 
     refuse_unbuildable(task)
     if not task.takes_the_compiled_loop and (joint := facts_of(task).joint_shapes):

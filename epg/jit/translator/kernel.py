@@ -113,13 +113,25 @@ class Kernel:
     def _transpose(self, target: Stored, source: Stored) -> None:
         for top, height in self.tiles(source.shape[0], LANES):
             for left, width in self.tiles(source.shape[1], LANES):
-                block = [source.read((row, left), width) for row in self.span(top, height)]
-                columns = transpose_block(self.builder, block)
-                for row, vector in zip(self.span(left, width), columns, strict=True):
-                    target.write((row, top), vector)
+                there = target.at(left, top).address, source.at(top, left).address
+                block = replace(source, shape=(height, width))
+                self.builder.call(self._transposer(target, block), there)
 
-    def span(self, start: Any, count: int) -> list[Any]:
-        return [start, *(self.builder.add(start, INDEX(offset)) for offset in range(1, count))]
+    def _transposer(self, target: Stored, block: Stored) -> Any:
+        """A function for all blocks of this layout, since each copy of it is slow to compile."""
+        name = f"transpose {block.kind} {block.shape} {block.strides} {target.strides}"
+        if name not in self.module.globals:
+            function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER] * 2), name)
+            function.linkage, builder = "private", ir.IRBuilder(function.append_basic_block())
+            target, block = (
+                replace(view, address=address, builder=builder)
+                for view, address in zip((target, block), function.args, strict=True)
+            )
+            rows = [block.read((INDEX(row),), block.shape[1]) for row in range(block.shape[0])]
+            for row, vector in enumerate(transpose_block(builder, rows)):
+                target.write((INDEX(row),), vector)
+            builder.ret_void()
+        return self.module.globals[name]
 
     def overwrite(self, targets: Sequence[Stored], sources: Sequence[Array]) -> None:
         """Assign all at once: a source may depend on what any target holds now."""

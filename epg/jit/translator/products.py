@@ -82,7 +82,7 @@ def _product(kernel: Kernel, left: Stored, right: Stored) -> Stored:
         # Narrow rows need more sums under way, or each would wait for its last addition.
         most_rows = TILE_ROWS if padded == TILE_COLUMNS else NARROW_TILE_ROWS
         for top, count in kernel.tiles(height, most_rows):
-            rows = kernel.span(top, count)
+            rows = [top, *(builder.add(top, INDEX(offset)) for offset in range(1, count))]
             totals = [kernel.variable(filled(FLOAT, 0, padded)) for _ in rows]
             for k, _ in kernel.tiles(depth, 1):
                 vector = panel.read((k, INDEX(0)), padded)
