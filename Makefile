@@ -100,7 +100,8 @@ test-cluster: install
 	.venv-bench/bin/python -m pip install --quiet --editable '.[mpich,bench]'
 	@touch $@
 
-bench: .venv-bench/installed
+bench: .venv-bench/installed .venv-newest/installed
+	.venv-bench/bin/python -m compileall -q epg
 	.venv-bench/bin/python -m benchmarks.speed $(PARTS)
 
 soak: install
@@ -118,6 +119,7 @@ reproduce: install .venv-oldest/installed .venv-suites/installed
 	$(BIN)/python benchmarks/learners.py
 	$(BIN)/python benchmarks/meta_gradients.py
 	$(BIN)/python benchmarks/rl2.py
+	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/several_agents.py
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/pytest -m long

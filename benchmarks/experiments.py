@@ -44,13 +44,15 @@ def returns(report: Any, row: str) -> np.ndarray:
 
 
 def gains(report: Any) -> list[np.ndarray]:
-    """Task by task: over `initial`, over `ppo`, and over `ppo` with the most likely actions."""
-    greedy = [np.array(report["greedy"][row]["returns"], float) for row in ("theta", "ppo")]
-    theta = returns(report, "theta")
+    """By task: over `initial`, and both gains over PPO."""
+    return [returns(report, "theta") - returns(report, "initial"), *gains_over(report, "ppo")]
+
+
+def gains_over(report: Any, baseline: str) -> list[np.ndarray]:
+    """By task: with sampled actions, and with the most likely ones."""
     return [
-        theta - returns(report, "initial"),
-        theta - returns(report, "ppo"),
-        np.subtract(*greedy),
+        np.subtract(*(np.array(report[kind][row]["returns"], float) for row in ("theta", baseline)))
+        for kind in ("results", "greedy")
     ]
 
 

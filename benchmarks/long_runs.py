@@ -7,7 +7,18 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from experiments import SEEDS, evolved, kept, number, print_table, returns, tested, with_interval
+from experiments import (
+    SEEDS,
+    evolved,
+    kept,
+    number,
+    policy_row,
+    print_policies,
+    print_table,
+    returns,
+    tested,
+    with_interval,
+)
 
 import epg
 from epg.runs.sheet import read_sheet
@@ -39,6 +50,10 @@ def long_runs() -> None:
     print_table(["Task", "", "At 20,000", "50,000", "Last theta, by seed", "Seconds"], rows)
 
 
+def sac_on_the_cheetah() -> None:
+    print_policies([policy_row("sac", "HalfCheetah-v5", 3500, total_steps=50_000)])
+
+
 def plain_loop() -> None:
     train = runpy.run_path(str(Path(__file__).parents[1] / "examples/plain_loop.py"))["train"]
     ours = kept(
@@ -50,5 +65,5 @@ def plain_loop() -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("long_runs", "plain_loop"):
+    for name in sys.argv[1:] or ("long_runs", "sac_on_the_cheetah", "plain_loop"):
         globals()[name]()

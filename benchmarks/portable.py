@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from experiments import evolved, gains, print_table, returns, tested, with_interval
+from experiments import evolved, gains, gains_over, print_table, returns, tested, with_interval
 
 from epg.tasks.registry import COMPILED_GYM_ENVS
 
@@ -48,6 +48,17 @@ def cheetah() -> None:
     print_table(["Steps of HalfCheetah-v5", "`theta`", "`initial`"], rows)
 
 
+def against_sac() -> None:
+    rows = []
+    for env in (*HELD_OUT, "HalfCheetah-v5", "DirHalfCheetah"):
+        report = portable_on(env, against="sac")
+        means = [with_interval(returns(report, row)) for row in ("theta", "sac")]
+        seconds = [f"{report['results'][row]['cpu_s']:.1f}" for row in ("theta", "sac")]
+        rows.append([env, *means, *map(with_interval, gains_over(report, "sac")), *seconds])
+    titles = ["`theta`", "`sac`", "Over `sac`", "Greedy, over `sac`", "CPU s: `theta`", "`sac`"]
+    print_table(["Task", *titles], rows)
+
+
 def users() -> None:
     rows = []
     for name in USERS:
@@ -57,6 +68,6 @@ def users() -> None:
 
 
 if __name__ == "__main__":
-    for table in (held_out, cheetah, users):
+    for table in (held_out, cheetah, against_sac, users):
         if table.__name__ in (sys.argv[1:] or [table.__name__]):
             table()

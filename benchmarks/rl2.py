@@ -1,7 +1,11 @@
 """The table of docs/rl2.md."""
 
+from typing import Any
+
 import numpy as np
 from experiments import SEEDS, evolved, number, print_table, returns, tested, with_interval
+
+NAVIGATION, STEP_SIZES = "Navigation2D", (0.003, 0.01, 0.03, 0.1)
 
 
 def row(env: str) -> list[str]:
@@ -19,6 +23,22 @@ def row(env: str) -> list[str]:
     ]
 
 
+def maml_row() -> list[str]:
+    """After one episode, with the best of several step sizes; and after its usual batch."""
+    runs = [evolved(f"maml-{NAVIGATION}-{n}", algo="maml", env=NAVIGATION, seed=n) for n in SEEDS]
+
+    def median(name: str, **options: Any) -> float:
+        reports = [tested(f"{run.name}{name}", run, **options) for run in runs]
+        return float(np.median([returns(each, "theta").mean() for each in reports]))
+
+    after_one = max(
+        median(f"-one-{size}", set={"adapt.batch": 100, "adapt.step_size": size})
+        for size in STEP_SIZES
+    )
+    return [number(after_one), number(median(""))]
+
+
 if __name__ == "__main__":
-    rows = list(map(row, ("DirHalfCheetah", "Navigation2D")))
+    rows = list(map(row, ("DirHalfCheetah", NAVIGATION)))
     print_table(["Family", "Episode 1", "Episode 2", "Episode 2, by seed"], rows)
+    print_table(["`maml` after 1 episode", "After 20"], [maml_row()])

@@ -14,15 +14,20 @@ from epg.config.layers import resolve
 from epg.thetas import archive, shipped
 
 CONFIGS = Path(__file__).parent / "configs" / "thetas"
-PORTABLE_ROUNDS = 80  # so that the updates of a lifetime of 8,192 steps take under 2 CPU seconds
+# These are their runs' last thetas, since a test of a few tasks would choose noise. They are tested
+# with one setting changed.
+CHANGES = {
+    "portable": ("critic", "rounds", 80),  # so that a lifetime's updates take under 2 CPU seconds
+    "PaperHopper": ("lifetime", "learning_rate", 0.0015),  # the best of four, on 96 other tasks
+}
 
 
 def ship(name: str, run: Path) -> None:
-    """The last of `portable`'s thetas is taken, since a test of a few tasks would choose noise."""
-    theta = epg.load(run / "thetas" / ("last.npz" if name == "portable" else "best.npz"))
+    theta = epg.load(run / "thetas" / ("last.npz" if name in CHANGES else "best.npz"))
     resolved = resolve([theta.meta["settings"]]).table()
-    if name == "portable":
-        theta.meta["settings"]["critic"]["rounds"] = PORTABLE_ROUNDS
+    if name in CHANGES:
+        section, key, value = CHANGES[name]
+        theta.meta["settings"][section][key] = value
     with archive.atomic_write(shipped.THETAS / f"{name}.npz") as file:
         archive.write(file, theta.meta, {"theta": theta.theta, **theta.arrays})
     # Every setting is written out, so that the config outlasts a change of the defaults.

@@ -10,12 +10,13 @@ from experiments import TUNING_SEED
 
 from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec
+from epg.algorithms.epg.tuning import TUNING_TASKS
 from epg.config.layers import options_layer, resolve, tuned_layer
 from epg.parallel.executor import Executor
 from epg.parallel.root import run_on_root
 from epg.tasks.registry import COMPILED_GYM_ENVS
 
-# family, updates, tasks. Cheaper lifetimes get more tasks.
+# family, updates, and PPO's tasks, of which cheaper lifetimes get more.
 SEARCHES = [
     ("PointGoal", 32, 24),
     ("DirHopper", 32, 24),
@@ -44,7 +45,8 @@ def search(executor: Executor) -> None:
         integrator = "implicitfast" if env in COMPILED_GYM_ENVS else None  # as for our own bodies
         options = options_layer(None, env=env, updates=updates, integrator=integrator)
         settings = resolve([options], tuned_layer("epg", env))
-        tuning = BASELINES[sys.argv[1]].tune(executor, deployed_spec(settings), TUNING_SEED, tasks)
+        count = tasks if sys.argv[1] == "ppo" else TUNING_TASKS
+        tuning = BASELINES[sys.argv[1]].tune(executor, deployed_spec(settings), TUNING_SEED, count)
         print(
             f"[[{env}]]",
             tomli_w.dumps({"updates": updates, **tuning._asdict()}),

@@ -9,7 +9,11 @@ from epg.parallel.cores import thread_limits
 PARTS = (
     "lifetimes",
     "updates",
+    "update_peak",
     "peers",
+    "jax_stack",
+    "time_to_return",
+    "search_peers",
     "layouts",
     "uneven",
     "starting",

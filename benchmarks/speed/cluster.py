@@ -1,6 +1,5 @@
-"""A MODEL of the default run on many cores, at four lifetimes a core, from times measured here."""
+"""A MODEL of runs on many cores, at four lifetimes a core, from times measured here."""
 
-import heapq
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -9,164 +8,136 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.speed import model_check
+from benchmarks.speed.cluster_model import Cluster
 from benchmarks.speed.lifetimes import with_the_shipped_teacher
 from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
-from benchmarks.speed.rank_0 import Costs, Exchange, Replaying, Sampling, costs_of, saving_seconds
+from benchmarks.speed.rank_0 import (
+    Event,
+    Replaying,
+    Sampling,
+    Start,
+    Wait,
+    epochs_of,
+    saving_seconds,
+)
 from epg.algorithms.epg.builder import build, deployed_spec
 from epg.algorithms.protocol import Export
 from epg.config.settings import RunSettings
 from epg.core.settings import Settings
-from epg.parallel.backoff import idle_sleep_s
-from epg.parallel.batch import assign_jobs
+from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
 from epg.runs.recorder import Epoch
 from epg.tasks.families.hopper import DIR_HOPPER
 
-CLUSTERS = (64, 256, 1024)  # cores
-TARGETS = {256: 85}  # percent
-LIFETIMES_A_CORE = 4
-WORKERS_A_RANK = 16
-BYTES_PER_S, MESSAGE_S = 1.25e9, 10e-6  # assumed, not measured: rank 0's network
-SAMPLED_CANDIDATES, PASSES, SIMULATIONS = 64, 12, 9
+TARGETS = {"guided": {256: 93, 1024: 90}, "paper": {1024: 85}}  # percent, by cores
+CLUSTERS = (64, 256, 1024)
+LIFETIMES_A_CORE, WORKERS_A_RANK = 4, 16
+SAMPLED_CANDIDATES, SAMPLED_REHEARSALS, PASSES, EPOCHS = 24, 256, 4, 3
 
 
 class Workload(NamedTuple):
+    loss: str
     seconds: dict[str, np.ndarray]  # of each sampled job, by kind: the least of all passes
-    noisy_seconds: dict[str, np.ndarray]  # of one pass, scaled to the same mean
-    dispatch_s: dict[str, float]  # what a pool takes to hand out a job and fetch its result
+    dispatch_s: dict[str, float]
     saving_s: float
     results: dict[str, list[Any]]
     theta: np.ndarray
 
+    def driver(self, executor: Executor) -> Any:
+        settings = _settings(self.loss, LIFETIMES_A_CORE * sum(executor.workers))
+        return build(settings, 0, executor, DIR_HOPPER.shapes, Export(self.theta, {}))
+
+    def events(self, workers: Sequence[int]) -> list[list[Event]]:
+        executor = Replaying(workers, self.results)
+        return epochs_of(self.driver(executor), executor, EPOCHS)
+
+    def cluster(self, workers: Sequence[int], seed: int = 0) -> Cluster:
+        return Cluster(workers, self.seconds, self.dispatch_s, np.random.default_rng(seed))
+
 
 def measure() -> Iterator[Figure]:
-    stages = {
-        "guided, early": ("guided", None),
-        "guided, evolved": (
-            "guided",
-            with_the_shipped_teacher(deployed_spec(_settings("guided", 2))),
-        ),
-        "paper": ("paper", None),
-    }
-    for stage, (loss, start) in stages.items():
-        with on_one_core():
-            workload = _workload(loss, start)
+    for stage, workload in workloads():
         for kind, seconds in workload.seconds.items():
-            quiet, noisy = (x.std() / x.mean() for x in (seconds, workload.noisy_seconds[kind]))
-            spread = f"spread {quiet:.0%}, or {noisy:.0%} with noise"
+            spread = f"spread {seconds.std() / seconds.mean():.0%}"
             yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
             yield Figure("  and the pool's cost of one", [1e3 * workload.dispatch_s[kind]], " ms")
-        yield Figure(f"{stage}: saving an epoch", [1e3 * workload.saving_s], " CPU ms")
         for cores in CLUSTERS:
-            yield from _on_cluster(loss, workload, cores)
+            yield from _on_cluster(workload, cores)
+        yield from model_check.compare(workload)
+
+
+def workloads() -> Iterator[tuple[str, Workload]]:
+    spec = deployed_spec(_settings("guided", 2))
+    evolved = with_the_shipped_teacher(spec)
+    early = evolved.copy()
+    early[spec.layout(DIR_HOPPER.shapes).teacher] = 0
+    starts = {"guided, first epoch": early, "guided, evolved": evolved, "paper": None}
+    for stage, start in starts.items():
+        with on_one_core():
+            workload = _workload(stage.partition(",")[0], start)
+        yield stage, workload
 
 
 def _settings(loss: str, population: int) -> Settings:
-    """That key also makes `guided` build on `credit`, whose short jobs are the harder to share."""
-    return default_settings("DirHopper", {"ppo_share.start": 0}, loss=loss, population=population)
+    return default_settings("DirHopper", loss=loss, population=population)
 
 
 def _workload(loss: str, start: np.ndarray | None) -> Workload:
-    """The jobs of a real second epoch. Most of the spread in one pass is the machine's noise."""
+    """The jobs of a real epoch. Most of the spread in one pass is the machine's noise."""
     settings, sampling = _settings(loss, SAMPLED_CANDIDATES), Sampling()
-    driver = build(
-        settings, 0, sampling, DIR_HOPPER.shapes, None if start is None else Export(start, {})
-    )
-    state, _, _ = driver.step(driver.init(), 0, 0.0)
-    sampling.jobs.clear()
-    state, steps, metrics = driver.step(state, 1, 0.0)
+    export = None if start is None else Export(start, {})
+    driver = build(settings, 0, sampling, DIR_HOPPER.shapes, export)
+    first = driver.init()
+    state, steps, metrics = driver.step(first, 0, 0.0)
     saving_s = saving_seconds(driver, settings, Epoch(state, steps, 1.0, metrics, None, False))
-    passes = [
-        {kind: [seconds_of(f, *given) for f, given in jobs] for kind, jobs in sampling.jobs.items()}
-        for _ in range(PASSES)
-    ]
-    least = {kind: np.min([each[kind] for each in passes], 0) for kind in sampling.jobs}
-    noisy = {kind: np.array(seconds) for kind, seconds in passes[-1].items()}
-    noisy = {kind: each * least[kind].mean() / each.mean() for kind, each in noisy.items()}
-    dispatch_s = {kind: _dispatch_seconds(jobs) for kind, jobs in sampling.jobs.items()}
-    return Workload(least, noisy, dispatch_s, saving_s, sampling.results, driver.export(state)[0])
+    sampled = {
+        kind: jobs[:: max(1, len(jobs) // SAMPLED_REHEARSALS)]
+        for kind, jobs in sampling.jobs.items()
+    }
+    seconds = {
+        kind: np.min([[seconds_of(f, *given) for f, given in jobs] for _ in range(PASSES)], 0)
+        for kind, jobs in sampled.items()
+    }
+    dispatch_s = {kind: _dispatch_seconds(jobs) for kind, jobs in sampled.items()}
+    theta = driver.export(first).theta
+    return Workload(loss, seconds, dispatch_s, saving_s, sampling.results, theta)
 
 
 def _dispatch_seconds(jobs: Sequence[tuple[Callable[..., Any], Any]]) -> float:
     """The real function and arguments travel, but they are only compared."""
     idle, arguments = partial(operator.is_, jobs[0][0]), [given for _, given in jobs]
     with closing(Pool(1)) as pool:
-        return min(seconds_of(pool.map, idle, arguments) for _ in range(PASSES)) / len(jobs)
+        return min(seconds_of(pool.map, idle, arguments) for _ in range(12)) / len(jobs)
 
 
-def _on_cluster(loss: str, workload: Workload, cores: int) -> Iterator[Figure]:
-    population, workers = LIFETIMES_A_CORE * cores, [WORKERS_A_RANK] * (cores // WORKERS_A_RANK)
-    executor = Replaying(workers, workload.results)
-    driver = build(
-        _settings(loss, population), 0, executor, DIR_HOPPER.shapes, Export(workload.theta, {})
-    )
-    costs = sorted(costs_of(driver, executor, driver.init(), 5), key=lambda each: each.serial_s)
-    typical = costs[len(costs) // 2]
-    typical = typical._replace(chores_s=typical.chores_s + workload.saving_s)
-    sent = sum(each.bytes_out + each.bytes_in for each in typical.exchanges)
-    title = f"  population {population}, {sent / 1e6:.3g} MB an epoch: rank 0's serial time"
-    yield Figure(title, [1e3 * each.serial_s for each in costs], " ms")
-    for title, seconds, least in (
-        (
-            f"modelled efficiency on {cores} quiet cores",
-            workload.seconds,
-            TARGETS.get(cores, -np.inf),
-        ),
-        ("the same on cores as noisy as these", workload.noisy_seconds, -np.inf),
-    ):
-        model = _Model(seconds, workers, workload.dispatch_s, np.random.default_rng(0))
-        percent = [100 * model.efficiency(typical) for _ in range(SIMULATIONS)]
-        yield Figure(f"    {title}", percent, "%", least=least)
-
-
-class _Job(NamedTuple):
-    seconds: float
-    dispatch_s: float
-
-
-class _Model(NamedTuple):
-    seconds: dict[str, np.ndarray]
-    workers: list[int]
-    dispatch_s: dict[str, float]
-    rng: np.random.Generator
-
-    def efficiency(self, costs: Costs) -> float:
-        """Work over cores times time, for the epochs from one periodic test to the next."""
-        rounds: list[list[Exchange]] = []  # each ends with every worker waiting for rank 0
-        for exchange in costs.exchanges:
-            rounds.append([*rounds.pop(), exchange] if exchange.is_behind else [exchange])
-        work = time = 0.0
+def _on_cluster(workload: Workload, cores: int) -> Iterator[Figure]:
+    workers = [WORKERS_A_RANK] * (cores // WORKERS_A_RANK)
+    epochs, percent = workload.events(workers), []
+    for seed, events in enumerate(epochs):
+        cluster = workload.cluster(workers, seed)
         for epoch in range(RunSettings.test_every):
-            time += costs.serial_s
-            for number, exchanges in enumerate(rounds):
-                kinds = ["lifetime"] * RunSettings.test_tasks if epoch == number == 0 else []
-                for exchange in exchanges:
-                    kinds += [exchange.kind] * LIFETIMES_A_CORE * sum(self.workers)
-                jobs = [_Job(self._draw(kind), self.dispatch_s[kind]) for kind in kinds]
-                chores_s = costs.chores_s if number == 0 else 0.0
-                work += sum(job.seconds for job in jobs)
-                time += self._round_seconds(exchanges, self._ends_of_ranks(jobs, chores_s))
-        return work / (time * sum(self.workers))
+            cluster.run(_with_chores(events, workload.saving_s, is_tested=not epoch))
+        percent.append(100 * cluster.efficiency)
+    sent = sum(map(_bytes_of, epochs[0]))
+    own_s = [sum(x for x in events if isinstance(x, float)) for events in epochs]
+    title = f"  {cores} cores, {sent / 1e6:.3g} MB an epoch: rank 0's own work"
+    yield Figure(title, 1e3 * np.array(own_s), " ms")
+    least = TARGETS[workload.loss].get(cores, -np.inf)
+    yield Figure("    modelled efficiency", percent, "%", least=least)
 
-    def _draw(self, kind: str) -> float:
-        return float(self.seconds[kind][self.rng.integers(len(self.seconds[kind]))])
 
-    def _ends_of_ranks(self, jobs: Sequence[_Job], chores_s: float) -> list[float]:
-        ends = []
-        for rank, hand in enumerate(assign_jobs(len(jobs), self.workers)):
-            free_at, queued_at = [0.0] * self.workers[rank], 0.0
-            free_at[-1] = chores_s if rank == 0 else 0.0  # they take a worker's core
-            for seconds, dispatch_s in (jobs[number] for number in hand):
-                heapq.heapreplace(free_at, max(free_at[0], queued_at) + dispatch_s + seconds)
-                queued_at += dispatch_s
-            ends.append(max(free_at))
-        return ends
+def _bytes_of(event: Event) -> int:
+    if isinstance(event, Start):
+        return event.message_bytes + event.scattered_bytes
+    return event.answer_bytes if isinstance(event, Wait) else 0
 
-    def _round_seconds(self, exchanges: Sequence[Exchange], ends: Sequence[float]) -> float:
-        answers_s = sum(each.reading_s + each.bytes_in / BYTES_PER_S for each in exchanges)
-        read_at = 0.0
-        for end in sorted(ends):
-            read_at = max(read_at, end) + answers_s / len(ends)
-        sending_s = sum(each.bytes_out / BYTES_PER_S + len(ends) * MESSAGE_S for each in exchanges)
-        oversleeping_s = 2 * idle_sleep_s(read_at - min(ends))  # rank 0's, and then the others'
-        return sending_s + read_at + oversleeping_s
+
+def _with_chores(events: list[Event], saving_s: float, is_tested: bool) -> list[Event]:
+    """The last epoch is saved once this one's first jobs are out, and after its periodic test."""
+    first = next(number for number, event in enumerate(events) if isinstance(event, Wait))
+    if not is_tested:
+        return [*events[:first], saving_s, *events[first:]]
+    later = [x._replace(batch=x.batch + 1) if isinstance(x, Wait) else x for x in events]
+    test = Start("lifetime", RunSettings.test_tasks, 0, 0)
+    return [test, *later[:first], Wait(0, 0, 0.0), saving_s, *later[first:]]

@@ -34,6 +34,7 @@ def measure() -> Iterator[Figure]:
         yield from _over_the_floor()
         yield from _python_env()
         yield from _ten_times_longer()
+        yield from _ten_times_wider()
 
 
 def first_theta(spec: LifetimeSpec, seed: int = 0) -> np.ndarray:
@@ -49,6 +50,8 @@ def with_the_shipped_teacher(spec: LifetimeSpec) -> np.ndarray:
         source.theta[theirs.survey],
         source.theta[theirs.teacher],
     )
+    if spec.critic:
+        theta[ours.base] = epg.load("portable").theta
     return theta
 
 
@@ -56,7 +59,6 @@ def _against_ppo() -> Iterator[Figure]:
     """Half of the default lifetimes have a first epoch's teacher, and half the shipped one."""
     spec = default_plan("DirHopper")
     shipped_theta = with_the_shipped_teacher(spec)
-    shipped_theta[spec.layout(hopper.DIR_HOPPER.shapes).base] = epg.load("portable").theta
     ppo, rng = shipped.tuning_for(spec).applied_to(spec), np.random.default_rng(0)
     young = shipped_theta.copy()
     controllers = spec.loss.unpack(young, hopper.DIR_HOPPER.shapes).controllers
@@ -156,3 +158,39 @@ def _ten_times_longer() -> Iterator[Figure]:
             after = sum(seconds_of(run_lifetime, LifetimeJob(short, seed), theta) for _ in range(5))
             ratios.append(10 * between / (before + after))
         yield Figure(f"Time for ten times the lifetime; {loss}", ratios, most=11)
+
+
+class Wide(gymnasium.Env):
+    """Its steps cost next to nothing, whatever the size of its observation."""
+
+    def __init__(self, size: int) -> None:
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
+        self._rows, self._step = (
+            np.random.default_rng(0).standard_normal((101, size), np.float32),
+            0,
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._step = 0
+        return self._rows[0], {}
+
+    def step(self, action: np.ndarray) -> Any:
+        self._step += 1
+        reward = float(action[0] * self._rows[self._step - 1, 0])
+        return self._rows[self._step], reward, False, self._step == 100, {}
+
+
+def _ten_times_wider() -> Iterator[Figure]:
+    for loss in ("guided", "paper"):
+        specs = [
+            default_plan(f"{__name__}:Wide", {"task.kwargs.size": size}, loss=loss, updates=32)
+            for size in (100, 1000)
+        ]
+        narrow, wide = np.transpose(
+            [
+                [seconds_of(run_lifetime, LifetimeJob(x, seed), first_theta(x)) for x in specs]
+                for seed in range(6)
+            ][1:]
+        )
+        yield Figure(f"Time for ten times the observation; {loss}", wide / narrow, most=11)

@@ -33,7 +33,9 @@ class Figure:
         return bool(self.least <= np.median(self.values) <= self.most)
 
     def __str__(self) -> str:
-        low, median, high = (f"{x:.3g}" for x in np.percentile(self.values, [0, 50, 100]))
+        low, median, high = (
+            f"{x:.3g}" for x in (min(self.values), np.median(self.values), max(self.values))
+        )
         spread = f" ({low} to {high}, n={len(self.values)})" if len(self.values) > 1 else ""
         bounds = {"at least": self.least, "at most": self.most}
         target = "".join(

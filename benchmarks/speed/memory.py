@@ -1,35 +1,41 @@
 """A worker's peak resident memory, shared libraries included, and its growth over a long run."""
 
 import re
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
 
-from benchmarks.speed.jobs import EPG, Job, mpirun, running
+from benchmarks.speed.jobs import EPG, MPIRUN, Job, running
 from benchmarks.speed.measuring import Figure
 
 MB = 1e6
 LONG_RUN, SETTLED = 2000, 200  # epochs
 LEVEL = 1.02
 SAMPLE_S = 0.02
+PYTHONS = (sys.executable, str(Path(".venv-newest/bin/python").absolute()))
+SHORT = ["--population=8", "--set=run.test_tasks=8", "--epochs=100"]  # a lifetime a worker
 # Short epochs, in which every job builds a new model.
 SMALL = ["--env=RandomHopper", "--population=4", "--updates=2", "--set=rehearsal.generations=1"]
 
 
 def measure() -> Iterator[Figure]:
-    for loss in ("guided", "paper"):
+    for python, loss in product(PYTHONS, ("guided", "paper")):
+        version = subprocess.check_output([python, "--version"], text=True).strip()
+        command = [MPIRUN, "-n", "8", python, "-m", "epg.launch", f"--loss={loss}"]
         with tempfile.TemporaryDirectory() as cache:
-            for state in ("empty", "warm"):
-                with running([*mpirun(8), f"--loss={loss}"], {"XDG_CACHE_HOME": cache}) as job:
+            for state, most in (("empty", 350), ("warm", 250)):
+                with running([*command, *SHORT], {"XDG_CACHE_HOME": cache}) as job:
                     peak = _peak_over_two_epochs(job)
                     total = sum(each.memory_full_info().pss for each in job.family())
-                yield Figure(
-                    f"Largest of 8 workers; {loss}, {state} cache", [peak / MB], " MB", most=350
-                )
+                title = f"Largest of 8 workers; {version}, {loss}, {state} cache"
+                yield Figure(title, [peak / MB], " MB", most=most)
                 yield Figure("  the whole job, sharing its libraries (PSS)", [total / 1e9], " GB")
 
     with running([*EPG, *SMALL, "--workers=2", f"--epochs={2 * LONG_RUN}"]) as job:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import cycle, islice
 from pathlib import Path
-from time import perf_counter, process_time
+from time import process_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ SAVES = 30
 
 
 class Sampling(Executor):
-    """Runs jobs in this process, and keeps the results of lifetimes and of rehearsals."""
+    """Runs jobs in this process, and keeps them and their results, by kind."""
 
     def __init__(self) -> None:
         super().__init__([RankInfo.here()], [1])
@@ -45,72 +45,75 @@ def kind_of(function: Any) -> str:
     return "rehearsal" if isinstance(function, Rehearsal) else "lifetime"
 
 
-class Exchange(NamedTuple):
+class Start(NamedTuple):
+    """Rank 0 hands out a batch."""
+
     kind: str
-    bytes_out: int
-    bytes_in: int
-    reading_s: float  # unpickling all the answers, each of which is read when it arrives
-    is_behind: bool  # its jobs were queued behind those of the exchange before
+    jobs: int
+    message_bytes: int  # of all ranks' orders
+    scattered_bytes: int
+
+
+class Wait(NamedTuple):
+    """Rank 0 waits for a batch. It reads each rank's answer when that arrives."""
+
+    batch: int  # counted from the epoch's first
+    answer_bytes: int
+    reading_s: float
+
+
+Event = Start | Wait | float  # a float is seconds of rank 0's own work
 
 
 class Replaying(Executor):
-    """Partitions and pickles as `Ranks` does. `uncounted_s` is spent on other ranks' parts."""
+    """Partitions and pickles as `Ranks` does, and notes what rank 0 does, in order."""
 
     def __init__(self, workers: Sequence[int], results: dict[str, list[Any]]) -> None:
         super().__init__([RankInfo.here()] * len(workers), workers)
-        self._results = results
-        self.exchanges: list[Exchange] = []
-        self.uncounted_s = self.chores_s = 0.0
-        self._in_a_chore = False
+        self._samples = {kind: list(map(pickle.dumps, each)) for kind, each in results.items()}
+        self.events: list[Event] = []
+        self._since = process_time()
+
+    def note_work(self) -> None:
+        self.events.append(process_time() - self._since)
+        self._since = process_time()
 
     def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
-        assignment = assign_jobs(len(jobs), self.workers)
-        scattered = partition_jobs(JobSpec.of(function, self.settings), jobs, vectors, assignment)
-        bytes_out = sum(
-            len(pickle.dumps(shard, pickle.HIGHEST_PROTOCOL)) for shard in scattered.shards
+        assignment, kind = assign_jobs(len(jobs), self.workers), kind_of(function)
+        parts = partition_jobs(JobSpec.of(function, self.settings), jobs, vectors, assignment)
+        sent = sum(len(pickle.dumps(shard, pickle.HIGHEST_PROTOCOL)) for shard in parts.shards)
+        self.note_work()
+        number = sum(isinstance(event, Start) for event in self.events)
+        self.events.append(
+            Start(kind, len(jobs), sent, 0 if vectors is None else parts.vectors.nbytes)
         )
-        bytes_out += 0 if vectors is None else scattered.vectors.nbytes
+        self._since = process_time()
 
-        paused, kind = perf_counter(), kind_of(function)
-        samples = [pickle.dumps(result) for result in self._results[kind]]
-        results = list(map(pickle.loads, islice(cycle(samples), len(jobs))))
-        messages = [pickle.dumps([results[job] for job in indices]) for indices in assignment]
-        del results
-        arrived = perf_counter()
-        batch = Batch(len(jobs))
-        for indices, message in zip(assignment, messages, strict=True):
-            batch.take(indices, pickle.loads(message))
-        read = perf_counter()
-        bytes_in = sum(map(len, messages))
-        self.exchanges.append(Exchange(kind, bytes_out, bytes_in, read - arrived, self._in_a_chore))
-        self.uncounted_s += read - paused
-        return batch.results
+        def wait() -> list[Any]:
+            self.note_work()
+            results = list(map(pickle.loads, islice(cycle(self._samples[kind]), len(jobs))))
+            messages = [pickle.dumps([results[job] for job in indices]) for indices in assignment]
+            del results
+            arrived, batch = process_time(), Batch(len(jobs))
+            for indices, message in zip(assignment, messages, strict=True):
+                batch.take(indices, pickle.loads(message))
+            self.events.append(Wait(number, sum(map(len, messages)), process_time() - arrived))
+            self._since = process_time()
+            return batch.results()
 
-    def catch_up(self) -> None:
-        started, self._in_a_chore = perf_counter() - self.uncounted_s, True
-        super().catch_up()
-        self._in_a_chore = False
-        self.chores_s += perf_counter() - self.uncounted_s - started
+        return wait
 
 
-class Costs(NamedTuple):
-    """Of one epoch."""
-
-    serial_s: float  # every worker waits
-    chores_s: float  # beside the lifetimes
-    exchanges: list[Exchange]
-
-
-def costs_of(driver: Any, executor: Replaying, state: Any, epochs: int) -> list[Costs]:
-    costs = []
-    for epoch in range(1 + epochs):
-        executor.exchanges, executor.uncounted_s, executor.chores_s = [], 0.0, 0.0
-        started = perf_counter()
+def epochs_of(driver: Any, executor: Replaying, count: int) -> list[list[Event]]:
+    state, epochs = driver.init(), []
+    for epoch in range(1 + count):
+        executor.note_work()
+        executor.events = []
         state, _, _ = driver.step(state, epoch, 0.0)
-        serial_s = perf_counter() - started - executor.uncounted_s - executor.chores_s
-        costs.append(Costs(serial_s, executor.chores_s, executor.exchanges))
+        executor.note_work()
+        epochs.append(list(executor.events))
     assert np.isfinite(state["theta"]).all()
-    return costs[1:]  # nothing looked ahead to the first
+    return epochs[1:]  # nothing looked ahead to the first
 
 
 def saving_seconds(driver: Any, settings: Settings, epoch: Epoch) -> float:

@@ -67,13 +67,13 @@ class Cma:
 
     def ask(self, state: State, index: int) -> np.ndarray:
         draw = _draw(self.seed, int(state["generation"]), index, state["theta"].size)
-        return _candidate(state, draw)
+        return np.asarray(_candidates(state, draw[None])[0])
 
     def ask_all(self, state: State) -> np.ndarray:
         draws = _all_draws(
             self.seed, int(state["generation"]), self.population, state["theta"].size
         )
-        return np.array([_candidate(state, draw) for draw in draws])
+        return _candidates(state, draws)
 
     def prefetch(self, state: State) -> None:
         """The next generation depends on this one's scores."""
@@ -131,11 +131,11 @@ class Cma:
         return model(mean.astype(np.float64), self.settings.sigma, population_size=self.population)
 
 
-def _candidate(state: State, draw: np.ndarray) -> np.ndarray:
-    step = state["spreads"] * draw
+def _candidates(state: State, draws: np.ndarray) -> np.ndarray:
+    steps = state["spreads"] * draws
     if state["axes"].size:
-        step = np.einsum("ij,j->i", state["axes"], step)  # no BLAS, so the same in any process
-    return np.asarray(state["theta"] + state["sigma"] * step, state["theta"].dtype)
+        steps = np.einsum("ij,nj->ni", state["axes"], steps)  # no BLAS, so the same in any process
+    return np.asarray(state["theta"] + state["sigma"] * steps, state["theta"].dtype)
 
 
 def _draw(seed: int, generation: int, index: int, size: int) -> np.ndarray:
@@ -143,8 +143,8 @@ def _draw(seed: int, generation: int, index: int, size: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=1)  # `tell` asks again
-def _all_draws(seed: int, generation: int, count: int, size: int) -> list[np.ndarray]:
-    return [_draw(seed, generation, index, size) for index in range(count)]
+def _all_draws(seed: int, generation: int, count: int, size: int) -> np.ndarray:
+    return np.array([_draw(seed, generation, index, size) for index in range(count)])
 
 
 def _state_of(library: Any, dtype: np.dtype[Any]) -> State:

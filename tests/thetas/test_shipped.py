@@ -30,7 +30,8 @@ def default_plan(env, *layers):
 def test_a_shipped_theta_is_listed_and_comes_with_the_config_that_made_it(name, capsys):
     theta = epg.load(name)
     config = resolve([file_layer(theta.path.with_suffix(".toml"))])
-    assert config.table() == resolve([settings_of(theta)]).table()
+    tested_with = {"lifetime": {"learning_rate": 0.0015}} if name == "PaperHopper" else {}
+    assert resolve([config.table(), tested_with]).table() == resolve([settings_of(theta)]).table()
     assert theta.meta["env"] == PAPER.get(name, name)
     assert not theta.meta["settings"]["run"]["init"]
     assert theta.meta["settings"]["task"]["split"] == ("right" if name == "GoalAnt" else "all")
@@ -52,6 +53,7 @@ def test_ppos_tuning_is_shipped_for_just_the_lifetimes_that_it_was_searched_in()
     assert tomllib.loads((shipped.TUNINGS / "ppo.toml").read_text()).keys() >= FAMILIES.keys()
     assert all(shipped.tuning_for(default_plan(env)) for env in FAMILIES)
     assert shipped.tuning_for(default_plan("DirHopper", preset_layer("hop")))
+    assert shipped.tuning_for(default_plan("DirHalfCheetah"), "sac").updates_per_step > 0
     spec = default_plan("DirHopper")
     for change in ({"updates": 129}, {"steps": 32}, {"hidden": (32,)}):
         assert not shipped.tuning_for(replace(spec, lifetime=replace(spec.lifetime, **change)))

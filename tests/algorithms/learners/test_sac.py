@@ -12,6 +12,7 @@ from support import DATA
 
 import epg
 from epg.algorithms.off_policy.spec import Step, Transitions
+from epg.algorithms.sac.baseline import Tuning
 from epg.algorithms.sac.losses import squashed_sample
 from epg.algorithms.sac.spec import Hyperparams, ModelSpec, SacSettings
 from epg.algorithms.sac.update import dropout_source
@@ -22,6 +23,7 @@ from epg.nets.moments import Moments
 from epg.rollout.compiled_policy import act, scratch_for
 from epg.rollout.policy import Policy, PolicySettings
 from epg.tasks.settings import TaskSettings
+from epg.thetas import shipped
 
 SHAPES, B = Shapes(3, 2, (2, 3)), 4
 FORM = PolicySettings((5,), normalise=False, activation="relu", squash=True)
@@ -155,3 +157,12 @@ def test_a_baseline_is_tuned_once_and_each_row_has_its_cpu_time(capfd):
     again = epg.test("portable", **options | {"against": "sac", "workers": 1}, table=True)
     assert "SAC's tuning, as searched before" in capfd.readouterr().out
     assert again.results.sac.returns == report.results.sac.returns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["maml", "rl2"])
+def test_a_policy_that_adapts_has_its_cpu_time_too(algo, monkeypatch):
+    monkeypatch.setattr(shipped, "tuning_for", lambda *_: Tuning())
+    shutil.copy(DATA / f"{algo}_run_format_1/thetas/best.npz", "theta.npz")
+    report = epg.test("theta.npz", tasks=2, workers=1, against="sac")
+    assert min(report.results.theta.cpu_s, report.results.sac.cpu_s) > 0

@@ -1,0 +1,77 @@
+"""The `critic` update against the CPU's peak, and a default lifetime against its least cost."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import epg
+from benchmarks.speed.arithmetic import PEAK_LOOP_OPERATIONS, peak_loop, product_operations
+from benchmarks.speed.floor import Recording
+from benchmarks.speed.lifetimes import with_the_shipped_teacher
+from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
+from epg.algorithms.epg.lifetime import learn_task, run_lifetime
+from epg.algorithms.epg.spec import LifetimeJob
+from epg.jit.program import CompiledStep
+from epg.rollout.sampler import open_task
+from epg.tasks.families import hopper
+
+REPEATS, TRIES, ROUNDS = 9, 500, 10
+LIFETIMES = 15
+
+
+def measure() -> Iterator[Figure]:
+    with on_one_core():
+        peak = peak_loop()
+
+        def per_second() -> float:
+            return PEAK_LOOP_OPERATIONS / min(seconds_of(peak) for _ in range(TRIES))
+
+        yield Figure("The float32 peak", [per_second() / 1e9 for _ in range(REPEATS)], " GFLOP/s")
+        for env in ("DirHopper", "HalfCheetah-v5", "Ant-v5"):
+            run, operations = _round_of(env)
+            shares = [100 * _share_of_peak(run, operations, peak) for _ in range(REPEATS)]
+            title = f"The critic update on {env}, {operations / 1e6:.2f} MFLOP, against the peak"
+            yield Figure(title, shares, "%", least=65)
+        yield _default_lifetime(_round_of("DirHopper")[1], per_second)
+
+
+def _share_of_peak(run: Callable[[], None], operations: int, peak: Callable[[], None]) -> float:
+    """The two take turns, and each counts with its least time, since noise only adds to it."""
+    tries = [
+        (seconds_of(lambda: [run() for _ in range(ROUNDS)]) / ROUNDS, seconds_of(peak))
+        for _ in range(TRIES)
+    ]
+    ours, peaks = np.min(tries, 0)
+    return float(operations / ours / (PEAK_LOOP_OPERATIONS / peaks))
+
+
+def _round_of(env: str) -> tuple[Callable[[], None], int]:
+    """The compiled round, on a short lifetime's last state and batch; and its operations."""
+    spec, loaded = default_plan(env, loss="critic", updates=8), list[Any]()
+    load = CompiledStep.load
+
+    def noting(step: CompiledStep, *inputs: Any) -> Any:
+        loaded[:] = step, inputs
+        return load(step, *inputs)
+
+    with patch.object(CompiledStep, "load", noting):
+        run_lifetime(LifetimeJob(spec, 0), epg.load("portable").theta)
+    step, inputs = loaded
+    return step.run, product_operations(step._spec.build(), step.state, (), *inputs)
+
+
+def _default_lifetime(operations: int, per_second: Callable[[], float]) -> Figure:
+    spec, ratios = default_plan("DirHopper"), []
+    theta = with_the_shipped_teacher(spec)
+    operations *= spec.lifetime.updates * spec.critic.rounds_for(spec.lifetime.steps)
+    for seed in range(1 + LIFETIMES):
+        task, loop = open_task(spec.task, seed)
+        with closing(Recording(loop, hopper.DIR_HOPPER, hopper.FRAME_SKIP)) as recording:
+            learn_task(recording, task, job := LifetimeJob(spec, seed), theta)
+        least_s = recording.floor_seconds() + operations / per_second()
+        ratios.append(seconds_of(run_lifetime, job, theta) / least_s)
+    title = "A default DirHopper lifetime, over its physics plus its operations at peak"
+    return Figure(title, ratios[1:], most=1.5)
