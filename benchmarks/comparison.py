@@ -1,4 +1,4 @@
-"""The table of docs/comparison.md: every way to learn a new task, on the same tasks."""
+"""Every way to learn a new task, on the same tasks, with the steps and time of each."""
 
 from pathlib import Path
 from typing import Any

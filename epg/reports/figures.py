@@ -1,6 +1,7 @@
 """What makes a figure fit for a paper, and the checks that its file can be written."""
 
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from epg.thetas.archive import atomic_write
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 SUFFIXES = (".png", ".svg", ".pdf")
-LONGEST_NAME = 40
+LONGEST_NAME, LEGEND_WIDTH = 40, 100  # characters
 DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
     "font.size": 9,
@@ -66,7 +67,8 @@ def axes_in(
         axes.locator_params(axis="x", integer=True, nbins=8, min_n_ticks=1)
         axes.xaxis.set_major_formatter("{x:,.0f}")
         yield axes
-        figure.legend(loc="outside lower center", ncols=columns)
+        for label in figure.legend(loc="outside lower center", ncols=columns).get_texts():
+            label.set_text(textwrap.fill(label.get_text(), LEGEND_WIDTH // min(columns, 2)))
 
 
 def as_label(theta: str) -> str:
