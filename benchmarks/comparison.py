@@ -1,10 +1,10 @@
 """Every way to learn a new task, on the same tasks, with the steps and time of each."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from experiments import SEEDS, evolved, number, print_table, tested, with_interval
+from meta_gradients import runs_of
 
 ENV = "DirHalfCheetah"
 STEPS = (200, 1000, 8000)  # a loss is scored at 1,024 and 8,192
@@ -13,10 +13,6 @@ FURTHER = {
     "promp": {"adapt.test_steps": 8},
     "rl2": {"rl2.test_episodes": 6},
 }
-
-
-def runs_of(algo: str) -> list[Path]:
-    return [evolved(f"{algo}-{ENV}-{seed}", algo=algo, env=ENV, seed=seed) for seed in SEEDS]
 
 
 def reports_of(name: str, thetas: list[Any], **options: Any) -> list[Any]:
@@ -54,7 +50,9 @@ def main() -> None:
     losses = reports_of("losses", [*default, "portable", paper], against="ppo,sac")
     entrants = {"Default loss": losses[:-2], "`portable`": losses[-2:-1], "`paper`": losses[-1:]}
     for algo, further in FURTHER.items():
-        entrants[f"`{algo}`"] = reports_of(algo, runs_of(algo), against="ppo,sac", set=further)
+        entrants[f"`{algo}`"] = reports_of(
+            algo, runs_of(algo, ENV, {}), against="ppo,sac", set=further
+        )
     rows = [[name, *cells(each, "theta"), *training(each)] for name, each in entrants.items()]
     for baseline in ("sac", "ppo"):
         for name in ("`rl2`", "`maml`", "Default loss"):

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from experiments import SEEDS, evolved, number, print_table, returns, tested, with_interval
+from experiments import number, print_table, returns, tested, with_interval
+from meta_gradients import runs_of
 
 NAVIGATION, STEP_SIZES = "Navigation2D", (0.003, 0.01, 0.03, 0.1)
 
 
 def row(env: str) -> list[str]:
-    runs = [evolved(f"rl2-{env}-{seed}", algo="rl2", env=env, seed=seed) for seed in SEEDS]
+    runs = runs_of("rl2", env, {})
     reports = [tested(run.name, run) for run in runs]
     first, second = (
         number(np.median([returns(each, name).mean() for each in reports]))
@@ -25,7 +26,7 @@ def row(env: str) -> list[str]:
 
 def maml_row() -> list[str]:
     """After one episode, with the best of several step sizes; and after its usual batch."""
-    runs = [evolved(f"maml-{NAVIGATION}-{n}", algo="maml", env=NAVIGATION, seed=n) for n in SEEDS]
+    runs = runs_of("maml", NAVIGATION, {})
 
     def median(name: str, **options: Any) -> float:
         reports = [tested(f"{run.name}{name}", run, **options) for run in runs]

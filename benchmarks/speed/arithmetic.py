@@ -10,21 +10,24 @@ from jax.extend.core import jaxprs_in_params
 
 from epg.jit.translator import machine
 from epg.jit.translator.arrays import FLOAT, filled
-from epg.jit.translator.kernel import LANES, Kernel
+from epg.jit.translator.kernel import Kernel
+from epg.jit.translator.products import REGISTER_LANES
 
 # Enough independent sums to keep two units with a latency of 5 busy, and few enough for registers.
 SUMS, STEPS = 12, 100_000
-WIDTH = LANES if "+avx512f" in machine.cpu_features() else LANES // 2
-PEAK_LOOP_OPERATIONS = 2 * WIDTH * SUMS * STEPS
+PEAK_LOOP_OPERATIONS = 2 * REGISTER_LANES * SUMS * STEPS
 
 
 def peak_loop() -> Callable[[], None]:
     """Nothing but fused multiply-adds on registers."""
     kernel = Kernel(1)
-    builder, memory = kernel.builder, kernel.view(kernel.arguments[0], (SUMS, WIDTH), FLOAT, None)
-    rows = [memory.part((row, 0), (WIDTH,)) for row in range(SUMS)]
-    totals = [kernel.variable(row.read((), WIDTH)) for row in rows]
-    half = filled(FLOAT, 0.5, WIDTH)
+    builder, memory = (
+        kernel.builder,
+        kernel.view(kernel.arguments[0], (SUMS, REGISTER_LANES), FLOAT, None),
+    )
+    rows = [memory.part((row, 0), (REGISTER_LANES,)) for row in range(SUMS)]
+    totals = [kernel.variable(row.read((), REGISTER_LANES)) for row in rows]
+    half = filled(FLOAT, 0.5, REGISTER_LANES)
     for _ in kernel.tiles(STEPS, 1):
         for total in totals:
             builder.store(kernel.intrinsic("fmuladd", builder.load(total), half, half), total)
@@ -32,7 +35,7 @@ def peak_loop() -> Callable[[], None]:
         row.write((), builder.load(total))
     builder.ret_void()
     program = machine.Program(machine.Code(machine.assemble(str(kernel.module)), 0))
-    return program.bound_to(np.ones(SUMS * WIDTH, np.float32))
+    return program.bound_to(np.ones(SUMS * REGISTER_LANES, np.float32))
 
 
 def product_operations(function: Callable[..., Any], *arguments: Any) -> int:

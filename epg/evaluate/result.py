@@ -140,11 +140,12 @@ class EvalResult:
 
         Other tests show no time, and so repeat exactly.
         """
+        if "sac" not in self.baselines:
+            return {}
         rows = self._learners | {name: each.lifetimes for name, each in self.baselines.items()}
-        times = {"theta": self.adapting_cpu_s} | {
-            name: [x.cpu_s for x in row] for name, row in rows.items()
-        }
-        known = {name: [x for x in row if x >= 0] for name, row in times.items() if "sac" in rows}
+        of_lifetimes = {name: [x.cpu_s for x in row] for name, row in rows.items()}
+        times = {"theta": self.adapting_cpu_s} | of_lifetimes
+        known = {name: [x for x in row if x >= 0] for name, row in times.items()}
         return {name: float(np.median(row)) for name, row in known.items() if row}
 
 

@@ -46,7 +46,7 @@ class Inbox:
 
 
 class Answers:
-    """The worker's end of the pool's queue of results. The queue's own dill is ten times slower."""
+    """The worker's end of the pool's queue of results. The queue's own dill is far slower."""
 
     def __init__(self, shared: Any) -> None:
         self._shared, self._reader = shared, shared._reader

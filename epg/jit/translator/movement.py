@@ -101,7 +101,7 @@ def _gather(
     is_plain = dimension_numbers == (tuple(range(leading, len(result))), (0,), (0,), (), ())
     if not is_plain or result[leading:] != x.shape[1:] or mode.name == "FILL_OR_DROP":
         raise UntranslatableError("it gathers something other than whole rows")
-    source, rows, taken = kernel.stored(x), kernel.readable(rows), kernel.new(result, x.kind)
+    source, taken = kernel.stored(x), kernel.new(result, x.kind)
     for index, _ in kernel.each(rows.shape, lanes=1):
         row = maximum(kernel, rows.read(index, 1), filled(INT, 0, 1))
         row = minimum(kernel, row, filled(INT, x.shape[0] - 1, 1))
