@@ -1,5 +1,6 @@
-"""CMA-ES (Hansen 2016), updated by the `cmaes` library, with its state as plain arrays."""
+"""CMA-ES as a strategy: its settings, candidates and limits. cma_update.py has the maths."""
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -10,23 +11,16 @@ import numpy as np
 from epg.core.errors import UsageError
 from epg.core.memory import DOUBLE, Need
 from epg.core.settings import Section, setting
+from epg.strategies.cma_update import first_state, next_state
 from epg.strategies.noise import generator, length
 from epg.strategies.protocol import State, TellResult
 from epg.strategies.ranking import is_flat
 
 LEAST_POPULATION = 4
 MOST_FULL_BY_DEFAULT = 300  # dimensions. Learning a full covariance takes some D² candidates
-MOST_BYTES = 4e9
-LARGEST_STD = 1e28  # the library refuses numbers beyond 1e32
-# Our names for the attributes of the library's that change.
-ATTRIBUTES = {
-    "sigma": "_sigma",
-    "covariance": "_C",
-    "sigma_path": "_p_sigma",
-    "covariance_path": "_pc",
-    "generation": "_g",
-    "spreads": "_D",
-}
+MOST_BYTES, MATRICES_AT_ONCE = 4e9, 7  # of [D, D] in an update, LAPACK's among them
+LARGEST_STD = 1e28  # so that candidates stay finite in float32
+DRAWN_AT_ONCE = 4096  # numbers. Seeding a generator takes about as long as drawing them.
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,7 @@ class CmaSettings(Section):
 class Cma:
     """A candidate is θ + σ B D z, for the covariance's `axes` B and its `spreads` D along them.
 
-    The library cannot draw candidate i by itself, so that is done here. A diagonal form has no B.
+    A diagonal form has no B.
     """
 
     ASK_KEYS: ClassVar[tuple[str, ...]] = ("theta", "sigma", "axes", "spreads", "generation")
@@ -63,17 +57,14 @@ class Cma:
     def init(self, start: np.ndarray) -> State:
         if not np.abs(start).max() < LARGEST_STD:
             raise UsageError(f"cma cannot start from numbers beyond {LARGEST_STD:g}.")
-        return _state_of(self._library(start, self._is_full(start.size)), start.dtype)
+        return first_state(start, self.settings.sigma, self._is_full(start.size))
 
     def ask(self, state: State, index: int) -> np.ndarray:
-        draw = _draw(self.seed, int(state["generation"]), index, state["theta"].size)
-        return np.asarray(_candidates(state, draw[None])[0])
+        block, row = divmod(index, self._block_rows(state))
+        return np.asarray(_candidates(state, self._block(state, block)[row, None])[0])
 
     def ask_all(self, state: State) -> np.ndarray:
-        draws = _all_draws(
-            self.seed, int(state["generation"]), self.population, state["theta"].size
-        )
-        return _candidates(state, draws)
+        return _candidates(state, self._draws(state))
 
     def prefetch(self, state: State) -> None:
         """The next generation depends on this one's scores."""
@@ -96,16 +87,23 @@ class Cma:
     def with_mean(self, state: State, estimate: np.ndarray) -> State:
         return state | {"theta": estimate}
 
+    def _block_rows(self, state: State) -> int:
+        """How many candidates share a generator."""
+        return min(max(1, DRAWN_AT_ONCE // state["theta"].size), self.population)
+
+    def _block(self, state: State, number: int) -> np.ndarray:
+        shape = self._block_rows(state), state["theta"].size
+        return _draw(self.seed, int(state["generation"]), number, shape)
+
+    def _draws(self, state: State) -> np.ndarray:
+        blocks = range(math.ceil(self.population / self._block_rows(state)))
+        return np.vstack([self._block(state, number) for number in blocks])[: self.population]
+
     def _updated(self, state: State, fitness: np.ndarray) -> State | None:
-        library = self._library(state["theta"], is_full=state["axes"].size > 0)
-        for key, attribute in ATTRIBUTES.items():
-            setattr(library, attribute, state[key].copy()[()])
-        library._B = state["axes"]
-        costs = np.where(np.isfinite(fitness), -fitness, np.inf)
+        order = np.where(np.isfinite(fitness), -fitness, np.inf).argsort(kind="stable")
         try:
             with _one_thread(), np.errstate(all="ignore"):
-                library.tell(list(zip(self.ask_all(state), costs, strict=True)))
-                told = _state_of(library, state["theta"].dtype)
+                told = next_state(state, self._draws(state)[order])
         except np.linalg.LinAlgError:
             return None
         is_sound = all(np.isfinite(array).all() for array in told.values())
@@ -114,21 +112,14 @@ class Cma:
 
     def _is_full(self, size: int) -> bool:
         choice = self.settings.covariance
-        needed = 16 * self.population * size**2  # the library's update holds two arrays [N, D, D]
+        needed = MATRICES_AT_ONCE * DOUBLE * size**2
         if choice == "full" and needed > MOST_BYTES:
             raise UsageError(
-                f"a full covariance of {size:,} numbers and {self.population:,} candidates needs "
-                f"{needed / 1e9:,.0f} GB. Set cma.covariance=diagonal.",
+                f"a full covariance of {size:,} numbers needs {needed / 1e9:,.0f} GB. "
+                "Set cma.covariance=diagonal.",
                 "cma.covariance",
             )
-        is_small = size <= MOST_FULL_BY_DEFAULT and needed <= MOST_BYTES
-        return size == 1 or choice == "full" or (choice == "auto" and is_small)
-
-    def _library(self, mean: np.ndarray, is_full: bool) -> Any:
-        from cmaes import CMA, SepCMA  # slow to import, and no worker needs it
-
-        model = CMA if is_full else SepCMA
-        return model(mean.astype(np.float64), self.settings.sigma, population_size=self.population)
+        return size == 1 or choice == "full" or (choice == "auto" and size <= MOST_FULL_BY_DEFAULT)
 
 
 def _candidates(state: State, draws: np.ndarray) -> np.ndarray:
@@ -138,21 +129,9 @@ def _candidates(state: State, draws: np.ndarray) -> np.ndarray:
     return np.asarray(state["theta"] + state["sigma"] * steps, state["theta"].dtype)
 
 
-def _draw(seed: int, generation: int, index: int, size: int) -> np.ndarray:
-    return generator(seed, generation, index).standard_normal(size)
-
-
-@lru_cache(maxsize=1)  # `tell` asks again
-def _all_draws(seed: int, generation: int, count: int, size: int) -> np.ndarray:
-    return np.array([_draw(seed, generation, index, size) for index in range(count)])
-
-
-def _state_of(library: Any, dtype: np.dtype[Any]) -> State:
-    with _one_thread():
-        library._eigen_decomposition()
-    state = {key: np.array(getattr(library, attribute)) for key, attribute in ATTRIBUTES.items()}
-    axes = np.ascontiguousarray(getattr(library, "_B", np.zeros((0, 0))))
-    return state | {"theta": library.mean.astype(dtype), "axes": axes}
+@lru_cache(maxsize=1)  # for a block's other candidates, and for `tell`
+def _draw(seed: int, generation: int, block: int, shape: tuple[int, int]) -> np.ndarray:
+    return generator(seed, generation, block).standard_normal(shape)
 
 
 def _widest(state: State) -> float:

@@ -143,19 +143,34 @@ def test_ga_breeds_by_fitness_but_keeps_the_best_return():
     assert (ga.ask_all(state)[1:] - candidates[1]).std() == pytest.approx(0.1, rel=0.15)
 
 
+@pytest.mark.parametrize(("size", "population"), [(2, 4), (4, 12), (9, 7), (40, 32)])
 @pytest.mark.parametrize(("covariance", "form"), [("full", cmaes.CMA), ("diagonal", cmaes.SepCMA)])
-def test_cma_rebuilt_from_arrays_follows_one_unbroken_object_of_the_library(covariance, form):
-    cma = Cma(CmaSettings(0.3, covariance), population=12, seed=0)
-    state, unbroken = cma.init(np.zeros(4)), form(np.zeros(4), 0.3, population_size=12)
+def test_cma_follows_the_cmaes_library(covariance, form, size, population):
+    cma = Cma(CmaSettings(0.3, covariance), population, seed=0)
+    state, library = cma.init(np.zeros(size)), form(np.zeros(size), 0.3, population_size=population)
+    library._g = -1  # its test for stalling counts a generation more than Hansen's
     for _ in range(25):
         candidates = cma.ask_all(state)
-        costs = np.square((candidates - 1).cumsum(1) * [1, 3, 9, 27]).sum(1)
+        costs = np.square((candidates - 1).cumsum(1) * np.geomspace(1, 27, size)).sum(1)
         state, _ = cma.tell(state, -costs, 0.0)
-        unbroken.tell(list(zip(candidates, costs, strict=True)))
-    np.testing.assert_allclose(state["theta"], unbroken.mean, rtol=1e-9)
-    theirs = np.cov([unbroken.ask() for _ in range(4000)], rowvar=False)
-    ours = np.cov([cma.ask(state, i) for i in range(4000)], rowvar=False)
-    np.testing.assert_allclose(np.linalg.eigvals(np.linalg.solve(theirs, ours)), 1, atol=0.2)
+        library.tell(list(zip(candidates, costs, strict=True)))
+    np.testing.assert_allclose(state["theta"], library.mean, rtol=1e-6)
+    np.testing.assert_allclose(state["sigma"], library._sigma, rtol=1e-6)
+    np.testing.assert_allclose(state["covariance"], library._C, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_cma_draws_distinct_candidates_of_its_covariance_alone_or_all_at_once(covariance):
+    cma = Cma(CmaSettings(0.3, covariance), population=5000, seed=0)
+    state = cma.init(np.zeros(3))
+    state, _ = cma.tell(state, -np.square(cma.ask_all(state) @ [1, 3, 9]), 0.0)
+    candidates, wanted = cma.ask_all(state), state["sigma"] ** 2 * state["covariance"]
+    assert len(np.unique(candidates, axis=0)) == 5000
+    for index in (0, 1364, 1365, 4999):
+        np.testing.assert_array_equal(cma.ask(state, index), candidates[index])
+    wanted = np.diag(wanted) if covariance == "diagonal" else wanted
+    ratios = np.linalg.eigvals(np.linalg.solve(wanted, np.cov(candidates, rowvar=False)))
+    np.testing.assert_allclose(ratios, 1, atol=0.1)
 
 
 def test_cma_is_diagonal_for_a_large_vector_and_stays_finite_on_a_slope_with_no_end():
