@@ -59,7 +59,7 @@ class EpisodeLengths(NamedTuple):
         """`ended` [T] marks the last steps of episodes, among the next T steps."""
         current, shortest, longest = self
         start = -current
-        for end in (np.flatnonzero(ended) + 1).tolist():
+        for end in (ended.nonzero()[0] + 1).tolist():
             shortest, longest, start = min(shortest, end - start), max(longest, end - start), end
         current = len(ended) - start
         return EpisodeLengths(current, shortest, max(longest, current))

@@ -1,7 +1,7 @@
 """The mean and variance of observations or rewards, which can be merged across workers."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,12 @@ SMALLEST_FLOAT32 = 2.0**-126  # that can be divided by. A body at rest may decay
 CONSTANT_BELOW = 1e-7  # without `unit_free`, a column with a smaller std is left unscaled
 SCALED_REWARD_SIZE = 0.1  # root mean square
 STORED_AS = ("count", "mean", "variance")
+
+
+def join(share: float, mean: Any, variance: Any, new_mean: Any, new_variance: Any) -> Any:
+    """The mean and variance of two sets, of which the new is this `share` (Chan et al. 1979)."""
+    gap = new_mean - mean
+    return mean + share * gap, (1 - share) * (variance + share * gap**2) + share * new_variance
 
 
 class Moments(NamedTuple):
@@ -40,12 +46,10 @@ class Moments(NamedTuple):
         return {f"{of}_{name}": np.asarray(x) for name, x in zip(STORED_AS, self, strict=True)}
 
     def joined(self, other: "Moments") -> "Moments":
-        """Those of both sets of rows together (Chan et al. 1979)."""
         if not (self.rows and other.rows):
             return self if self.rows else other
-        share, gap = other.rows / (self.rows + other.rows), other.mean - self.mean
-        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
-        return Moments(self.rows + other.rows, self.mean + share * gap, variance)
+        rows = self.rows + other.rows
+        return Moments(rows, *join(other.rows / rows, *self[1:], *other[1:]))
 
     def shift_and_scale(self, unit_free: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Return what normalises observations x as (x - shift) / scale."""

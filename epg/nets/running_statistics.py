@@ -1,5 +1,6 @@
 """Statistics that follow a lifetime. They are compiled: on 64 rows, NumPy is mostly overhead."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,17 @@ from numba import types
 
 from epg.core.segment import EpisodeLengths
 from epg.jit.njit import compiled
-from epg.nets.moments import SCALED_REWARD_SIZE, Moments
+from epg.nets.moments import (
+    CONSTANT_SCALE,
+    FLOAT32_ROUNDING,
+    SCALED_REWARD_SIZE,
+    SMALLEST_FLOAT32,
+    Moments,
+    join,
+)
 from epg.nets.normaliser import Normaliser, mean_and_std
 
-_mean_and_std = compiled()(mean_and_std)
+_mean_and_std, _join = compiled()(mean_and_std), compiled()(join)
 
 
 class RunningNormaliser:
@@ -29,13 +37,18 @@ class RunningNormaliser:
 class RunningMoments:
     """The same, for a normaliser that depends on no unit or offset."""
 
-    def __init__(self, columns: int) -> None:
-        self._moments = Moments.empty(columns)
-        self.shift, self.scale = self._moments.shift_and_scale()
+    def __init__(self, start: Moments) -> None:
+        self.rows, self._mean, self._variance = start.rows, start.mean.copy(), start.variance.copy()
+        self.shift, self.scale = start.shift_and_scale()
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.rows, self._mean.copy(), self._variance.copy())
 
     def include(self, batch: np.ndarray) -> None:
-        self._moments = self._moments.joined(Moments.of(batch))
-        self.shift[:], self.scale[:] = self._moments.shift_and_scale()
+        self.rows += len(batch)
+        results = self._mean, self._variance, self.shift, self.scale
+        _include_in_moments(batch.astype(float), self.rows, *results)
 
 
 class RewardScale:
@@ -44,7 +57,7 @@ class RewardScale:
     def __init__(self, centres: bool) -> None:
         """If it `centres`, it does so for as long as all episodes have had the same length."""
         self._rows_and_squares, self._centres = np.zeros(2), centres
-        self._moments, self._lengths = Moments.empty(1), EpisodeLengths()
+        self._rewards, self._lengths = RunningMoments(Moments.empty(1)), EpisodeLengths()
 
     def include(self, reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """Count `reward` [T], and return it scaled. Any positive multiple of it gives the same."""
@@ -53,8 +66,8 @@ class RewardScale:
             self._lengths = self._lengths.after(ended)
             self._centres = not self._lengths.vary
         if self._centres:
-            self._moments = self._moments.joined(Moments.of(reward[:, None]))
-            shift, scale = self._moments.reward_shift_and_scale()
+            self._rewards.include(reward[:, None])
+            shift, scale = self._rewards.moments.reward_shift_and_scale()
             scaled[:] = (reward - shift) / scale
         return scaled
 
@@ -73,6 +86,24 @@ def _include(batch: Any, rows: float, total: Any, squares: Any, shift: Any, scal
         total[column] += new_total
         squares[column] += new_squares
         shift[column], scale[column] = _mean_and_std(rows, total[column], squares[column])
+
+
+@compiled((types.float64[:, :], types.intp, _DOUBLES, _DOUBLES, _SINGLES, _SINGLES))
+def _include_in_moments(
+    batch: Any, rows: int, mean: Any, variance: Any, shift: Any, scale: Any
+) -> None:
+    count = len(batch)
+    for j in range(len(mean)):
+        total = squares = 0.0
+        for row in range(count):
+            total += batch[row, j] - batch[0, j]  # so a constant column has no rounding error
+        new_mean = batch[0, j] + total / count
+        for row in range(count):
+            squares += (batch[row, j] - new_mean) ** 2
+        mean[j], variance[j] = _join(count / rows, mean[j], variance[j], new_mean, squares / count)
+        std = math.sqrt(variance[j])
+        varies = std > FLOAT32_ROUNDING * abs(mean[j]) and std > SMALLEST_FLOAT32
+        shift[j], scale[j] = mean[j], std if varies else CONSTANT_SCALE
 
 
 @compiled((_DOUBLES, _DOUBLES, _SINGLES))

@@ -11,9 +11,10 @@ from epg.core.statistics import interval_95, selection_key, standardise
 from epg.nets.actor import Actor, draw_noise
 from epg.nets.distribution import Distribution
 from epg.nets.forward import outputs
+from epg.nets.moments import CONSTANT_SCALE, Moments
 from epg.nets.network import Network
 from epg.nets.normaliser import Normaliser
-from epg.nets.running_statistics import RunningNormaliser
+from epg.nets.running_statistics import RunningMoments, RunningNormaliser
 from epg.rl.advantages import gae
 from epg.rl.experience import Agent, Experience
 from epg.rl.ppo import clipped_policy_loss, ppo_loss
@@ -134,3 +135,13 @@ def test_a_failure_outweighs_any_mean():
         > selection_key(np.array([1e9, np.nan]))
         > selection_key(np.full(2, np.nan))
     )
+
+
+def test_running_moments_are_those_of_all_rows_and_see_a_constant_in_any_number_of_them():
+    rows = np.random.default_rng(0).normal([1e6, -3, 0.1], [1, 1e-3, 0], (200_000, 3))
+    running = RunningMoments(Moments.empty(3))
+    for batch in np.split(rows, [1, 65]):
+        running.include(batch)
+    np.testing.assert_allclose(running.moments.mean, rows.mean(0))
+    np.testing.assert_allclose(running.scale, [*rows.std(0)[:2], CONSTANT_SCALE], rtol=1e-6)
+    assert running.moments.variance[2] == 0

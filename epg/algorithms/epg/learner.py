@@ -22,6 +22,7 @@ from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite
 from epg.jit.program import CompiledStep
 from epg.nets.actor import Actor
+from epg.nets.moments import Moments
 from epg.nets.running_statistics import RewardScale, RunningMoments, RunningNormaliser
 from epg.rollout.sampler import Sampler
 
@@ -65,8 +66,10 @@ class Learner:
         update = UpdateSpec(shapes, net, value_net, loss, uses_ppo=spec.ppo_share > 0)
         self._update = CompiledStep(update, start, hyper)
         self._state = self._update.state
-        self._normaliser = (RunningMoments if config.unit_free else RunningNormaliser)(
-            shapes.observations
+        self._normaliser = (
+            RunningMoments(Moments.empty(shapes.observations))
+            if config.unit_free
+            else RunningNormaliser(shapes.observations)
         )
         self._reward_scale = RewardScale(config.unit_free) if config.scale_rewards else None
         self._minibatches = draw_minibatches(generator(seed, Stream.MINIBATCHES), config)

@@ -29,7 +29,10 @@ def run_epoch(config: EpochConfig, epoch: int, state: State) -> tuple[State, lis
         learner.restore(state)
     (cursor,), steps, rollouts = cursors_in(state), spec.lifetime.steps, []
     for _ in range(config.updates):
-        policy, actor = replace(config.policy, moments=learner.history.observations), learner.actor
+        policy, actor = (
+            replace(config.policy, moments=learner.history.observations.moments),
+            learner.actor,
+        )
         behaviour = BehaviourPolicy(policy, actor.weights, actor.std, config.seed, gamma=0.0)
         request = RolloutRequest(0, cursor, steps, seed, config.owner, learner.draw_noise())
         rollout = collect_rollout(behaviour, request)
@@ -43,7 +46,7 @@ def run_epoch(config: EpochConfig, epoch: int, state: State) -> tuple[State, lis
         cursor = rollout.cursor
         rollouts.append(rollout._replace(segment=rollout.segment.first(0)))
     policy_arrays = {"policy.weights": learner.actor.weights, "log_std": np.log(learner.actor.std)}
-    arrays = learner.arrays() | learner.history.observations.arrays() | policy_arrays
+    arrays = learner.arrays() | learner.history.observations.moments.arrays() | policy_arrays
     return arrays | arrays_of([cursor]), rollouts
 
 

@@ -250,6 +250,16 @@ def test_transitions_by_hand_in_a_ring_that_has_wrapped():
     assert len(history.steps.reward) == 6
 
 
+def test_compiled_reward_features_are_the_written_ones_in_a_ring_that_has_wrapped():
+    history = history_of([99, 99, 3, 5, 4, 9, 8, 13], 6, truncated=[4])
+    scaling = Scaling(np.float32([4]), np.float32([2]), np.ones(K, np.float32), 6.0, 3.0, 0.5, 0.0)
+    steps = np.arange(2.0, 8)[:, None]
+    rewards = (np.array([[3, 5, 4, 9, 8, 13], [3, 3, 5, 9, 9, 8]]) - 6) / 3
+    seen = (2 * (np.stack([steps, steps + 0.5]) - 4)).clip(-5, 5)
+    found = history.reward_features(history.latest(6), scaling)
+    np.testing.assert_allclose(found, schedules.reward_features(rewards, seen, steps), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("rewards", "penalised"),
     [([1, 1, 1, 1], 9 / 16), ([-1, -1, -1, -1], 0), ([0, 0, 0, 1], 0)],

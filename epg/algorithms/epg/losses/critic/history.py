@@ -1,19 +1,21 @@
 """A lifetime's steps and their statistics, from which the `critic` loss draws its batches."""
 
+import math
 from collections.abc import Mapping
-from operator import add
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
-from epg.algorithms.epg.losses.critic.schedules import RewardStatistics
-from epg.algorithms.epg.losses.critic.spec import DISCOUNTS, Batch
+from epg.algorithms.epg.losses.critic.schedules import MOTION_UNIT, RewardStatistics
+from epg.algorithms.epg.losses.critic.spec import DISCOUNTS, OBSERVATION_CLIP, Batch
+from epg.algorithms.epg.losses.critic.theta import REWARD_FEATURES
 from epg.core.segment import EpisodeLengths, Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import compiled
 from epg.nets.moments import FLOAT64_ROUNDING, Moments
+from epg.nets.running_statistics import RunningMoments
 
 
 class Scaling(NamedTuple):
@@ -28,42 +30,32 @@ class Scaling(NamedTuple):
     after_termination: float
 
 
-class _Sums(NamedTuple):
-    terminations: int = 0
-    terminal_squares: float = 0.0  # Σ r² over terminal steps
-    squares: float = 0.0
-    positive: float = 0.0  # Σ max(r, 0)
-    sizes: float = 0.0  # Σ |r|
-
-
 class History:
     """A ring of the latest `capacity` steps, at least a segment. Statistics are of every step."""
 
     def __init__(self, capacity: int, shapes: Shapes) -> None:
         self.steps = Segment.empty(capacity, shapes)
         self.bonus = np.zeros(capacity, np.float32)  # the evolved correction of each reward
-        self.count = 0
-        self.observations, self._rewards = Moments.empty(shapes.observations), Moments.empty(1)
-        self._sums, self._lengths = _Sums(), EpisodeLengths()
+        self.observations = RunningMoments(Moments.empty(shapes.observations))
+        self._rewards, self._lengths = RunningMoments(Moments.empty(1)), EpisodeLengths()
+        self._sums, self._continuous = np.zeros(5), shapes.continuous  # see `_add_to_sums`
+
+    @property
+    def count(self) -> int:
+        return self._rewards.rows
 
     def __len__(self) -> int:
         return min(self.count, len(self.bonus))
 
     def add(self, segment: Segment) -> None:
-        reward, terminated = segment.reward, segment.terminated
-        self.observations = self.observations.joined(Moments.of(segment.observation))
-        self._rewards = self._rewards.joined(Moments.of(reward[:, None]))
-        squares, sizes = reward * reward, np.abs(reward).sum()
-        positive = (sizes + reward.sum()) / 2
-        new_sums = _Sums(
-            terminated.sum(), squares[terminated].sum(), squares.sum(), positive, sizes
-        )
-        self._sums = _Sums(*map(add, self._sums, new_sums))
+        start, new = self.count % len(self.bonus), len(segment.reward)
+        self.observations.include(segment.observation)
+        self._rewards.include(segment.reward[:, None])
         self._lengths = self._lengths.after(segment.ended)
-        self.count += len(reward)
-        rows = self.latest(len(reward))
-        for stored, new in zip(self.steps, segment, strict=True):
-            stored[rows] = new
+        rows = slice(start, start + new) if start + new <= len(self.bonus) else self.latest(new)
+        for stored, column in zip(self.steps, segment, strict=True):
+            stored[rows] = column
+        _add_to_sums(self.steps.reward[rows], self.steps.terminated[rows], self._sums)
 
     def cut_episode(self) -> None:
         """The next step does not follow from the latest."""
@@ -72,46 +64,52 @@ class History:
     def arrays(self) -> dict[str, np.ndarray]:
         held = dict(zip((*Segment._fields, "bonus"), (*self.steps, self.bonus), strict=True))
         arrays = {name: column[: len(self)] for name, column in held.items() if name != "output"}
-        arrays |= {"sums": np.array(self._sums, float), "lengths": np.array(self._lengths, float)}
-        arrays |= self.observations.arrays() | self._rewards.arrays("reward")
+        arrays |= {"sums": self._sums.copy(), "lengths": np.array(self._lengths, float)}
+        arrays |= self.observations.moments.arrays() | self._rewards.moments.arrays("reward")
         return {f"history.{name}": array for name, array in arrays.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.observations = Moments.stored_in(arrays, "history.observation")
-        self._rewards, self.count = (
-            Moments.stored_in(arrays, "history.reward"),
-            self.observations.rows,
-        )
-        self._sums = _Sums(*arrays["history.sums"].tolist())
+        self.observations = RunningMoments(Moments.stored_in(arrays, "history.observation"))
+        self._rewards = RunningMoments(Moments.stored_in(arrays, "history.reward"))
+        self._sums[:] = arrays["history.sums"]
         self._lengths = EpisodeLengths(*arrays["history.lengths"].tolist())
         for name, column in zip(
             (*Segment._fields, "bonus"), (*self.steps, self.bonus), strict=True
         ):
             column[: len(self)] = arrays.get(f"history.{name}", 0)
 
-    @property
-    def oldest(self) -> int:
-        return (self.count - len(self)) % len(self.bonus)
-
     def latest(self, steps: int) -> np.ndarray:
         """The rows of at most this many of the latest steps, the oldest first."""
         return np.arange(self.count - min(steps, len(self)), self.count) % len(self.bonus)
 
-    def shift_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.observations.shift_and_scale()
-
     def reward_statistics(self) -> RewardStatistics:
-        terminations, terminal_squares, squares, positive, sizes = self._sums
-        mean, variance = self._rewards.mean[0], self._rewards.variance[0]
-        variance = (
-            variance if variance > (FLOAT64_ROUNDING * mean) ** 2 else 0.0
-        )  # or it is only rounding
+        terminations, terminal_squares, squares, positive, sizes = self._sums.tolist()
+        _, (mean,), (variance,) = self._rewards.moments
+        if variance <= (FLOAT64_ROUNDING * mean) ** 2:  # it is only rounding
+            variance = 0.0
         shares = (terminal_squares / (squares or 1), positive / (sizes or 1))
         return RewardStatistics(mean, variance, bool(terminations) and self._lengths.vary, *shares)
+
+    def reward_features(self, rows: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """`schedules.reward_features` of these rows."""
+        features = np.empty((len(rows), REWARD_FEATURES), np.float32)
+        oldest = (self.count - len(self)) % len(self.bonus)
+        _features_unchecked(self.steps, rows, oldest, self._continuous, scaling, features)
+        return np.tanh(features, out=features)
 
     def fill(self, batch: Batch, places: np.ndarray, lengths: np.ndarray, scaling: Scaling) -> None:
         """Transitions start at `places` [B], from 0 for the oldest step to 1 for the newest."""
         _fill_unchecked(self.steps, self.bonus, self.count, places, lengths, scaling, batch)
+
+
+@compiled((types.float64[::1], types.boolean[::1], types.float64[::1]))
+def _add_to_sums(reward: np.ndarray, terminated: np.ndarray, sums: np.ndarray) -> None:
+    for t in range(len(reward)):
+        sums[0] += terminated[t]
+        sums[1] += terminated[t] * reward[t] ** 2
+        sums[2] += reward[t] ** 2
+        sums[3] += max(reward[t], 0.0)
+        sums[4] += abs(reward[t])
 
 
 @compiled()
@@ -130,13 +128,37 @@ def _normalise(observations: np.ndarray, scaling: Scaling) -> None:
             row[b] = (row[b] - shift) * factor
 
 
-_VECTOR = types.float32[::1]
+_VECTOR, _TABLE = types.float32[::1], types.float32[:, ::1]
+_STEPS = numba.typeof(Segment.empty(1, Shapes(1, 1)))
+_SCALING = types.NamedTuple([_VECTOR] * 3 + [types.float64] * 4, Scaling)
+_FEATURES = types.void(_STEPS, types.intp[::1], types.intp, types.intp, _SCALING, _TABLE)
 _FILL = types.void(
-    numba.typeof(Segment.empty(1, Shapes(1, 1))),
-    *(_VECTOR, types.intp, types.float64[::1], types.int64[::1]),
-    types.NamedTuple([_VECTOR] * 3 + [types.float64] * 4, Scaling),
-    types.NamedUniTuple(types.float32[:, ::1], len(Batch._fields), Batch),
+    *(_STEPS, _VECTOR, types.intp, types.float64[::1], types.int64[::1], _SCALING),
+    types.NamedUniTuple(_TABLE, len(Batch._fields), Batch),
 )
+
+
+@compiled(_FEATURES)
+def _features(
+    steps: Segment, rows: Any, oldest: int, continuous: int, scaling: Scaling, out: Any
+) -> None:
+    """Before their tanh."""
+    width, clip = len(scaling.shift), np.float32(OBSERVATION_CLIP)
+    for i in range(len(rows)):
+        t, novelty, motion, effort = rows[i], 0.0, 0.0, 0.0
+        earlier = t if t == oldest or steps.ended[t - 1] else t - 1
+        for j in range(width):
+            shift, factor = scaling.shift[j], scaling.inverse_scale[j]
+            before = min(max((steps.observation[t, j] - shift) * factor, -clip), clip)
+            after = min(max((steps.next_observation[t, j] - shift) * factor, -clip), clip)
+            novelty, motion = novelty + after**2, motion + (after - before) ** 2
+        for j in range(continuous):
+            effort += steps.action[t, j] ** 2 / continuous
+        out[i, 0] = (steps.reward[t] - scaling.reward_mean) / scaling.reward_scale / 2
+        out[i, 1] = (steps.reward[t] - steps.reward[earlier]) / scaling.reward_scale
+        out[i, 2] = math.sqrt(novelty / width) - 1
+        out[i, 3] = math.sqrt(motion / width) / MOTION_UNIT - 1
+        out[i, 4] = 2 * effort - 1
 
 
 @compiled(_FILL)
@@ -172,5 +194,5 @@ def _fill(
     _normalise(out.next_observation, scaling)
 
 
-# Called by name, it would work out its arguments' types each time.
-_fill_unchecked = _fill.get_overload(_FILL)
+# Called by name, they would work out their arguments' types each time.
+_features_unchecked, _fill_unchecked = _features.get_overload(_FEATURES), _fill.get_overload(_FILL)

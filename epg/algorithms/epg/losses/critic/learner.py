@@ -37,7 +37,6 @@ from epg.rollout.correlated_noise import CorrelatedNoise
 from epg.rollout.sampler import Sampler
 
 ROUNDS_DRAWN_AT_ONCE = 64
-BONUS_ROWS_AT_ONCE = 4096
 ENDLESS_AGE = 0.999  # at 1 it would stop exploring
 
 
@@ -92,8 +91,9 @@ class CriticLearner:
         widths, rng = spec.lifetime.policy_net(shapes).widths, generator(seed, Stream.NETWORKS)
         start = initial_state(rng, shapes, widths, values["policy_gain"])
         self._program = CompiledStep(UpdateSpec(shapes), start, (np.zeros(1, np.float32),))
+        self._batch = Batch.empty(shapes)
         self.actor = Actor(
-            weights=self._policy_weights(),
+            weights=flat.join(self._policy_tensors()),
             widths=np.array(widths, np.intp),
             std=np.full(shapes.continuous, values["first_std"], np.float32),
             choices=np.array(shapes.choices, np.intp),
@@ -122,7 +122,7 @@ class CriticLearner:
         """Add the steps just taken to the history, and train on it. Return the settings used."""
         hyper, scaling = self._observe(segment)
         self._train(hyper, scaling, self._settings.rounds_for(len(segment.reward)))
-        self.actor.weights[:] = self._policy_weights()
+        self._copy_policy()
         if not all_finite(self.actor.weights):
             raise NonFiniteError("a weight is not finite")
         self.kl_sum += mean_kl(self.actor, segment.observation, segment.output, self._shapes)
@@ -147,8 +147,8 @@ class CriticLearner:
         self.history.restore(arrays)
         self._program.vector[:], self.actor.std[:] = arrays["critic.vector"], arrays["critic.std"]
         self._context = schedules.Context(*arrays["critic.context"].tolist())
-        self.actor.weights[:] = self._policy_weights()
-        self.actor.shift[:], self.actor.scale[:] = self.history.shift_and_scale()
+        self._copy_policy()
+        self._copy_normaliser()
 
     def latest_batch(self, steps: int, scaling: Scaling) -> Batch:
         """A transition of the mean length from each of the latest steps, with no noise."""
@@ -161,7 +161,7 @@ class CriticLearner:
     def _observe(self, segment: Segment) -> tuple[Hyperparams, Scaling]:
         history, values, age = self.history, self._values, self._context.age
         history.add(segment._replace(action=segment.action.clip(-self._limits, self._limits)))
-        self.actor.shift[:], self.actor.scale[:] = history.shift_and_scale()
+        self._copy_normaliser()
         rewards = history.reward_statistics()
         self._context = self._context._replace(terminates=rewards.terminates)
         if self.trial:
@@ -179,7 +179,7 @@ class CriticLearner:
         return self._hyperparams(), scaling
 
     def _train(self, hyper: Hyperparams, scaling: Scaling, rounds: int) -> None:
-        _, batch = self._program.load(hyper, Batch.empty(self._shapes))
+        _, batch = self._program.load(hyper, self._batch)
         for _ in range(rounds):
             if not self._draws:
                 how = self._values["recency"], self._values["trace"]
@@ -196,8 +196,15 @@ class CriticLearner:
     def _age(self) -> float:
         return min(self.history.count / self._length, self._oldest_age)
 
-    def _policy_weights(self) -> np.ndarray:
-        return flat.join([tensor.T for layer in self.state.policy.layers for tensor in layer])
+    def _policy_tensors(self) -> list[np.ndarray]:
+        return [tensor.T for layer in self.state.policy.layers for tensor in layer]
+
+    def _copy_policy(self) -> None:
+        np.concatenate(self._policy_tensors(), axis=None, out=self.actor.weights)
+
+    def _copy_normaliser(self) -> None:
+        normaliser = self.history.observations
+        self.actor.shift[:], self.actor.scale[:] = normaliser.shift, normaliser.scale
 
     def _hyperparams(self) -> Hyperparams:
         actor, limit = self.actor, self._limits[: self._shapes.continuous]
@@ -213,17 +220,8 @@ class CriticLearner:
 
     def _set_bonuses(self, new: int, scaling: Scaling) -> None:
         """For the new steps; and for all, whenever the statistics rest on twice as many."""
-        history, steps = self.history, self.history.steps
+        history = self.history
         has_doubled = history.count.bit_length() > (history.count - new).bit_length()
-        due = history.latest(history.count if has_doubled else new)
-        for rows in np.array_split(due, math.ceil(len(due) / BONUS_ROWS_AT_ONCE)):
-            earlier = np.where(rows == history.oldest, rows, rows - 1)
-            earlier = np.where(steps.ended[earlier], rows, earlier)
-            rewards = (steps.reward[[rows, earlier]] - scaling.reward_mean) / scaling.reward_scale
-            seen = np.stack([steps.observation[rows], steps.next_observation[rows]])
-            seen = ((seen - scaling.shift) * scaling.inverse_scale).clip(
-                -self.actor.clip, self.actor.clip
-            )
-            effort = steps.action[rows, : self._shapes.continuous]
-            features = schedules.reward_features(rewards, seen, effort)
-            history.bonus[rows] = schedules.reward_bonus(self._theta, features)
+        rows = history.latest(history.count if has_doubled else new)
+        features = history.reward_features(rows, scaling)
+        history.bonus[rows] = schedules.reward_bonus(self._theta, features)

@@ -14,12 +14,13 @@ USUAL_ROUNDS, RATE_EXPONENT, TARGET_EXPONENT = 16, -0.3, -0.5
 HEAD_PLACES = np.linspace(-1, 1, len(DISCOUNTS))
 MOTION_UNIT = 0.3  # a typical step, in standard deviations of the observation
 
+_NUMPYS = float, np.ndarray, np.generic, int
 Values = dict[str, float]  # `CriticTheta.values`
 
 
 def _numpy_for(x: Any) -> Any:
     """NumPy, or JAX's version of it for one of its arrays."""
-    return np if isinstance(x, np.ndarray | np.generic | float | int) else x.__array_namespace__()
+    return np if isinstance(x, _NUMPYS) else x.__array_namespace__()
 
 
 class RewardStatistics(NamedTuple):
@@ -126,8 +127,9 @@ def hyperparams(
         "age": context.age,
         "teacher_weight": 0.0,
     }
+    float32 = _numpy_for(std).float32
     return Hyperparams(
-        **{name: _numpy_for(std).float32(number) for name, number in numbers.items()},
+        **{name: float32(number) for name, number in numbers.items()},
         action_limit=limit[:, None],
         smoothing_std=values["smoothing"] * std,
         mix=head_mix(values, context),
