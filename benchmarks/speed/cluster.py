@@ -80,7 +80,9 @@ def workloads() -> Iterator[tuple[str, Workload]]:
 
 
 def _settings(loss: str, population: int) -> Settings:
-    return default_settings("DirHopper", loss=loss, population=population)
+    """Rehearsals overlap by default on every cluster here, so they do in the small runs too."""
+    overlap = {"rehearsal.overlap": "always"} if loss == "guided" else {}
+    return default_settings("DirHopper", overlap, loss=loss, population=population)
 
 
 def _workload(loss: str, start: np.ndarray | None) -> Workload:

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import psutil
 
 from benchmarks.speed.jobs import MPIRUN
 from benchmarks.speed.measuring import Figure
@@ -19,7 +20,7 @@ from benchmarks.speed.sleep_job import sleep_and_answer
 from epg.parallel.executor import Executor, Pending
 from epg.parallel.root import run_on_root
 
-LAYOUTS = ((4, 4), (16, 2), (4, 16))  # ranks, and workers of each
+LAYOUTS = ((2, 4), (4, 4), (16, 2), (4, 16))  # ranks, and workers of each
 EPOCHS = 3
 
 
@@ -54,13 +55,14 @@ def compare(workload: Any) -> Iterator[Figure]:
                 folder,
                 str(workers),
             ]
-            real = list(map(float, subprocess.check_output(command).split()))
+            real, busy = np.array(subprocess.check_output(command).split(), float).reshape(-1, 2).T
             modelled = []
             for seed, events in enumerate(workload.events([workers] * ranks)):
                 (cluster := workload.cluster([workers] * ranks, seed)).run(events)
                 modelled.append(100 * cluster.efficiency)
             yield Figure(f"  {ranks} ranks of {workers} sleeping workers: efficiency", real, "%")
             yield Figure("    and by the model", modelled, "%")
+            yield Figure("    this machine's cores were busy for", busy, "%")
 
 
 def _print_efficiencies(folder: Path, real: Executor) -> None:
@@ -68,10 +70,11 @@ def _print_efficiencies(folder: Path, real: Executor) -> None:
     driver = workload.driver(executor := Sleeping(real, workload, folder / "samples"))
     state = driver.init()
     for epoch in range(1 + EPOCHS):
-        executor.slept_s, started = 0.0, perf_counter()
+        executor.slept_s, started, _ = 0.0, perf_counter(), psutil.cpu_percent()
         state, _, _ = driver.step(state, epoch, 0.0)
         if epoch:  # the first waits for the workers to start
-            print(100 * executor.slept_s / (perf_counter() - started) / sum(real.workers))
+            efficiency = executor.slept_s / (perf_counter() - started) / sum(real.workers)
+            print(100 * efficiency, psutil.cpu_percent())
 
 
 if __name__ == "__main__":

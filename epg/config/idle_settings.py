@@ -39,7 +39,7 @@ def _idle_keys(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     if get("td3.target_noise") == 0:
         yield "while td3.target_noise is 0", ["td3.target_noise_clip"]
     if get("rehearsal.generations") == 0:
-        keys = ("sigma", "learning_rate", "l2", "alive_bonus")
+        keys = ("sigma", "learning_rate", "l2", "alive_bonus", "overlap")
         yield "while rehearsal.generations is 0", [f"rehearsal.{key}" for key in keys]
     if get("guided.gates") == 0:
         yield "while guided.gates is 0", ["guided.window"]

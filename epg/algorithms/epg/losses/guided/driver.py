@@ -1,5 +1,6 @@
 """Evolution of a `guided` loss: a survey first, and then lifetimes and rehearsals in turn."""
 
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -52,15 +53,18 @@ class TeacherSearch:
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         state, survey_steps = (state, 0) if state["surveyed"] else self._survey(state)
         executor, candidates = self.driver.executor, range(self._strategy.population)
+        started: deque[Pending[list[Any]]] = deque()
         if self.settings.generations:
             # The first generation shares the lifetimes' theta, so it can fill their ragged end.
-            first = executor.start_behind(self._rehearsal(state), candidates)
+            started.append(executor.start_behind(self._rehearsal(state), candidates))
         held = self._held_teacher(state)
         driver = self._with_survey(state, held)
         stepped, steps, metrics = driver.step(state, epoch, progress)
         state = self._with_teacher(state | stepped, held) if len(held) else state | stepped
-        for number in range(self.settings.generations):
-            played = executor.map(self._rehearsal(state), candidates) if number else first()
+        for left in range(self.settings.generations, 0, -1):
+            while len(started) < min(left, self.settings.at_once(len(candidates))):
+                started.append(executor.start(self._rehearsal(state, len(started)), candidates))
+            played = started.popleft()()
             state, played_steps, metrics["rehearsal_return"] = self._tell(state, played, progress)
             steps += played_steps
         return state, survey_steps + steps, metrics
@@ -118,13 +122,15 @@ class TeacherSearch:
         )
         return state | {"survey": theta[self.layout.survey], "surveyed": np.array(True)}, steps
 
-    def _rehearsal(self, state: State) -> Rehearsal:
-        """One generation of a search over the controllers alone, at an episode a candidate."""
+    def _rehearsal(self, state: State, ahead: int = 0) -> Rehearsal:
+        """One generation of a search over the controllers alone, at an episode a candidate.
+
+        It is `ahead` by as many as are still under way, whose steps its theta lacks.
+        """
         theta, teacher = self.export(state).theta, self.layout.teacher
         search = {key: state[f"rehearsal.{key}"] for key in REHEARSAL_KEYS}
-        return Rehearsal(
-            self.spec, theta, teacher, self._strategy, search | {"theta": theta[teacher]}
-        )
+        search |= {"theta": theta[teacher], "generation": search["generation"] + ahead}
+        return Rehearsal(self.spec, theta, teacher, self._strategy, search)
 
     def _tell(self, state: State, played: list[Any], progress: float) -> tuple[State, int, float]:
         """Return the state after a generation of rehearsals, their steps, and their mean return."""
