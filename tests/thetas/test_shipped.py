@@ -49,14 +49,16 @@ def test_portable_comes_with_its_config_which_has_no_held_out_body():
     assert not re.search("Walker|Ant|Reacher|Swimmer|Pendulum|Acrobot", config["task"]["env"])
 
 
-def test_ppos_tuning_is_shipped_for_just_the_lifetimes_that_it_was_searched_in():
-    assert tomllib.loads((shipped.TUNINGS / "ppo.toml").read_text()).keys() >= FAMILIES.keys()
-    assert all(shipped.tuning_for(default_plan(env)) for env in FAMILIES)
-    assert shipped.tuning_for(default_plan("DirHopper", preset_layer("hop")))
-    assert shipped.tuning_for(default_plan("DirHalfCheetah"), "sac").updates_per_step > 0
+@pytest.mark.parametrize("baseline", ["ppo", "sac"])
+def test_a_tuning_is_shipped_for_just_the_lifetimes_that_it_was_searched_in(baseline):
+    tunings = tomllib.loads((shipped.TUNINGS / f"{baseline}.toml").read_text())
+    assert tunings.keys() >= FAMILIES.keys()
+    assert all(shipped.tuning_for(default_plan(env), baseline) for env in FAMILIES)
+    assert shipped.tuning_for(default_plan("DirHopper", preset_layer("hop")), baseline)
     spec = default_plan("DirHopper")
     for change in ({"updates": 129}, {"steps": 32}, {"hidden": (32,)}):
-        assert not shipped.tuning_for(replace(spec, lifetime=replace(spec.lifetime, **change)))
+        changed = replace(spec, lifetime=replace(spec.lifetime, **change))
+        assert not shipped.tuning_for(changed, baseline)
 
 
 @pytest.mark.slow
