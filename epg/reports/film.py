@@ -1,5 +1,6 @@
 """Films policies side by side, into a file or a window. This runs in a worker of its own."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ MOST_FRAMES = 400
 HOLD_END_S = 1.0
 CAPTION_HEIGHT = 24
 WINDOW_PLAYS = 3
+MP4_BLOCK = 16  # pixels. A picture of any other multiple would be stretched.
 
 Frames = list[tuple[Image.Image, float]]
 
@@ -76,7 +78,9 @@ def _film(filmed: Filmed, clip: Clip, greedy: bool) -> Frames:
 def _frames(scenes: Sequence[Scene], rows: list[list[Frames]]) -> Iterator[Image.Image]:
     """A clip that has ended stays on its last picture."""
     font, row_height = ImageFont.load_default(13), PANEL_SIZE + 2 * CAPTION_HEIGHT
-    size = (PANEL_SIZE * max(map(len, rows)), row_height * len(rows))
+    for_titles = max(16 + font.getlength(scene.title) for scene in scenes)
+    width = max(PANEL_SIZE * max(map(len, rows)), MP4_BLOCK * math.ceil(for_titles / MP4_BLOCK))
+    size = (width, row_height * len(rows))
     for time in range(max(len(shots) for row in rows for shots in row)):
         frame = Image.new("RGB", size, "#202428")
         pen = ImageDraw.Draw(frame)
