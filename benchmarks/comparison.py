@@ -1,10 +1,17 @@
 """Every way to learn a new task, on the same tasks, with the steps and time of each."""
 
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 import numpy as np
-from experiments import SEEDS, evolved, number, print_table, tested, with_interval
+import psutil
+from experiments import SEEDS, evolved, kept, number, print_table, tested, with_interval
 from meta_gradients import runs_of
+
+import epg
 
 ENV = "DirHalfCheetah"
 STEPS = (200, 1000, 8000)  # a loss is scored at 1,024 and 8,192
@@ -13,6 +20,9 @@ FURTHER = {
     "promp": {"adapt.test_steps": 8},
     "rl2": {"rl2.test_episodes": 6},
 }
+TRAINED_HERE = {"Default loss": {}, "`paper`": {"preset": "paper-fast"}}
+TRAINED_HERE |= {f"`{algo}`": {"algo": algo} for algo in FURTHER}
+TIMED_S = 25
 
 
 def reports_of(name: str, thetas: list[Any], **options: Any) -> list[Any]:
@@ -36,12 +46,28 @@ def cells(reports: list[Any], row: str) -> list[str]:
     return [*found, f"{np.median([each['results'][row]['cpu_s'] for each in reports]):.2f}"]
 
 
-def training(reports: list[Any]) -> list[str]:
-    steps, seconds = (
-        [each["cost"][key] or np.nan for each in reports] for key in ("env_steps", "seconds")
-    )
+def cpu_seconds_a_step(**options: Any) -> float:
+    """Of a new run and its workers, over a stretch that leaves out its start."""
+    marks = []
+
+    def mark(metrics: Any) -> bool:
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        marks.append((sum(sum(each.cpu_times()[:2]) for each in family), metrics["env_steps"]))
+        return bool(marks[-1][0] - marks[0][0] > TIMED_S)
+
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        epg.train(env=ENV, out=folder, callbacks=[mark], **options)
+    seconds, steps = np.subtract(marks[-1], marks[0])
+    return float(seconds / steps)
+
+
+def training(name: str, reports: list[Any]) -> list[str]:
+    steps, minutes = np.median([each["cost"]["env_steps"] for each in reports]), ""
+    if name in TRAINED_HERE:
+        pace = kept(f"pace-{name.strip('`')}", partial(cpu_seconds_a_step, **TRAINED_HERE[name]))
+        minutes = f"{steps * pace / 60:.1f}"
     by_seed = "; ".join(number(each["results"]["theta"]["mean"]) for each in reports)
-    return [f"{np.median(steps) / 1e6:.1f}M", f"{np.median(seconds) / 60:.1f}", by_seed]
+    return [f"{steps / 1e6:.1f}M", minutes, by_seed]
 
 
 def main() -> None:
@@ -53,7 +79,7 @@ def main() -> None:
         entrants[f"`{algo}`"] = reports_of(
             algo, runs_of(algo, ENV, {}), against="ppo,sac", set=further
         )
-    rows = [[name, *cells(each, "theta"), *training(each)] for name, each in entrants.items()]
+    rows = [[name, *cells(each, "theta"), *training(name, each)] for name, each in entrants.items()]
     for baseline in ("sac", "ppo"):
         for name in ("`rl2`", "`maml`", "Default loss"):
             title = f"`{baseline}`, tuned as for {name}"
@@ -62,7 +88,7 @@ def main() -> None:
         *(f"After {steps:,}" for steps in STEPS),
         "CPU s",
         "Training steps",
-        "Minutes",
+        "CPU minutes",
         "By seed",
     ]
     print_table(["", *titles], rows)
