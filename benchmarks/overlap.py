@@ -6,7 +6,7 @@ RUNS = (("DirHopper", 256, 15), ("DirHalfCheetah", 256, 15), ("DirHopper", 32, 6
 EPOCHS, UPDATES = 4, 8  # lifetimes are short, since they do not move the teacher
 
 
-def teacher_return(env: str, population: int, generations: int, overlap: str, seed: int) -> float:
+def teacher_return(env: str, population: int, generations: int, overlap: bool, seed: int) -> float:
     name = f"overlap-{overlap}-{env}-{population}-{seed}"
     settings = {"rehearsal.generations": generations, "rehearsal.overlap": overlap}
     options = {"population": population, "epochs": EPOCHS, "updates": UPDATES, "seed": seed}
@@ -19,7 +19,7 @@ def main() -> None:
     for env, population, generations in RUNS:
         cells = [
             "; ".join(number(teacher_return(env, population, generations, how, n)) for n in seeds)
-            for how in ("never", "always")
+            for how in (False, True)
         ]
         rows.append([f"`{env}`", f"{EPOCHS * generations} of {population}", *cells])
     print_table(["Family", "Generations", "In turn", "Overlapping"], rows)

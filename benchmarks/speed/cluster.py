@@ -43,9 +43,10 @@ class Workload(NamedTuple):
     saving_s: float
     results: dict[str, list[Any]]
     theta: np.ndarray
+    overlaps: bool = False
 
     def driver(self, executor: Executor) -> Any:
-        settings = _settings(self.loss, LIFETIMES_A_CORE * sum(executor.workers))
+        settings = _settings(self.loss, LIFETIMES_A_CORE * sum(executor.workers), self.overlaps)
         return build(settings, 0, executor, DIR_HOPPER.shapes, Export(self.theta, {}))
 
     def events(self, workers: Sequence[int]) -> list[list[Event]]:
@@ -77,12 +78,13 @@ def workloads() -> Iterator[tuple[str, Workload]]:
         with on_one_core():
             workload = _workload(stage.partition(",")[0], start)
         yield stage, workload
+        if workload.loss == "guided":
+            yield f"{stage}, overlapping", workload._replace(overlaps=True)
 
 
-def _settings(loss: str, population: int) -> Settings:
-    """Rehearsals overlap by default on every cluster here, so they do in the small runs too."""
-    overlap = {"rehearsal.overlap": "always"} if loss == "guided" else {}
-    return default_settings("DirHopper", overlap, loss=loss, population=population)
+def _settings(loss: str, population: int, overlaps: bool = False) -> Settings:
+    changes = {"rehearsal.overlap": True} if overlaps else {}
+    return default_settings("DirHopper", changes, loss=loss, population=population)
 
 
 def _workload(loss: str, start: np.ndarray | None) -> Workload:
@@ -125,7 +127,7 @@ def _on_cluster(workload: Workload, cores: int) -> Iterator[Figure]:
     own_s = [sum(x for x in events if isinstance(x, float)) for events in epochs]
     title = f"  {cores} cores, {sent / 1e6:.3g} MB an epoch: rank 0's own work"
     yield Figure(title, 1e3 * np.array(own_s), " ms")
-    least = TARGETS[workload.loss].get(cores, -np.inf)
+    least = -np.inf if workload.overlaps else TARGETS[workload.loss].get(cores, -np.inf)
     yield Figure("    modelled efficiency", percent, "%", least=least)
 
 

@@ -2,11 +2,10 @@
 
 from epg.core.settings import Table
 
-EARLIER: Table = {
+UNSCALED: Table = {
     "lifetime": {"unit_free": False},
     "policy": {"unit_free": False},
     "paper": {"scale_rewards": False},
-    "rehearsal": {"overlap": "never"},
 }
 
 
@@ -16,7 +15,7 @@ def is_stored(table: Table) -> bool:
 
 
 def migrate(table: Table) -> Table:
-    """Settings stored without the keys of `EARLIER` keep the behaviour that they were made with."""
+    """Settings stored without the keys of `UNSCALED` keep the normalisers they were made with."""
     if not is_stored(table) or "critic" in table:
         return table
-    return table | {name: EARLIER[name] | table[name] for name in table.keys() & EARLIER}
+    return table | {name: UNSCALED[name] | table[name] for name in table.keys() & UNSCALED}

@@ -17,17 +17,16 @@ from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.losses.critic.theta import PARAMETERS
 from epg.algorithms.epg.losses.guided.jobs import Rehearsal
-from epg.algorithms.epg.losses.guided.spec import GuidedSettings, RehearsalSettings
+from epg.algorithms.epg.losses.guided.spec import GuidedSettings
 from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.evolution.driver import Candidates
-from epg.config.layers import options_layer, resolve
+from epg.config.layers import options_layer
 from epg.core.shapes import Shapes
 from epg.runs import tuning_cache
 from epg.runs.run_settings import Layers, for_new_run
 from epg.strategies.adam_es import AdamEs
 from epg.thetas import shipped
-from epg.thetas.theta_file import settings_of
 
 PORTABLE = epg.load("portable")
 SMALL = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.updates": 3}
@@ -87,7 +86,7 @@ def test_workers_that_draw_their_own_thetas_change_no_bit(changes, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("overlap", "steps_taken"), [("auto", range(6)), ("always", [0, 0, 1, 3, 3, 4])]
+    ("overlap", "steps_taken"), [(False, range(6)), (True, [0, 0, 1, 3, 3, 4])]
 )
 def test_overlapping_rehearsals_have_new_noise_and_lack_only_the_latest_step(
     overlap, steps_taken, monkeypatch
@@ -114,12 +113,6 @@ def test_overlapping_rehearsals_have_new_noise_and_lack_only_the_latest_step(
     np.testing.assert_array_equal(list(asked.values()), [after[n] for n in steps_taken])
     assert list(asked) == list(range(6))
     assert (np.diff([after[n][0] for n in range(7)]) > 0).all()
-
-
-def test_rehearsals_overlap_for_a_large_population_unless_the_run_is_of_8ff0235():
-    stored = resolve([settings_of(epg.load(GUIDED_RUN))])[RehearsalSettings]
-    new = new_settings({})[RehearsalSettings]
-    assert [new.at_once(254), new.at_once(256), stored.at_once(256)] == [1, 2, 1]
 
 
 def test_the_start_stays_the_best_if_evolution_only_harms_it(capfd):

@@ -62,7 +62,7 @@ class TeacherSearch:
         stepped, steps, metrics = driver.step(state, epoch, progress)
         state = self._with_teacher(state | stepped, held) if len(held) else state | stepped
         for left in range(self.settings.generations, 0, -1):
-            while len(started) < min(left, self.settings.at_once(len(candidates))):
+            while len(started) < min(left, 2 if self.settings.overlap else 1):
                 started.append(executor.start(self._rehearsal(state, len(started)), candidates))
             played = started.popleft()()
             state, played_steps, metrics["rehearsal_return"] = self._tell(state, played, progress)

@@ -18,7 +18,6 @@ from epg.core.shapes import Shapes
 
 CREDIT = CreditSettings()
 MOST_PRODUCTS = 1024
-LEAST_OVERLAPPING = 256  # candidates. So many are run on cores enough for the waits to matter.
 
 
 def paired_options(shapes: Shapes) -> int:
@@ -119,9 +118,4 @@ class RehearsalSettings(Section):
     learning_rate: float = setting(0.07, above=0)
     l2: float = setting(0.01, least=0)
     alive_bonus: float = 0.0
-    overlap: str = setting("auto", choices=("auto", "always", "never"))
-
-    def at_once(self, population: int) -> int:
-        """How many generations are under way. It must not depend on the number of workers."""
-        is_large = population >= LEAST_OVERLAPPING
-        return 2 if self.overlap == "always" or (self.overlap == "auto" and is_large) else 1
+    overlap: bool = False
