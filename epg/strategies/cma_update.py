@@ -105,7 +105,7 @@ def next_state(state: State, ranked_draws: np.ndarray) -> State:
 
 def _extend(path: np.ndarray, step: np.ndarray, rate: float, mass: float) -> np.ndarray:
     """An evolution path is a fading sum, scaled so that random steps keep its variance."""
-    return (1 - rate) * path + math.sqrt(rate * (2 - rate) * mass) * step
+    return np.asarray((1 - rate) * path + math.sqrt(rate * (2 - rate) * mass) * step)
 
 
 def _log_ranks(neutral_rank: float, count: int) -> np.ndarray:

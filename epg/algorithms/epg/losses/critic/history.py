@@ -143,7 +143,7 @@ def _features(
     steps: Segment, rows: Any, oldest: int, continuous: int, scaling: Scaling, out: Any
 ) -> None:
     """Before their tanh."""
-    width, clip = len(scaling.shift), np.float32(OBSERVATION_CLIP)
+    width, clip = len(scaling.shift), OBSERVATION_CLIP
     for i in range(len(rows)):
         t, novelty, motion, effort = rows[i], 0.0, 0.0, 0.0
         earlier = t if t == oldest or steps.ended[t - 1] else t - 1
