@@ -1,4 +1,4 @@
-"""One generation of CMA-ES (Hansen 2016), or of its diagonal form (Ros and Hansen 2008)."""
+"""One generation of CMA-ES (Hansen 2016), full or diagonal, with the constants of `cmaes`."""
 
 import math
 from functools import lru_cache
