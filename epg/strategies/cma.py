@@ -60,8 +60,10 @@ class Cma:
         return first_state(start, self.settings.sigma, self._is_full(start.size))
 
     def ask(self, state: State, index: int) -> np.ndarray:
-        block, row = divmod(index, self._block_rows(state))
-        return np.asarray(_candidates(state, self._block(state, block)[row, None])[0])
+        shape = self._block_shape(state)
+        block, row = divmod(index, shape[0])
+        draws = _draw(self.seed, int(state["generation"]), block, shape)
+        return np.asarray(_candidates(state, draws[row, None])[0])
 
     def ask_all(self, state: State) -> np.ndarray:
         return _candidates(state, self._draws(state))
@@ -87,17 +89,14 @@ class Cma:
     def with_mean(self, state: State, estimate: np.ndarray) -> State:
         return state | {"theta": estimate}
 
-    def _block_rows(self, state: State) -> int:
-        """How many candidates share a generator."""
-        return min(max(1, DRAWN_AT_ONCE // state["theta"].size), self.population)
-
-    def _block(self, state: State, number: int) -> np.ndarray:
-        shape = self._block_rows(state), state["theta"].size
-        return _draw(self.seed, int(state["generation"]), number, shape)
+    def _block_shape(self, state: State) -> tuple[int, int]:
+        """Of the draws of the candidates that share a generator."""
+        size = state["theta"].size
+        return min(max(1, DRAWN_AT_ONCE // size), self.population), size
 
     def _draws(self, state: State) -> np.ndarray:
-        blocks = range(math.ceil(self.population / self._block_rows(state)))
-        return np.vstack([self._block(state, number) for number in blocks])[: self.population]
+        generation = int(state["generation"])
+        return _all_draws(self.seed, generation, self.population, self._block_shape(state))
 
     def _updated(self, state: State, fitness: np.ndarray) -> State | None:
         order = np.where(np.isfinite(fitness), -fitness, np.inf).argsort(kind="stable")
@@ -129,9 +128,15 @@ def _candidates(state: State, draws: np.ndarray) -> np.ndarray:
     return np.asarray(state["theta"] + state["sigma"] * steps, state["theta"].dtype)
 
 
-@lru_cache(maxsize=1)  # for a block's other candidates, and for `tell`
+@lru_cache(maxsize=1)  # for a block's other candidates
 def _draw(seed: int, generation: int, block: int, shape: tuple[int, int]) -> np.ndarray:
     return generator(seed, generation, block).standard_normal(shape)
+
+
+@lru_cache(maxsize=1)  # `tell` needs them again
+def _all_draws(seed: int, generation: int, count: int, shape: tuple[int, int]) -> np.ndarray:
+    blocks = range(math.ceil(count / shape[0]))
+    return np.vstack([_draw(seed, generation, block, shape) for block in blocks])[:count]
 
 
 def _widest(state: State) -> float:
