@@ -104,6 +104,7 @@ class History:
 
 @compiled((types.float64[::1], types.boolean[::1], types.float64[::1]))
 def _add_to_sums(reward: np.ndarray, terminated: np.ndarray, sums: np.ndarray) -> None:
+    """The count of terminations; Σ r² over terminal steps, and over all; Σ max(r, 0); Σ |r|."""
     for t in range(len(reward)):
         sums[0] += terminated[t]
         sums[1] += terminated[t] * reward[t] ** 2
