@@ -22,7 +22,7 @@ from epg.reports.training import Training, train_all, train_one
 from epg.runs.black_box import Strategy, search_settings, starting_vector
 from epg.runs.callbacks import Callbacks
 from epg.runs.limits import Limits
-from epg.runs.run import Run, Runs
+from epg.runs.result import Run, Runs
 from epg.runs.run_settings import Layers
 from epg.runs.sweep import Plan, Seeds, Sweep
 from epg.strategies.search_space import SearchSpace
@@ -84,28 +84,29 @@ def train(
     of runs. SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave runs ready to resume.
     """
     limits = Limits.read(stop_after, max_time)
-    options = _options(
-        set,
-        algo=algo,
-        env=env,
-        init=init,
-        seed=seed,
-        epochs=epochs,
-        total_steps=total_steps,
-        population=population,
-        loss=loss,
-        updates=updates,
-        steps=steps,
-        integrator=integrator,
-    )
-    plan = Plan.read(seeds, sweep, options)
 
     def work(executor: Executor) -> Run | Runs:
+        options = _options(
+            set,
+            algo=algo,
+            env=env,
+            init=init,
+            seed=seed,
+            epochs=epochs,
+            total_steps=total_steps,
+            population=population,
+            loss=loss,
+            updates=updates,
+            steps=steps,
+            integrator=integrator,
+        )
+        plan = Plan.read(seeds, sweep, options)
         asked = Training(
             Layers.read(preset, config, options), out, resume, limits, callbacks, trust
         )
         return train_all(executor, asked, plan) if plan.runs else train_one(executor, asked)
 
+    # All else is checked within `work`, since the command line's other ranks join only this call.
     return run_on_root(work, workers, resumable=True, deadline=limits.deadline)
 
 

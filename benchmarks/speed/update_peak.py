@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -9,12 +10,14 @@ import numpy as np
 
 import epg
 from benchmarks.speed.arithmetic import PEAK_LOOP_OPERATIONS, peak_loop, product_operations
+from benchmarks.speed.avx2 import without_avx512
 from benchmarks.speed.floor import Recording
 from benchmarks.speed.lifetimes import with_the_shipped_teacher
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.jit.program import CompiledStep
+from epg.jit.translator.machine import cpu_features
 from epg.rollout.sampler import open_task
 from epg.tasks.families import hopper
 
@@ -24,18 +27,27 @@ LIFETIMES = 15
 
 def measure() -> Iterator[Figure]:
     with on_one_core():
-        peak = peak_loop()
+        yield from _against_the_peak()
+        if "+avx512f" in cpu_features():
+            for figure in without_avx512(_against_the_peak):
+                yield replace(figure, title=f"{figure.title}; AVX2 alone")
+        yield _default_lifetime(_round_of("DirHopper")[1])
 
-        def per_second() -> float:
-            return PEAK_LOOP_OPERATIONS / min(seconds_of(peak) for _ in range(TRIES))
 
-        yield Figure("The float32 peak", [per_second() / 1e9 for _ in range(REPEATS)], " GFLOP/s")
-        for env in ("DirHopper", "HalfCheetah-v5", "Ant-v5"):
-            run, operations = _round_of(env)
-            shares = [100 * _share_of_peak(run, operations, peak) for _ in range(REPEATS)]
-            title = f"The critic update on {env}, {operations / 1e6:.2f} MFLOP, against the peak"
-            yield Figure(title, shares, "%", least=65)
-        yield _default_lifetime(_round_of("DirHopper")[1], per_second)
+def _against_the_peak() -> list[Figure]:
+    peak = peak_loop()
+    speeds = [_per_second(peak) / 1e9 for _ in range(REPEATS)]
+    figures = [Figure("The float32 peak", speeds, " GFLOP/s")]
+    for env in ("DirHopper", "HalfCheetah-v5", "Ant-v5"):
+        run, operations = _round_of(env)
+        shares = [100 * _share_of_peak(run, operations, peak) for _ in range(REPEATS)]
+        title = f"The critic update on {env}, {operations / 1e6:.2f} MFLOP, against the peak"
+        figures.append(Figure(title, shares, "%", least=65))
+    return figures
+
+
+def _per_second(peak: Callable[[], None]) -> float:
+    return PEAK_LOOP_OPERATIONS / min(seconds_of(peak) for _ in range(TRIES))
 
 
 def _share_of_peak(run: Callable[[], None], operations: int, peak: Callable[[], None]) -> float:
@@ -63,15 +75,15 @@ def _round_of(env: str) -> tuple[Callable[[], None], int]:
     return step.run, product_operations(step._spec.build(), step.state, (), *inputs)
 
 
-def _default_lifetime(operations: int, per_second: Callable[[], float]) -> Figure:
-    spec, ratios = default_plan("DirHopper"), []
+def _default_lifetime(operations: int) -> Figure:
+    spec, peak, ratios = default_plan("DirHopper"), peak_loop(), []
     theta = with_the_shipped_teacher(spec)
     operations *= spec.lifetime.updates * spec.critic.rounds_for(spec.lifetime.steps)
     for seed in range(1 + LIFETIMES):
         task, loop = open_task(spec.task, seed)
         with closing(Recording(loop, hopper.DIR_HOPPER, hopper.FRAME_SKIP)) as recording:
             learn_task(recording, task, job := LifetimeJob(spec, seed), theta)
-        least_s = recording.floor_seconds() + operations / per_second()
+        least_s = recording.floor_seconds() + operations / _per_second(peak)
         ratios.append(seconds_of(run_lifetime, job, theta) / least_s)
     title = "A default DirHopper lifetime, over its physics plus its operations at peak"
     return Figure(title, ratios[1:], most=1.5)

@@ -9,6 +9,7 @@ import epg
 from epg.core.errors import STOPPED_EARLY
 from epg.launch import options
 from epg.launch.options import COUNT
+from epg.parallel.world import join_world
 
 
 @click.command()
@@ -54,6 +55,8 @@ from epg.launch.options import COUNT
 @options.trust
 def train(**keywords: Any) -> int:
     """Run an algorithm. With no options: EPG on DirHopper."""
+    if (world := join_world()) and world.rank:
+        return _serve_rank_0(keywords)
     # These keep `--help` quick.
     from epg.runs.folder import RunFolder
     from epg.runs.run import how_to_go_on
@@ -71,6 +74,16 @@ def train(**keywords: Any) -> int:
     if (report := RunFolder(run.path).report).exists():
         click.echo(f"Report: {report}")
     return 0
+
+
+def _serve_rank_0(keywords: dict[str, Any]) -> int:
+    """All that `epg.train` does on another rank, without importing the algorithms."""
+    from epg.parallel.root import run_on_root
+    from epg.runs.limits import Limits
+
+    deadline = Limits.read(keywords["stop_after"], keywords["max_time"]).deadline
+    run: Any = run_on_root(lambda _: None, keywords["workers"], resumable=True, deadline=deadline)
+    return 0 if run.finished else STOPPED_EARLY
 
 
 def _say_how_they_ended(runs: Any) -> int:

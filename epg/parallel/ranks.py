@@ -82,6 +82,7 @@ class Ranks(Executor):
         self, world: MPI.Intracomm, workers: int | None, ends_at: float = math.inf
     ) -> None:
         """`ends_at` is when the job's time is up, by `time.monotonic`."""
+        _await_every_rank(world)
         self._comm = world.Dup()  # keeps our messages apart from a user's own
         self.rank = self._comm.rank
         self.out_of_step = False  # an exchange was broken off, so no other can follow
@@ -318,3 +319,10 @@ class Ranks(Executor):
             self.out_of_step = True
             set_abort_status(ABORT_STATUSES.get(type(error), EpgError.exit_status))
             raise
+
+
+def _await_every_rank(world: MPI.Intracomm) -> None:
+    """Asleep, so that the ranks which are still importing have the cores."""
+    arrival, since = world.Ibarrier(), time.monotonic()
+    while not arrival.Test():
+        time.sleep(idle_sleep_s(time.monotonic() - since))

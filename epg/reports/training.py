@@ -22,7 +22,8 @@ from epg.runs.callbacks import Callbacks, CustomCallback, load_callbacks
 from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits
 from epg.runs.loop import Callback
-from epg.runs.run import Run, Runs, layout, train_run
+from epg.runs.result import Run, Runs
+from epg.runs.run import layout, train_run
 from epg.runs.run_settings import Layers
 from epg.runs.startup import OpenRun, open_run, planned_settings
 from epg.runs.sweep import Plan

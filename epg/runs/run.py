@@ -5,13 +5,9 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import numpy as np
-
-from epg.algorithms.protocol import Metrics
 from epg.config.settings import RunSettings
 from epg.core.errors import Stopped, WriteError
 from epg.parallel.executor import Executor, OutOfTimeError
@@ -22,41 +18,10 @@ from epg.runs.limits import Limits
 from epg.runs.loop import Callback, TrainingLoop
 from epg.runs.metrics import MetricsLog
 from epg.runs.recorder import Recorder
+from epg.runs.result import Run
 from epg.runs.startup import OpenRun
 
 LOGGED_PACKAGES = ("epg", "numpy", "jax", "numba", "mujoco", "gymnasium", "mpi4py", "pathos")
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """What `epg.train` returns. It can stand for its folder wherever a path is taken."""
-
-    path: Path
-    finished: bool  # False if it stopped early and can be resumed
-    epochs: int
-    theta: np.ndarray  # the last
-    history: list[Metrics]  # the rows of progress.csv
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        return f"Run(path={str(self.path)!r}, finished={self.finished}, epochs={self.epochs})"
-
-
-class Runs(list[Run]):
-    """What `epg.train` returns for seeds or a sweep. It too can stand for its folder."""
-
-    def __init__(self, runs: Sequence[Run], path: Path, planned: int) -> None:
-        super().__init__(runs)
-        self.path, self.planned = path, planned
-
-    @property
-    def finished(self) -> bool:
-        return sum(run.finished for run in self) == self.planned
-
-    def __fspath__(self) -> str:
-        return str(self.path)
 
 
 def train_run(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -9,6 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from epg.core.errors import UsageError
+from epg.core.imports import block_import
 from epg.core.warnings import warn_from_job
 
 NO_OPENGL = "disable"
@@ -29,6 +31,14 @@ def import_mujoco() -> Any:
     # Otherwise it prints, and leaves MUJOCO_LOG.TXT in the user's folder.
     mujoco.set_mju_user_warning(_on_warning)
     return mujoco
+
+
+def import_mujoco_for_physics() -> Any:
+    """Without a display, GLFW is left out: it is of no use, and its import starts a Python."""
+    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        return import_mujoco()
+    with block_import("glfw"):
+        return import_mujoco()
 
 
 def _refuse_two_versions() -> None:

@@ -16,9 +16,9 @@ from numba.extending import intrinsic
 from epg.core.worker_status import exit_with_error
 from epg.jit.njit import compiled
 from epg.tasks.family import Simulation, State
-from epg.tasks.mujoco_import import import_mujoco
+from epg.tasks.mujoco_import import import_mujoco_for_physics
 
-mujoco = import_mujoco()
+mujoco = import_mujoco_for_physics()
 
 MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 

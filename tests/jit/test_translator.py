@@ -21,7 +21,7 @@ from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core import flat
 from epg.jit import program as compiling
 from epg.jit import trace
-from epg.jit.translator import kernel, lower, products, sums
+from epg.jit.translator import kernel, lower, machine, products, sums
 from epg.jit.translator.arrays import UntranslatableError
 from epg.jit.translator.machine import Code, Program
 from epg.rl.settings import PpoSettings
@@ -158,6 +158,21 @@ def test_the_width_of_the_cpus_vectors_changes_no_bit(monkeypatch):
         monkeypatch.setattr(sums, "TILE_COLUMNS", tile[-1])
         results.append(native_and_xla(gradient, RANDOM)[0])
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features"), [("x86-64", "+sse2"), ("haswell", "+sse2,+avx2,+fma")]
+)
+def test_code_for_an_older_cpu_computes_the_same(cpu, features, monkeypatch):
+    if not set(features.split(",")) <= set(machine.cpu_features().split(",")):
+        pytest.skip(f"this CPU cannot run code for {cpu}")
+    monkeypatch.setattr(machine, "cpu_features", lambda: features)
+    monkeypatch.setattr(machine.llvm, "get_host_cpu_name", lambda: cpu)
+    monkeypatch.setattr(products, "REGISTER_LANES", 8)
+    for module in (products, sums):
+        monkeypatch.setattr(module, "TILE_COLUMNS", 16)
+    for function in (arithmetic, along_axes, gradient):
+        np.testing.assert_allclose(*native_and_xla(function, RANDOM), rtol=2e-5, atol=2e-5)
 
 
 def twice_used(a, b):

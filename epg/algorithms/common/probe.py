@@ -1,11 +1,14 @@
 """Builds an environment in the workers before a run, to learn its shapes and meet its errors."""
 
+import sys
+from importlib import import_module
 from itertools import product
 from time import monotonic
 
 import numpy as np
 
 from epg.core.errors import blame
+from epg.core.imports import gc_frozen
 from epg.core.seeds import Purpose
 from epg.core.shapes import JointShapes, Shapes
 from epg.core.task_data import name_of, to_plain
@@ -14,6 +17,7 @@ from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 from epg.tasks.split_names import EnvFacts
 
+SAMPLER = "epg.rollout.sampler"
 MOST_DRAWS, DRAWING_S = 2000, 1.0  # a repeat is likely among up to 3 million tasks
 
 
@@ -61,13 +65,10 @@ def _tasks_recur(settings: TaskSettings) -> bool:
 
 
 def _shapes_of(job: tuple[TaskSettings, int]) -> Shapes:
-    from epg.tasks.environments import compiled_family, facts_of, refuse_unbuildable
-
     task, number = job
-    # With an empty cache, half of the workers compile the family while the others compile the loop.
-    if number % 2 and task.takes_the_compiled_loop:
-        compiled_family(task)
+    _import_simulation(task, family_first=number % 2 == 1)
     from epg.rollout.sampler import open_task
+    from epg.tasks.environments import facts_of, refuse_unbuildable
 
     refuse_unbuildable(task)
     if not task.takes_the_compiled_loop and (joint := facts_of(task).joint_shapes):
@@ -75,6 +76,17 @@ def _shapes_of(job: tuple[TaskSettings, int]) -> Shapes:
     _, loop = open_task(task, seed=0)
     loop.close()
     return loop.shapes
+
+
+def _import_simulation(task: TaskSettings, family_first: bool) -> None:
+    """With an empty cache, some workers compile the family while the others compile the loop."""
+    if SAMPLER not in sys.modules:
+        with gc_frozen():
+            from epg.tasks.environments import compiled_family
+
+            if family_first and task.takes_the_compiled_loop:
+                compiled_family(task)
+            import_module(SAMPLER)
 
 
 def _facts_of(task: TaskSettings) -> EnvFacts:

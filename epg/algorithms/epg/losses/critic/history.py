@@ -14,6 +14,7 @@ from epg.algorithms.epg.losses.critic.theta import REWARD_FEATURES
 from epg.core.segment import EpisodeLengths, Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import compiled
+from epg.jit.prefetch import prefetch_row
 from epg.nets.moments import FLOAT64_ROUNDING, Moments
 from epg.nets.running_statistics import RunningMoments
 
@@ -129,6 +130,22 @@ def _normalise(observations: np.ndarray, scaling: Scaling) -> None:
             row[b] = (row[b] - shift) * factor
 
 
+@compiled()
+def _step_at(place: float, count: int, held: int) -> int:
+    return count - held + min(int(place * held), held - 1)
+
+
+@compiled()
+def _prefetch_step(steps: Segment, bonus: np.ndarray, row: int) -> None:
+    prefetch_row(steps.observation, row)
+    prefetch_row(steps.action, row)
+    prefetch_row(steps.reward, row)
+    prefetch_row(steps.next_observation, row)
+    prefetch_row(steps.terminated, row)
+    prefetch_row(steps.ended, row)
+    prefetch_row(bonus, row)
+
+
 _VECTOR, _TABLE = types.float32[::1], types.float32[:, ::1]
 _STEPS = numba.typeof(Segment.empty(1, Shapes(1, 1)))
 _SCALING = types.NamedTuple([_VECTOR] * 3 + [types.float64] * 4, Scaling)
@@ -168,8 +185,10 @@ def _fill(
 ) -> None:
     """A transition stops early at its episode's end, or at the newest step."""
     capacity, held = len(bonus), min(count, len(bonus))
+    for place in places:  # a long history does not fit in the CPU's cache
+        _prefetch_step(steps, bonus, _step_at(place, count, held) % capacity)
     for b in range(len(places)):
-        first = count - held + min(int(places[b] * held), held - 1)
+        first = _step_at(places[b], count, held)
         t = first % capacity
         _copy_to_column(steps.observation, t, out.observation, b)
         _copy_to_column(steps.action, t, out.action, b)
