@@ -47,9 +47,9 @@ def _tanh(values: np.ndarray) -> None:
     """In place."""
     f = np.float32
     for i in range(len(values)):
-        x = min(max(values[i], f(-tanh.LIMIT)), f(tanh.LIMIT)) * f(0.5)
-        half = x * _polynomial(tanh.ABOVE, x * x) / _polynomial(tanh.BELOW, x * x)
-        values[i] = (half + half) / (f(1) + half * half) if values[i] == values[i] else values[i]
+        x = min(max(values[i], f(-tanh.LIMIT)), f(tanh.LIMIT))
+        u = x * _polynomial(tanh.ABOVE, x * x) / _polynomial(tanh.BELOW, x * x)
+        values[i] = u / (f(0.25) + u * u) if values[i] == values[i] else values[i]
 
 
 @compiled()

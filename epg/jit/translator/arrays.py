@@ -15,6 +15,7 @@ ITEM_BYTES = 4
 Shape = tuple[int, ...]
 Index = tuple[Any, ...]  # an INDEX value for each axis
 Vector = Any  # an LLVM value: neighbours along an array's last axis, one in each lane
+MOST_REPEATED_INSTRUCTIONS = 3
 
 
 class UntranslatableError(Exception):
@@ -29,6 +30,7 @@ class Computed:
     kind: Any
     read: Callable[[Index, int], Vector]
     sources: tuple["Stored", ...]  # `read` reads each at the index that it is given
+    cost: float  # the instructions of a `read`; infinite if any is slow
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Stored:
     address: Any
     builder: Any
     owner: object  # its memory is reserved for as long as this object lives
+    cost = 0
 
     def read(self, index: Index, lanes: int) -> Vector:
         builder, first = self.builder, self._address_of(index)
@@ -122,6 +125,12 @@ Array = Computed | Stored
 
 def reads(array: Array, memory: Stored) -> bool:
     return any(source.owner is memory.owner for source in array.sources)
+
+
+def is_cheap_to_repeat(array: Array) -> bool:
+    """A bias or a ReLU's mask: it reads no more than a stored copy would, and writes nothing."""
+    whole = [each for each in array.sources if all(each.strides)]
+    return array.cost <= MOST_REPEATED_INSTRUCTIONS and len(whole) <= 1
 
 
 def can_overwrite(array: Array, target: Stored) -> bool:

@@ -82,7 +82,6 @@ def _tanh(kernel: Kernel, x: Vector) -> Vector:
     builder = kernel.builder
     for relation, limit in ((">", _like(x, tanh.LIMIT)), ("<", _like(x, -tanh.LIMIT))):
         x = builder.select(_holds(relation, kernel, x, limit), limit, x)
-    x = builder.fmul(x, _like(x, 0.5))
     square = builder.fmul(x, x)
     above, below = (
         reduce(
@@ -91,9 +90,8 @@ def _tanh(kernel: Kernel, x: Vector) -> Vector:
         )
         for polynomial in (tanh.ABOVE, tanh.BELOW)
     )
-    half = builder.fdiv(builder.fmul(x, above), below)
-    denominator = kernel.intrinsic("fmuladd", half, half, _like(x, 1))
-    return builder.fdiv(builder.fadd(half, half), denominator)
+    u = builder.fdiv(builder.fmul(x, above), below)
+    return builder.fdiv(u, kernel.intrinsic("fmuladd", u, u, _like(x, 0.25)))
 
 
 def _intrinsic(name: str, kernel: Kernel, *xs: Vector) -> Vector:

@@ -1,6 +1,7 @@
 """Walks the equations that JAX traced from a function, and writes the code for each."""
 
 import inspect
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,11 +23,13 @@ from epg.jit.translator.arrays import (
     Stored,
     UntranslatableError,
     can_overwrite,
+    is_cheap_to_repeat,
     reads,
 )
 from epg.jit.translator.kernel import Kernel, kind_of
 
 FLUSH_TO_ZERO = 0x8040  # x86's control bits, for results and for operands
+QUICK_PRIMITIVES = {"add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge"}
 # Parameters that only advise XLA, or that the shapes and types tell too. Any other that a rule does
 # not take must be None, so that a new one of JAX's cannot change a meaning unnoticed.
 IGNORED_PARAMETERS = {
@@ -70,7 +73,8 @@ def _call(
     def give(variables: Sequence[Any], arrays: Sequence[Array]) -> None:
         known.update(pair for pair in zip(variables, arrays, strict=True) if uses[pair[0]])
         for variable in variables:
-            if uses[variable] > 1:  # what is needed once is computed where it is needed
+            # What is needed once, or is cheap to repeat, is computed where it is needed.
+            if uses[variable] > 1 and not is_cheap_to_repeat(known[variable]):
                 known[variable] = store(variable)
 
     def constant(value: Any, variable: Any) -> Array:
@@ -123,7 +127,8 @@ def _results(kernel: Kernel, equation: Any, operands: list[Array]) -> list[Array
         return rule(kernel, *(operand.read(index, lanes) for operand in spread), **keywords)
 
     sources = tuple(source for operand in spread for source in operand.sources)
-    return [Computed(shape, kind_of(first.dtype), read, sources)]
+    cost = (1 if name in QUICK_PRIMITIVES else math.inf) + sum(each.cost for each in spread)
+    return [Computed(shape, kind_of(first.dtype), read, sources, cost)]
 
 
 def _parameters(equation: Any) -> dict[str, Any]:
