@@ -22,6 +22,10 @@ def share(status: Status) -> None:
     _shared[:] = [status]
 
 
+def in_a_worker() -> bool:
+    return bool(_shared)
+
+
 def note_open(close: Callable[[], Any]) -> None:
     """Have `close` called before the worker is ended, unless `note_closed` comes first."""
     _closers.append(close)

@@ -77,7 +77,7 @@ def train(**keywords: Any) -> int:
 
 
 def _serve_rank_0(keywords: dict[str, Any]) -> int:
-    """All that `epg.train` does on another rank, without importing the algorithms."""
+    """All that `epg.train` does on another rank, with less than half of its imports."""
     from epg.parallel.root import run_on_root
     from epg.runs.limits import Limits
 

@@ -12,8 +12,10 @@ from typing import Any
 from epg.core.errors import UsageError
 from epg.core.imports import block_import
 from epg.core.warnings import warn_from_job
+from epg.core.worker_status import in_a_worker
 
 NO_OPENGL = "disable"
+DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY")
 # MuJoCo 4 comes in several packages, of which a change to an older one replaces only the first.
 UNINSTALL = "pip uninstall -y mujoco mujoco-core"
 # The warning, if a simulation has blown up or dropped contacts since this was last cleared.
@@ -34,8 +36,9 @@ def import_mujoco() -> Any:
 
 
 def import_mujoco_for_physics() -> Any:
-    """Without a display, GLFW is left out: it is of no use, and its import starts a Python."""
-    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+    """A worker with no display leaves out GLFW, whose import starts another Python."""
+    has_a_display = sys.platform != "linux" or any(map(os.environ.get, DISPLAY_VARIABLES))
+    if has_a_display or not in_a_worker():
         return import_mujoco()
     with block_import("glfw"):
         return import_mujoco()

@@ -185,6 +185,11 @@ def needed_later(a, b):
     return new, new * waiting
 
 
+def repeated_after_its_source_is_replaced(a, b):
+    cheap, new = a + 1, jnp.maximum(a, b)
+    return new, new * cheap - cheap
+
+
 def reading_other_items(a, b):
     new = a + a[0]
     return new, new - b.T
@@ -193,7 +198,7 @@ def reading_other_items(a, b):
 @pytest.mark.parametrize(
     "function",
     [
-        *(twice_used, needed_later, reading_other_items),
+        *(twice_used, needed_later, repeated_after_its_source_is_replaced, reading_other_items),
         lambda a, b: (b, a + b),
         lambda a, b: (a.T, b + b[:, :1]),
         lambda a, b: (a, a),

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from support import (
 )
 
 from epg.parallel.cores import BLAS_THREAD_VARIABLES, fair_share
+from epg.parallel.pool import Pool
 
 SIDE = [*EPG, *TINY, "--env=toy_envs:Side", "--epochs=2"]
 FAULTY = [*EPG, *TINY, "--env=toy_envs:Faulty", "--epochs=3", "--out=run"]
@@ -167,9 +169,55 @@ def test_an_idle_rank_sleeps():
     assert max(spent) < 1, "a spinning rank would use several seconds of CPU"
 
 
+def test_a_rank_sleeps_while_another_is_late_to_start():
+    Path("script.py").write_text(
+        "import time\n"
+        "from mpi4py import MPI\n"
+        "from epg.parallel.root import run_on_root\n"
+        "before = time.process_time()\n"
+        "time.sleep(0 if MPI.COMM_WORLD.rank else 3)\n"
+        "run_on_root(lambda executor: None)\n"
+        "open(f'cpu-{MPI.COMM_WORLD.rank}', 'w').write(str(time.process_time() - before))\n"
+    )
+    run(*mpirun(2), sys.executable, "script.py")
+    assert float(Path("cpu-1").read_text()) < 1
+
+
+def test_only_rank_0_imports_every_algorithm_and_all_ranks_end_with_its_status():
+    Path("script.py").write_text(
+        "import os, sys\n"
+        "from epg.launch.main import main\n"
+        "facts = main(sys.argv[1:]), 'epg.algorithms.registry' in sys.modules\n"
+        "open(f'rank-{os.environ[\"PMI_RANK\"]}', 'w').write(str(facts))\n"
+    )
+    run(*mpirun(2), sys.executable, "script.py", *SIDE[len(EPG) :], "--stop-after=1")
+    assert [Path(f"rank-{n}").read_text() for n in (0, 1)] == ["(75, True)", "(75, False)"]
+
+
+@pytest.mark.parametrize(("display", "has_glfw"), [("", False), (":9", True)])
+def test_a_worker_loads_glfw_for_a_built_in_family_only_with_a_display(display, has_glfw):
+    def loads_glfw(_):
+        import sys
+
+        import epg.tasks.physics  # noqa: F401
+
+        return "glfw" in sys.modules
+
+    variables = {"DISPLAY": display, "WAYLAND_DISPLAY": "", "MUJOCO_GL": ""}
+    with closing(Pool(1, environment=variables)) as pool:
+        assert pool.map(loads_glfw, [None]) == [has_glfw]
+
+
 @pytest.mark.parametrize(
     ("argument", "cause"),
-    [("--env=absent:Env", "'absent'"), ("--epocs=3", "--epochs"), ("--set=es.sgima=1", "es.sigma")],
+    [
+        ("--env=absent:Env", "'absent'"),
+        ("--epocs=3", "--epochs"),
+        ("--set=es.sgima=1", "es.sigma"),
+        ("--set=es.sigma", "es.sigma"),
+        ("--seeds=few", "seeds"),
+        ("--max-time=soon", "--max-time"),
+    ],
 )
 def test_bad_input_is_reported_once_however_many_ranks(argument, cause):
     refused = run(*mpirun(3), *EPG, argument, status=2)
