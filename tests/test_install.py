@@ -26,6 +26,7 @@ def git_url_of(source):
 
 
 @pytest.mark.parametrize("package", [wheel_of, git_url_of])
+@pytest.mark.slow
 def test_installed_outside_the_checkout_it_has_its_data_and_runs_the_main_job(package):
     source, venv = Path("source").absolute(), Path("venv").absolute()
     shutil.copytree(ROOT / "epg", source / "epg", ignore=shutil.ignore_patterns("__pycache__"))

@@ -67,6 +67,7 @@ def test_a_strategy_finds_a_minimum_and_never_sees_a_failed_score():
     assert search.state["own.moves"] == 40
 
 
+@pytest.mark.slow
 def test_a_run_with_a_strategy_that_a_callback_ends_is_resumed_exactly():
     run_here(*EPG, *SEARCH, GREEDY, "--epochs=4", "--out=whole")
     callbacks = ["--callback=plug_ins:Diary", "--callback=plug_ins:stop_at_two"]

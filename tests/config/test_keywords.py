@@ -61,6 +61,7 @@ def test_wrong_keywords_are_refused(env, kwargs, message):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_keywords_go_with_a_theta_into_its_test_and_film_but_not_to_another_env():
     own = {"task.kwargs.shade": 77}
     run = epg.train(algo="ars", env="toy_envs:Paint", epochs=1, population=2, workers=1, set=own)

@@ -33,6 +33,7 @@ def test_alone_it_reports_everything_and_writes_nothing():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_under_a_launcher_it_reports_each_rank_once_with_its_binding_and_threads():
     pinned = ["taskset", "-c", min(CORES), "env", "OMP_NUM_THREADS=3"]
     doctor = [*DOCTOR, "--workers=2"]
@@ -45,6 +46,7 @@ def test_under_a_launcher_it_reports_each_rank_once_with_its_binding_and_threads
     assert "OMP_NUM_THREADS=3" in warnings[1]
 
 
+@pytest.mark.slow
 def test_it_names_the_right_mpirun_when_another_comes_first_on_the_path():
     Path("mpirun").symlink_to(open_mpi()["MPIRUN"])
     printed = run(*DOCTOR, env={"PATH": f"{Path.cwd()}:{os.environ['PATH']}"})
@@ -52,6 +54,7 @@ def test_it_names_the_right_mpirun_when_another_comes_first_on_the_path():
 
 
 @pytest.mark.parametrize(("command", "status"), [(SIDE, 2), (DOCTOR, 1)], ids=["train", "doctor"])
+@pytest.mark.slow
 def test_open_mpis_launcher_with_mpichs_library_gets_one_message(command, status):
     variables = open_mpi() | {"MPI4PY_LIBMPI": None}
     launcher = [variables["MPIRUN"], "--oversubscribe", "-n", 2]
@@ -62,6 +65,7 @@ def test_open_mpis_launcher_with_mpichs_library_gets_one_message(command, status
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_mpichs_launcher_with_open_mpis_library_gets_one_message():
     (message,) = run(*mpirun(2), *SIDE, env=open_mpi(), status=2).stderr.splitlines()
     assert "started 2 ranks, but the library is Open MPI" in message

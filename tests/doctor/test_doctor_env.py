@@ -90,6 +90,7 @@ def test_the_estimate_adds_lifetimes_tests_and_rehearsals():
     assert [in_words(s) for s in (90, 600, 1e4)] == ["90 seconds", "10 minutes", "3 hours"]
 
 
+@pytest.mark.slow
 def test_the_command_reports_and_estimates_or_fails(capfd, monkeypatch, refusal):
     monkeypatch.setattr(
         checkup, "working_backend", lambda: "egl"

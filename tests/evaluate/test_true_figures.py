@@ -28,6 +28,7 @@ def run(trained):
     return shutil.copytree(trained, Path("run"))
 
 
+@pytest.mark.slow
 def test_failures_are_shown_everywhere_and_lower_the_mean(run, capfd):
     sound = epg.test(run, workers=1).results.theta
     leaky = epg.test(run, env="hazard_envs:Leaky", workers=1, table=True).results.theta

@@ -81,6 +81,7 @@ def test_the_cause_is_given_again_once_the_cache_has_its_mark(monkeypatch):
         assert not found.is_a_fault
 
 
+@pytest.mark.slow
 def test_a_users_loss_that_falls_back_gets_one_note_a_run_and_doctor_shows_it():
     Path("wavy.py").write_text(
         "import plug_ins\n"

@@ -54,6 +54,7 @@ def test_a_worker_that_dies_is_replaced_and_the_result_is_the_same(untrapped, mo
     untrapped()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_takes_its_simulator_along_and_is_replaced(untrapped):
     with stalled_job() as job:
         Path("stall").rename("was set")
@@ -110,6 +111,7 @@ def test_a_pool_whose_idle_worker_was_killed_goes_on_and_leaves_no_process():
     wait_until(lambda: all_gone([second]))
 
 
+@pytest.mark.slow
 def test_jobs_for_a_seat_keep_to_its_worker_and_those_behind_its_death_are_not_lost(monkeypatch):
     def process_id(load):
         if not load and Path("die").exists():
@@ -166,6 +168,7 @@ def test_a_kill_at_any_rename_of_a_save_loses_no_checkpoint(untrapped, half_done
 
 
 @pytest.mark.parametrize("file", ["checkpoint/latest.npz", "progress.csv"])
+@pytest.mark.slow
 def test_a_full_disk_gives_one_message_and_harms_nothing(untrapped, half_done, file):
     shutil.copytree(half_done, "run")
     path = Path("run", file)
@@ -179,6 +182,7 @@ def test_a_full_disk_gives_one_message_and_harms_nothing(untrapped, half_done, f
     untrapped()
 
 
+@pytest.mark.slow
 def test_a_second_job_is_kept_out_of_a_running_ones_folder():
     with stalled_job() as job:
         before = fingerprint("run")

@@ -64,6 +64,7 @@ def test_one_seed_gives_one_result_serially_on_3_by_2_and_across_a_resume(serial
     assert parallel.stderr == ""
 
 
+@pytest.mark.slow
 def test_a_module_that_seeds_numpy_when_imported_gives_one_result_on_any_layout():
     Path("seeding.py").write_text("import numpy; from toy_envs import *; numpy.random.seed(0)")
     for workers in (1, 2):
@@ -71,6 +72,7 @@ def test_a_module_that_seeds_numpy_when_imported_gives_one_result_on_any_layout(
     assert fingerprint("1") == fingerprint("2")
 
 
+@pytest.mark.slow
 def test_more_ranks_than_candidates():
     run_here(*SIDE, "--population=2", "--out=serial")
     run(*mpirun(3), *SIDE, "--population=2", "--out=parallel")
@@ -154,6 +156,7 @@ def test_an_error_on_any_rank_ends_the_job_with_one_traceback(ranks):
     assert all_gone(stalled_workers())
 
 
+@pytest.mark.slow
 def test_an_idle_rank_sleeps():
     Path("script.py").write_text(
         "import os, time\n"
@@ -169,6 +172,7 @@ def test_an_idle_rank_sleeps():
     assert max(spent) < 1, "a spinning rank would use several seconds of CPU"
 
 
+@pytest.mark.slow
 def test_a_rank_sleeps_while_another_is_late_to_start():
     Path("script.py").write_text(
         "import time\n"
@@ -183,6 +187,7 @@ def test_a_rank_sleeps_while_another_is_late_to_start():
     assert float(Path("cpu-1").read_text()) < 1
 
 
+@pytest.mark.slow
 def test_only_rank_0_imports_every_algorithm_and_all_ranks_end_with_its_status():
     Path("script.py").write_text(
         "import os, sys\n"
@@ -235,6 +240,7 @@ def test_an_id_registered_by_a_module_in_the_working_directory(serial_side):
     assert fingerprint("run") == serial_side
 
 
+@pytest.mark.slow
 def test_with_no_mpi_library_a_plain_run_uses_the_pool_and_a_launched_one_explains(serial_side):
     no_library = {"MPI4PY_LIBMPI": "no-such-library.so"}
     assert "workers 2" in run(*SIDE, "--workers=2", "--out=run", env=no_library).stdout
@@ -250,6 +256,7 @@ def test_a_launcher_that_claims_ranks_which_mpi_does_not_see_is_refused(claim):
 
 
 @pytest.mark.parametrize("mpi", ["MPICH", "Open MPI"])
+@pytest.mark.slow
 def test_our_launcher_fits_the_ranks_to_the_cores(mpi, serial_side):
     variables = {"EPG_PYTHON": sys.executable, "MPIRUN": str(BIN / "mpirun")}
     if mpi == "Open MPI":

@@ -33,6 +33,7 @@ def test_one_signal_ends_everything_and_leaves_a_checkpoint(untrapped, ranks, nu
     assert "starting after epoch 2" in Path("run/log.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_signal_to_every_process_but_rank_0_stops_the_job_in_good_order():
     with stalled_job(*mpirun(2), workers=2) as job:
         for process in [rank := rank_process(1), *rank.children(recursive=True)]:

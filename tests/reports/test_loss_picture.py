@@ -124,6 +124,7 @@ def test_a_loss_state_that_cannot_be_copied_is_refused():
         measuring.LossReplica(loss_state, None).copy()
 
 
+@pytest.mark.slow
 def test_the_command_draws_a_stored_loss(capfd):
     run_here(*EPG, "plot", GUIDED_RUN, "--loss", "--workers=1", "--set=lifetime.updates=1")
     assert capfd.readouterr() == ("Plot: loss.png\n", "")

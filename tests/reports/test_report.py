@@ -58,6 +58,7 @@ def test_a_stopped_run_has_its_settings_curves_and_periodic_test(folder):
     assert page.sources == [("data:image/png", (folder.plots / "evolution.png").read_bytes())]
 
 
+@pytest.mark.slow
 def test_a_test_and_its_video_stay_and_say_which_theta_they_show(folder, capfd):
     run_here(*TEST, "--video=film.mp4")
     assert capfd.readouterr().out.endswith(f"Video: film.mp4\nReport: {folder.report}\n")
@@ -110,6 +111,7 @@ def test_a_page_from_before_parts_were_files_is_kept(folder):
     assert (folder.report_parts / "earlier.html").read_text() == earlier
 
 
+@pytest.mark.slow
 def test_neither_a_run_nor_a_test_fails_for_its_pictures_or_its_page(folder, capfd):
     # Folders in the way stop root too, which permissions would not.
     for blocked in (folder.path / ".report.html.partial", folder.plots / ".evolution.png.partial"):
@@ -134,6 +136,7 @@ def test_a_stripped_folder_and_a_user_s_own_page_are_left_alone(folder, capfd):
     assert "epg did not write the file of that name" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_browser_shows_the_film_whole_at_a_phone_s_width(folder):
     browser = need_program("chromium", "chromium")
     Image.new("RGB", (900, 300), (255, 0, 255)).save("film.gif")

@@ -52,6 +52,7 @@ def assert_it_moves(frames, rows=2):
         assert (np.abs(panel[0] - panel[-1]) > 40).sum() > 50
 
 
+@pytest.mark.slow
 def test_mujoco_renders_with_no_display(hopper):
     need(ctypes.util.find_library("EGL_mesa"), "libegl1")
     filmed = run(*EPG, "test", hopper, *SHORT, "--video=clips/hop.gif")
@@ -61,6 +62,7 @@ def test_mujoco_renders_with_no_display(hopper):
     assert os.listdir() == ["clips"]
 
 
+@pytest.mark.slow
 def test_with_no_opengl_the_bodies_are_drawn_and_a_message_says_what_to_install(hopper):
     no_driver = {"__EGL_VENDOR_LIBRARY_FILENAMES": "none.json", "MUJOCO_GL": "egl"}
     filmed = run(*EPG, "test", hopper, *SHORT, "--video=hop.mp4", env=no_driver)
@@ -71,6 +73,7 @@ def test_with_no_opengl_the_bodies_are_drawn_and_a_message_says_what_to_install(
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Reacher-v5"])
+@pytest.mark.slow
 def test_gymnasiums_own_envs_are_filmed(env):
     run_here(*EPG, *TINY, NO_PPO, "--env", env, "--epochs=1", "--out=run")
     filmed = run(*EPG, "test", "run", *SHORT, "--video=clip.mp4", env={"MUJOCO_GL": "disable"})
@@ -78,11 +81,13 @@ def test_gymnasiums_own_envs_are_filmed(env):
     assert_it_moves(frames_of("clip.mp4"))
 
 
+@pytest.mark.slow
 def test_several_thetas_get_a_row_each():
     run(*EPG, "test", *[SAMPLE_RUN] * 3, *SHORT, "--video=point.mp4")
     assert_it_moves(frames_of("point.mp4"), rows=3)
 
 
+@pytest.mark.slow
 def test_render_opens_a_window_and_ends():
     xvfb = [need_program("Xvfb", "xvfb"), "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(xvfb, stdout=subprocess.PIPE, text=True) as server:

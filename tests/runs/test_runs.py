@@ -66,6 +66,7 @@ def test_the_metrics(unbroken):
     assert column(unbroken, "weight_norm")[-1] == pytest.approx(np.linalg.norm(last))
 
 
+@pytest.mark.slow
 def test_a_run_loads_no_torch_and_leaves_it_importable():
     Path("torch.py").write_text("print('torch was loaded')\nTensor = None\n")
     small = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.updates": 1}
@@ -95,6 +96,7 @@ def test_progress_is_plain_lines_off_a_terminal(unbroken):
     assert "\x1b" not in printed
 
 
+@pytest.mark.slow
 def test_progress_is_a_bar_on_a_terminal_and_a_new_folder_is_named():
     ours, theirs = pty.openpty()
     variables = os.environ | {"TERM": "xterm"}
@@ -113,6 +115,7 @@ def test_progress_is_a_bar_on_a_terminal_and_a_new_folder_is_named():
     assert str(folder) in printed.decode()
 
 
+@pytest.mark.slow
 def test_the_saved_config_repeats_the_run_and_another_seed_does_not(unbroken):
     run_here(*EPG, "--config", unbroken / "config.toml", "--workers=1", "--out=again")
     other = epg.train(config=unbroken / "config.toml", seed=1, stop_after=1, workers=1, out="other")
@@ -251,6 +254,7 @@ def test_stored_runs_of_the_other_losses_score_as_they_did_and_resume(loss):
         assert np.corrcoef(new["state.theta"], old["state.theta"])[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_mujoco_makes_no_noise_and_leaves_no_log():
     trained = run(*EPG, *TINY, NO_PPO, "--env=HalfCheetah-v5", "--epochs=1", "--out=run")
     (only_line,) = trained.stderr.splitlines()

@@ -87,6 +87,7 @@ def test_a_bad_plan_gets_one_message_and_writes_nothing(options, cause, capfd):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_each_run_equals_its_single_run_across_a_stop(refusal):
     options, seen = {"set": small("ppo"), "epochs": 3, "workers": 2, "out": "all"}, []
     options |= {"seeds": range(2), "sweep": {"ppo.gamma": [0.5, 0.9]}}
@@ -105,6 +106,7 @@ def test_each_run_equals_its_single_run_across_a_stop(refusal):
     assert "repeat their command" in refusal("--resume", "--out=all", "--workers=1")
 
 
+@pytest.mark.slow
 def test_meta_learners_that_share_a_worker_roll_no_task_out_twice(monkeypatch):
     Path("diary").mkdir()
     monkeypatch.setenv("TOY_DIARY", "diary")
@@ -126,6 +128,7 @@ def test_the_first_deadline_of_any_run_ends_them_all():
         run_together(pool, [partial(work, math.inf), partial(work, 0.0)])
 
 
+@pytest.mark.slow
 def test_a_winner_is_not_chosen_on_the_split_that_is_reported(capfd):
     options = {"algo": "ars", "env": "suite_envs:Named", "epochs": 1, "population": 4}
     epg.train(**options, sweep="ars.sigma=0.1,0.2", workers=1, out="all")
@@ -136,6 +139,7 @@ def test_a_winner_is_not_chosen_on_the_split_that_is_reported(capfd):
     assert "on selection tasks, which no other column uses" in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_loses_no_other(capfd):
     sweep = "--sweep=env=PointGoal,Nowhere-v0,Navigation2D"
     run_here(*EPG, "--algo=ars", sweep, "--epochs=2", "--workers=1", "--out=all", status=1)
@@ -157,6 +161,7 @@ def test_under_mpirun_a_signal_stops_every_run_and_a_resume_finishes_them(untrap
     untrapped("run/seed-0")
 
 
+@pytest.mark.slow
 def test_a_sweep_is_tested_with_a_winner_that_other_tasks_chose(capfd):
     sweep = {"ars.learning_rate": [1e-6, 0.3]}
     settings = {"run.algo": "ars", "task.env": "learner_envs:Chase", "run.test_tasks": 2}

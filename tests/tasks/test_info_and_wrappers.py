@@ -49,6 +49,7 @@ def test_a_key_that_is_missing_or_no_number_is_named(policy, capfd):
         epg.test(policy, tasks=2, workers=1, set={"task.metrics": ["name"]})
 
 
+@pytest.mark.slow
 def test_metrics_last_through_epochs_without_a_test_and_through_a_resume():
     options = ARS | {"env": "suite_envs:Listed", "epochs": 4, "set": {"task.metrics": ["height"]}}
     epg.train(**options, out="whole")
@@ -63,6 +64,7 @@ def test_a_metric_of_a_compiled_env_comes_from_gymnasiums_own():
     assert np.isfinite(run.history[0]["test_x_position"])
 
 
+@pytest.mark.slow
 def test_wrappers_apply_in_order_with_their_keywords_to_a_compiled_family_too():
     Path("config.toml").write_text(
         '[task]\nenv = "PointGoal"\nwrappers = ["suite_envs:Bonus", "suite_envs:Doubled"]\n'

@@ -93,6 +93,7 @@ def test_only_an_old_env_or_an_episode_that_is_cut_off_is_remarked_on():
     assert "task.episode_limit" in remark
 
 
+@pytest.mark.slow
 def test_an_old_env_is_adapted_with_one_notice_on_any_number_of_ranks():
     options = [*TINY_LIFETIME, "--env=old_envs:Maml", "--loss=critic", "--epochs=2", "--out=run"]
     printed = run(*mpirun(2), *EPG, *options)

@@ -40,6 +40,7 @@ def splits_met():
         pytest.param("maml", "Listed", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_no_test_task_reaches_training_or_the_choice_of_theta(algo, env, capfd):
     settings = ALGORITHMS[algo] | {"task.metrics": ["height"], "run.test_tasks": 10}
     epg.train(algo=algo, env=f"suite_envs:{env}", set=settings, **SHORT)
@@ -88,6 +89,7 @@ def test_ppo_is_not_tuned_on_the_test_split():
     assert split_drawn(Purpose.TUNING, "Listed", split="test", kwargs={"validates": False}) == TRAIN
 
 
+@pytest.mark.slow
 def test_a_heading_says_that_theta_was_trained_on_the_test_split(capfd):
     epg.train(
         algo="ars", env="suite_envs:Named", set=ALGORITHMS["ars"] | {"task.split": "test"}, **SHORT
@@ -96,6 +98,7 @@ def test_a_heading_says_that_theta_was_trained_on_the_test_split(capfd):
     assert "of the test split (which it was trained on)" in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_test_leaves_the_split_that_theta_was_trained_on(refusal):
     settings = ALGORITHMS["ars"] | {"task.split": "Hard", "task.metrics": ["height"]}
     epg.train(algo="ars", env="suite_envs:Named", set=settings, **SHORT)

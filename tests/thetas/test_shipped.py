@@ -86,6 +86,7 @@ def test_a_users_own_file_wins_over_a_shipped_name(refusal):
     assert "not a NumPy" in refusal("test", "DirHopper")
 
 
+@pytest.mark.slow
 def test_as_a_start_a_theta_keeps_its_loss_and_on_its_own_family_its_survey():
     def survey(theta):
         return GuidedSettings().unpack(np.asarray(theta), Shapes(11, 3)).survey

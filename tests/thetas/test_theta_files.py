@@ -105,6 +105,7 @@ def test_export_writes_the_plain_vector_and_overwrites_nothing(refusal, capfd):
     assert "lifetime.evolve_rate" in refusal("export", "longer.npz", "other.npy")
 
 
+@pytest.mark.slow
 def test_an_export_scores_the_same_with_the_settings_that_its_notice_names(capfd):
     rewrite("ours.npz", paper={"rewards": False})
     assert main(["export", "ours.npz", "theta.npy"]) == 0
@@ -122,6 +123,7 @@ def originals_theta():
         return cases["hopper_theta"]
 
 
+@pytest.mark.slow
 def test_the_originals_theta_is_tested_on_the_env_that_is_named(refusal, originals_theta):
     assert "--env" in refusal("test", "theta.npy")
     message = refusal("test", "theta.npy", "--env=PointGoal", "--workers=1")

@@ -64,6 +64,7 @@ def test_it_looks_further_ahead_where_the_short_horizon_misleads():
     assert scores(spec).mean() > 2 * scores(spec, myopic).mean()
 
 
+@pytest.mark.slow
 def test_it_leaves_the_unit_box_where_actions_have_no_bounds():
     assert scores(deployed_spec(settings_for("critic_envs:FarOff", updates=128))).min() > -3
 

@@ -131,6 +131,7 @@ def test_a_strong_pull_overrules_the_reward_and_a_weak_one_does_not():
 
 
 @pytest.mark.parametrize("env", ["toy_envs:Mixed", "FrozenLake-v1"])
+@pytest.mark.slow
 def test_other_spaces_are_surveyed_rehearsed_and_lived_in(env):
     spec, theta, parts = plan_and_theta(env)
     parts.controllers[:] = np.random.default_rng(0).normal(0, 0.1, parts.controllers.shape)

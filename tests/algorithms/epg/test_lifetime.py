@@ -148,6 +148,7 @@ def test_thetas_last_number_can_scale_the_step_size():
 
 
 @pytest.mark.parametrize("env", ["toy_envs:Mixed", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1"])
+@pytest.mark.slow
 def test_other_spaces_live_a_whole_lifetime(env):
     assert np.isfinite(outcome_of(replace(PLAN, task=TaskSettings(env), ppo_share=0.5)).score)
 

@@ -28,6 +28,7 @@ def test_neither_one_familys_scale_nor_a_stop_changes_theta(plain):
         assert ours["return_toy_envs:Side"] * 2**20 == theirs["return_toy_envs:LoudSide"]
 
 
+@pytest.mark.slow
 def test_it_is_tested_on_each_of_its_families_and_fits_others(plain, refusal):
     reports = epg.test(plain, tasks=2, workers=1)
     assert [report.env for report in reports] == ["toy_envs:Side", "PointGoal"]

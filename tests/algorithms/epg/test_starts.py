@@ -206,6 +206,7 @@ def test_a_familys_tuned_rounds_are_for_the_default_loss_alone():
     assert rounds == [8, 32]
 
 
+@pytest.mark.slow
 def test_families_of_a_mixture_can_have_lengths_of_their_own(refusal):
     mixed = SMALL | {"task.env": "PointGoal,toy_envs:Side", "mixture.updates": [2, 5]}
     with pytest.raises(epg.UsageError, match=r"updates has no effect beside mixture\.updates"):
@@ -219,6 +220,7 @@ def test_families_of_a_mixture_can_have_lengths_of_their_own(refusal):
     assert "It has 2, and task.env names 1" in refusal("--set=mixture.updates=[1,2]", "--workers=1")
 
 
+@pytest.mark.slow
 def test_credit_starts_as_tuned_ppo_except_in_what_the_user_sets():
     def started(changes):
         given = options_layer({"task.env": "PointGoal", "lifetime.loss": "credit"} | changes)

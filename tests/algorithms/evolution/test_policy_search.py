@@ -98,6 +98,7 @@ def test_test_mode_leaves_the_twin_for_gymnasiums_own_env(hopper):
     assert twin.results.theta.mean == pytest.approx(real.results.theta.mean)
 
 
+@pytest.mark.slow
 def test_only_the_normaliser_of_v2_reveals_a_small_signal_on_a_large_offset():
     scores = {}
     for version in (1, 2):
@@ -109,6 +110,7 @@ def test_only_the_normaliser_of_v2_reveals_a_small_signal_on_a_large_offset():
 
 
 @pytest.mark.parametrize(("algo", "env"), [*((algo, "Zero") for algo in ALGOS), ("es", "Lottery")])
+@pytest.mark.slow
 def test_flat_rewards_move_nothing_and_are_mentioned(algo, env, capfd):
     done = train(algo, f"search_envs:{env}", 3, {"run.snapshot_every": 1}, population=4)
     np.testing.assert_array_equal(done.theta, epg.load("run/thetas/epoch_000001.npz"))
@@ -117,12 +119,14 @@ def test_flat_rewards_move_nothing_and_are_mentioned(algo, env, capfd):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.slow
 def test_huge_and_non_finite_rewards_leave_theta_finite(algo):
     done = train(algo, "search_envs:Minefield", 8, {f"{algo}.sigma": 0.2})
     assert np.isfinite(done.theta).all()
     assert sum(row["non_finite"] for row in done.history) > 0
 
 
+@pytest.mark.slow
 def test_the_alive_bonus_is_removed_from_fitness_but_from_no_return():
     settings = {"policy.normalise": False, "ars.top": 0}
     stays = train("ars", "search_envs:Quitter", 5, settings, "stays").history[-1]
@@ -191,6 +195,7 @@ def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
     assert (done.finished, rows("run")[:2]) == (True, rows(stored(algo)))
 
 
+@pytest.mark.slow
 def test_policies_are_filmed_and_plotted():
     shown = {"video": "film.gif", "plot": "returns.png"}
     epg.test([stored("ars"), stored("ga")], tasks=3, workers=1, **shown)

@@ -27,6 +27,7 @@ def test_it_learns_and_goes_on_exploring_and_scoring_when_the_run_is_made_longer
     assert epg.load_policy("run")(np.float32([0.5, 0.5])) == pytest.approx([0.5], abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_resume_in_another_process_gives_the_same_run():
     train_here(SMALL, 4, "whole")
     train_here(SMALL, 4, "parts", stop_after=3)

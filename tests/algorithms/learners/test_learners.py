@@ -58,6 +58,7 @@ def test_it_learns_to_follow_a_mark_in_machine_code_and_resumes_exactly(algo, se
     np.testing.assert_equal(state_of("parts"), state_of("whole"))
 
 
+@pytest.mark.slow
 def test_only_a_policy_with_a_memory_recalls_the_first_step():
     settings = quick("ppo") | {"task.env": "learner_envs:Recall", "ppo.gamma": 0.99}
     blind, recurrent = (
@@ -144,6 +145,7 @@ def test_an_environment_that_does_not_repeat_resumes_with_new_episodes_and_a_war
     assert capfd.readouterr().err.count("did not repeat an episode") == 1
 
 
+@pytest.mark.slow
 def test_ppo_trains_with_an_evolved_loss_that_starts_as_its_own_and_resumes_without_the_file():
     with np.load(CREDIT_RUN / "thetas/best.npz") as file:
         np.savez("blank.npz", **dict(file) | {"theta": np.zeros_like(file["theta"])})

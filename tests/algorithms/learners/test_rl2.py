@@ -37,6 +37,7 @@ def test_a_trial_shows_the_last_action_reward_and_ending_and_ends_with_its_last_
         assert [step[4] for step in steps] == [{}, {}, {"success": True}, {"success": False}]
 
 
+@pytest.mark.slow
 def test_it_learns_to_use_the_first_episode_in_the_second():
     task = {"task.env": "learner_envs:Doors", "task.kwargs.length": 1, "ppo.learning_rate": 0.01}
     last = train_here(SMALL | task | {"run.test_tasks": 16}, 20).history[-1]

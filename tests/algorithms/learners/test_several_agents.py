@@ -71,6 +71,7 @@ def test_each_policy_gets_the_steps_and_the_returns_of_its_own_agents_alone():
         pytest.param("ddpg", 6, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_every_policy_learns_its_own_part(algo, epochs):
     train_here(team(algo), epochs)
     scores = scores_in_a_test("run")
@@ -101,6 +102,7 @@ def test_every_policy_trains_with_an_evolved_loss_if_one_is_given():
     )
 
 
+@pytest.mark.slow
 def test_over_seeds_each_policy_is_compared_with_its_own_random_play(capfd):
     epg.train(set=team("es"), epochs=1, seeds=[0, 1], workers=1, out="all")
     report = epg.test("all", tasks=3, workers=1, table=True)
@@ -111,6 +113,7 @@ def test_over_seeds_each_policy_is_compared_with_its_own_random_play(capfd):
     assert gain != pytest.approx(rows.theta.mean - rows.random_boss.mean)
 
 
+@pytest.mark.slow
 def test_doctor_shows_each_policys_own_spaces():
     layers = Layers({}, {}, {"task": {"env": "agent_envs:Shifts"}})
     found = {each[0]: each[1] for each in examine_env(Here(), layers)}

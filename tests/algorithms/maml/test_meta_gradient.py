@@ -215,6 +215,7 @@ def test_thetas_of_every_kind_are_compared_on_the_same_tasks_with_their_cost(cap
     assert Image.open("all.png").format == "PNG"
 
 
+@pytest.mark.slow
 def test_ppo_gets_as_many_steps_as_adapting_took_and_joins_the_comparison(capfd, monkeypatch):
     from epg.algorithms.epg.ppo_baseline import Tuning
     from epg.thetas import shipped
