@@ -16,7 +16,7 @@ from epg.core.errors import EpgError, UsageError
 from epg.core.keyword_errors import naming_keywords
 from epg.core.settings import Bounds, Table, check_value
 from epg.parallel.executor import Executor
-from epg.parallel.root import run_on_root
+from epg.parallel.root import errors_shared, run_on_root
 from epg.reports.evaluation import Testing, run_tests
 from epg.reports.training import Training, train_all, train_one
 from epg.runs.black_box import Strategy, search_settings, starting_vector
@@ -84,8 +84,7 @@ def train(
     of runs. SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave runs ready to resume.
     """
     limits = Limits.read(stop_after, max_time)
-
-    def work(executor: Executor) -> Run | Runs:
+    with errors_shared(workers):  # the command line's other ranks check no option
         options = _options(
             set,
             algo=algo,
@@ -101,12 +100,13 @@ def train(
             integrator=integrator,
         )
         plan = Plan.read(seeds, sweep, options)
+
+    def work(executor: Executor) -> Run | Runs:
         asked = Training(
             Layers.read(preset, config, options), out, resume, limits, callbacks, trust
         )
         return train_all(executor, asked, plan) if plan.runs else train_one(executor, asked)
 
-    # All else is checked within `work`, since the command line's other ranks join only this call.
     return run_on_root(work, workers, resumable=True, deadline=limits.deadline)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-import epg
 from epg.core.errors import STOPPED_EARLY
 from epg.launch import options
 from epg.launch.options import COUNT
@@ -55,13 +54,17 @@ from epg.parallel.world import join_world
 @options.trust
 def train(**keywords: Any) -> int:
     """Run an algorithm. With no options: EPG on DirHopper."""
+    # These imports keep `--help` quick.
+    from epg.parallel.root import errors_shared
+
     if (world := join_world()) and world.rank:
         return _serve_rank_0(keywords)
-    # These keep `--help` quick.
-    from epg.runs.folder import RunFolder
-    from epg.runs.run import how_to_go_on
+    with errors_shared(keywords["workers"]):
+        from epg import api
+        from epg.runs.folder import RunFolder
+        from epg.runs.run import how_to_go_on
 
-    if isinstance(run := epg.train(**keywords), list):
+    if isinstance(run := api.train(**keywords), list):
         return _say_how_they_ended(run)
     folder = shlex.quote(str(run.path))
     if not run.finished:

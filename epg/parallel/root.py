@@ -1,8 +1,9 @@
 """Runs a piece of work on rank 0, with every rank's pool at its service."""
 
 import math
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import cast
 
 from epg.core.errors import EpgError, Stopped
@@ -56,6 +57,21 @@ def run_on_root(
                 raise
             ranks.dismiss(result)
             return result
+
+
+@contextmanager
+def errors_shared(workers: int | None) -> Iterator[None]:
+    """For what comes before `run_on_root`, in which other ranks may be waiting already."""
+    try:
+        yield
+    except Exception as error:
+        if join_world():
+            run_on_root(partial(_raise, error), workers)
+        raise
+
+
+def _raise(error: Exception, _: Executor) -> None:
+    raise error
 
 
 def _unless_stopped(result: Result) -> Result:

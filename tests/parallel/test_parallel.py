@@ -199,6 +199,22 @@ def test_only_rank_0_imports_every_algorithm_and_all_ranks_end_with_its_status()
     assert [Path(f"rank-{n}").read_text() for n in (0, 1)] == ["(75, True)", "(75, False)"]
 
 
+def test_a_package_that_only_rank_0_needs_and_lacks_ends_every_rank():
+    Path("tomli_w.py").write_text("raise ImportError('it is broken')")
+    assert "it is broken" in run(*mpirun(2), *SIDE, status=1).stderr
+
+
+@pytest.mark.slow
+def test_every_rank_can_load_the_policy_of_a_run_on_an_unnamed_env():
+    Path("script.py").write_text(
+        "import epg, gymnasium\n"
+        "run = epg.train(algo='es', env=lambda: gymnasium.make('CartPole-v1'), epochs=1,\n"
+        "                population=2, out='run')\n"
+        "print(epg.load_policy(run)([0.0] * 4) in (0, 1))\n"
+    )
+    assert run(*mpirun(2), sys.executable, "script.py").stdout.count("True") == 2
+
+
 @pytest.mark.parametrize(("display", "has_glfw"), [("", False), (":9", True)])
 def test_a_worker_loads_glfw_for_a_built_in_family_only_with_a_display(display, has_glfw):
     def loads_glfw(_):
