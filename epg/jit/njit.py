@@ -15,9 +15,13 @@ import numpy as np
 from numba import types
 from numba.core.runtime import rtsys
 
+from epg.core.errors import UsageError
 from epg.core.imports import block_import, gc_frozen
 from epg.core.private_files import private_umask
 from epg.jit.cache import compile_lock, folder_for_source
+
+if numba.config.DISABLE_JIT:
+    raise UsageError("epg's loops run only as compiled code. Unset NUMBA_DISABLE_JIT.")
 
 # It would spend a third of a worker's start on loading SciPy's BLAS, just to see that it is there.
 with gc_frozen(), block_import("scipy.linalg"), suppress(ImportError):
@@ -34,8 +38,6 @@ def compiled(signature: Any = None, keeps_arrays: bool = False) -> Callable[[Any
         # numba notices a change to a function's own file, but not to the files of what it calls.
         folder = folder_for_source()
         dispatcher = numba.njit(error_model="numpy", _nrt=keeps_arrays)(function)
-        if numba.config.DISABLE_JIT:
-            return dispatcher
         if folder:
             _keep_in(folder, dispatcher)
         if signature is not None:
