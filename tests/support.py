@@ -31,7 +31,7 @@ TINY_LIFETIME = [
     *("--updates=3", "--steps=32", "--population=4", "--set=run.test_tasks=2"),
     *("--set=lifetime.hidden=[8]", "--workers=1"),
 ]
-TINY = [*TINY_LIFETIME, "--set=paper.buffer=32"]  # which implies the paper loss
+TINY = [*TINY_LIFETIME, "--loss=paper", "--set=paper.buffer=32"]
 NO_PPO = "--set=ppo_share.start=0"  # or training and its tests each have an update compiled
 TRAPPED_OPTIONS = [*TINY, "--env=toy_envs:Trapped", "--epochs=4", NO_PPO]
 TRAPPED = [*EPG, *TRAPPED_OPTIONS, "--out=run"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from epg.config.migration import is_stored
+from epg.config.sections import refuse_ppo_keys
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table, flat_settings
 
@@ -11,6 +12,7 @@ from epg.core.settings import Settings, Table, flat_settings
 def refuse_without_effect(settings: Settings, given: Iterable[Table]) -> None:
     """A run's own config.toml has every setting, and so asks for none of them."""
     asked = {key for layer in given if not is_stored(layer) for key in flat_settings(layer)}
+    refuse_ppo_keys(settings, asked)
     for circumstance, keys in _idle_keys(flat_settings(settings.table())):
         for key in sorted(asked.intersection(keys)):
             raise UsageError(f"{key} has no effect {circumstance}. Leave it out.", key)

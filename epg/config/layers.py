@@ -13,7 +13,7 @@ from epg.config import toml_text
 from epg.config.citations import FileLayer, cite, cite_files
 from epg.config.migration import migrate
 from epg.config.names import match_case, respell
-from epg.config.sections import PPO_KEYS, Choice
+from epg.config.sections import Choice, refuse_ppo_keys
 from epg.core.errors import UsageError, unknown
 from epg.core.settings import Settings, Table
 from epg.core.warnings import warn
@@ -156,9 +156,7 @@ def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
     defaults = [_defaults("algorithms", chosen.algo), tuned, _defaults("losses", chosen.loss)]
     table = merge([*defaults, *layers, chosen.layer()])
     settings = Settings(section.read(table.get(section.NAME, {})) for section in chosen.sections())
-    if chosen.has_a_critic:
-        for section, keys in PPO_KEYS.items():
-            settings[section].refuse_changes(keys, "under the critic loss")
+    refuse_ppo_keys(settings)
     return settings
 
 

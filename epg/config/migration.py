@@ -2,10 +2,12 @@
 
 from epg.core.settings import Table
 
-UNSCALED: Table = {
+# What epg did before it had these keys, and so what settings that were stored without them mean.
+BEFORE: Table = {
     "lifetime": {"unit_free": False},
     "policy": {"unit_free": False},
     "paper": {"scale_rewards": False},
+    "guided": {"base": "credit"},
 }
 
 
@@ -15,7 +17,6 @@ def is_stored(table: Table) -> bool:
 
 
 def migrate(table: Table) -> Table:
-    """Settings stored without the keys of `UNSCALED` keep the normalisers they were made with."""
     if not is_stored(table) or "critic" in table:
         return table
-    return table | {name: UNSCALED[name] | table[name] for name in table.keys() & UNSCALED}
+    return table | {name: BEFORE[name] | table[name] for name in table.keys() & BEFORE}

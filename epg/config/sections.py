@@ -1,6 +1,6 @@
 """Which sections a run reads, given its algorithm, strategy and loss. Other keys are refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from epg.algorithms.epg.builder import sections_of
@@ -13,7 +13,7 @@ from epg.algorithms.registry import ALGORITHMS
 from epg.config.settings import RunSettings
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError, nearest
-from epg.core.settings import Section, Table
+from epg.core.settings import Section, Settings, Table, flat_settings
 from epg.parallel.settings import ParallelSettings
 from epg.rl.settings import PpoSettings
 from epg.strategies.registry import STRATEGIES
@@ -26,14 +26,13 @@ EVERY_SECTION: Sections = [
     *(section for entry in ALGORITHMS.values() for section in entry.sections),
     *(entry.settings for entry in STRATEGIES.values()),
 ]
-# The keys of a lifetime that is built on PPO's update. The `critic` loss reads none of them.
-PPO_KEYS: Mapping[type[Section], Sequence[str]] = {
-    LifetimeSettings: (
+# The keys of a lifetime that is built on PPO's update, with their defaults. `critic` reads none.
+PPO_KEYS = flat_settings(Settings([PpoSettings(), PpoShareSettings()]).table()) | {
+    f"lifetime.{key}": getattr(LifetimeSettings, key)
+    for key in (
         *("pooled", "minibatch", "passes", "learning_rate"),
         *("gpi", "evolve_rate", "scale_rewards", "unit_free"),
-    ),
-    PpoSettings: PpoSettings.keys(),
-    PpoShareSettings: PpoShareSettings.keys(),
+    )
 }
 
 DEFAULT_LOSS_TUNING = {"run", "critic", "guided", "rehearsal"}  # sections of a family's tuning
@@ -53,7 +52,8 @@ class Choice(NamedTuple):
         strategy = EvolutionSettings.read(evolution).strategy
         if ALGORITHMS[algo].kind == "loss":
             loss = _loss_of(table)
-            return cls(algo, strategy, loss, _base_of(table) if loss == "guided" else None)
+            base = GuidedSettings.read(table.get("guided", {})).base if loss == "guided" else None
+            return cls(algo, strategy, loss, base)
         if is_custom(strategy):
             return cls(algo, strategy, None)
         if "strategy" in evolution and strategy != algo:
@@ -70,7 +70,6 @@ class Choice(NamedTuple):
 
     def layer(self) -> Table:
         loss = {"lifetime": {"loss": self.loss}} if self.loss else {}
-        loss |= {"guided": {"base": self.base}} if self.base else {}
         return ({"evolution": {"strategy": self.strategy}} if self.strategy else {}) | loss
 
     def fitting_part(self, tuned: Table) -> Table:
@@ -157,38 +156,32 @@ def without_other_losses(layer: Table, saved: Table) -> Table:
 
 
 def _loss_of(table: Table) -> str:
-    """Where none is named, it is the one that the other settings call for."""
-    if "loss" in table.get("lifetime", {}):
-        return LifetimeSettings.read(table["lifetime"]).loss
-    for loss in (each for each in LOSSES if each != "critic"):  # the default reads [critic] too
-        if any(table.get(section.NAME) for section in sections_of(loss)):
-            return loss
+    """The default, `guided`, is for one family."""
     several_families = "," in str(table.get("task", {}).get("env"))
-    return _base_of(table) if several_families else LifetimeSettings.loss
-
-
-def _base_of(table: Table) -> str:
-    """A stored run with no `guided.base` has every one of `PPO_KEYS`, and so keeps `credit`."""
-    if "base" in table.get("guided", {}):
-        return GuidedSettings.read(table["guided"]).base
-    return "credit" if ppo_keys_in(table) and not table.get("critic") else "critic"
-
-
-def ppo_keys_in(table: Table) -> list[str]:
-    return [
-        f"{section.NAME}.{key}"
-        for section, keys in PPO_KEYS.items()
-        for key in keys
-        if key in table.get(section.NAME, {})
-    ]
+    default = {"loss": "critic"} if several_families else {}
+    return LifetimeSettings.read(default | table.get("lifetime", {})).loss
 
 
 def without_ppo_keys(layer: Table) -> Table:
-    unwanted = ppo_keys_in(layer)
     return {
-        name: {key: value for key, value in values.items() if f"{name}.{key}" not in unwanted}
+        name: {key: value for key, value in values.items() if f"{name}.{key}" not in PPO_KEYS}
         for name, values in layer.items()
     }
+
+
+def refuse_ppo_keys(settings: Settings, asked: Collection[str] = ()) -> None:
+    """Under the critic loss. Stored settings have them all, so a default passes unless `asked`."""
+    if CriticSettings not in settings:
+        return
+    values = flat_settings(settings.table())
+    cure = "--set guided.base=credit" if GuidedSettings in settings else "--loss credit"
+    for key, default in PPO_KEYS.items():
+        if key in asked or values[key] != default:
+            raise UsageError(
+                f"{key} has no effect under the critic loss. Leave it out, or evolve a loss that "
+                f"builds on PPO's update, with {cure}.",
+                key,
+            )
 
 
 def _unknown_key(section: str, key: str, keys_by_section: Mapping[str, list[str]]) -> UsageError:

@@ -17,11 +17,10 @@ from epg.config.layers import (
     user_path,
 )
 from epg.config.secrets import hide_secrets, refuse_missing_secrets
-from epg.config.sections import Choice, ppo_keys_in, without_other_losses, without_ppo_keys
+from epg.config.sections import without_other_losses
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, blame
 from epg.core.settings import Settings, Table
-from epg.core.warnings import warn
 from epg.parallel.settings import ParallelSettings
 from epg.runs.evolved_loss import names_a_kind, section_with_a_loss
 from epg.runs.folder import RunFolder
@@ -77,14 +76,6 @@ def _fitted_to(env: str, preset: Table) -> Table:
     """A preset's integrator is for the environments that have one."""
     has_one = any("integrator" in (keys_read_by(name.strip()) or ()) for name in env.split(","))
     return preset if has_one else _without(preset, {"task": {"integrator": None}})
-
-
-def explain_implied_credit(layers: Layers) -> None:
-    """Say so, if a key that `critic` does not read has chosen `credit` in its place."""
-    given = merge(layers)
-    if Choice.of(without_ppo_keys(given)).has_a_critic and not Choice.of(given).has_a_critic:
-        key = ppo_keys_in(given)[0]
-        warn(f"{key} is not read by the critic loss, so this run builds on credit.")
 
 
 def for_resumed_run(

@@ -25,7 +25,7 @@ from epg.runs.code_changes import code_digest, rescore_best
 from epg.runs.folder import RunFolder
 from epg.runs.lock import Lock
 from epg.runs.metrics import SavedRows, read_rows
-from epg.runs.run_settings import Layers, explain_implied_credit, for_new_run, for_resumed_run
+from epg.runs.run_settings import Layers, for_new_run, for_resumed_run
 from epg.runs.start_checks import run_start_checks
 from epg.runs.tuning_cache import start_credit_from_ppo
 from epg.tasks.registry import FAMILIES
@@ -79,8 +79,6 @@ def open_run(
         remember(code_named_in(settings.table()))
         checkpoint.save(folder.checkpoint, start)
         folder.write_config(settings)
-        if not init:
-            explain_implied_credit(layers)
         _describe_tasks(folder, settings[TaskSettings], facts, meta_learns)
         yield OpenRun(folder, lock, settings, driver, start, SavedRows([], {}))
 

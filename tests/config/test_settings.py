@@ -50,7 +50,7 @@ from epg.strategies.registry import STRATEGIES
         ("--set es.sigma=true", "es.sigma must be a finite number"),
         ("--set es.mirrored=1", "es.mirrored must be true or false"),
         ("--set ppo_share.end=2", "ppo_share.end must be at most 1"),
-        ("--set paper.buffer=20", "paper.buffer must be at least 21"),
+        ("--loss paper --set paper.buffer=20", "paper.buffer must be at least 21"),
         ("--set lifetime.hidden=64", "must be a list"),
         ("--set lifetime.hidden=[8,0]", "lifetime.hidden must be at least 1"),
         ("--set lifetime.steps=2.5", "must be a whole number"),
@@ -198,14 +198,6 @@ def test_the_manual_gives_every_setting_with_its_default():
     }  # an empty table is not written
     defaults["lifetime"]["loss_kwargs"] = defaults["evolution"]["strategy_kwargs"] = {}
     assert json.dumps(layer, sort_keys=True) == json.dumps(defaults, sort_keys=True)
-
-
-@pytest.mark.parametrize(
-    ("assignments", "loss"),
-    [([], "guided"), (["paper.buffer=64"], "paper"), (["task.env=DirHopper,GoalAnt"], "critic")],
-)
-def test_where_no_loss_is_named_the_other_settings_choose_it(assignments, loss):
-    assert resolve([options_layer(assignments)]).table()["lifetime"]["loss"] == loss
 
 
 def test_the_paper_loss_keeps_its_own_defaults_on_every_family():

@@ -7,6 +7,7 @@ import epg
 
 SMALL = {"env": "CartPole-v1", "updates": 16, "seed": 1}
 NO_PPO = {"ppo_share.start": 0, "lifetime.learning_rate": 0.003, "paper.buffer": 64}
+NO_PPO |= {"lifetime.loss": "paper"}
 
 
 def gain(better, worse):
@@ -18,7 +19,8 @@ def test_on_point_goal_a_short_evolution_of_guided_or_credit_beats_tuned_ppo():
     short = {"env": "PointGoal", "updates": 12, "epochs": 20, "seed": 1, "workers": 1}
     # The shape of the stored runs, so that its updates and PPO's are compiled once for all.
     small = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.passes": 4}
-    runs = [epg.train(**short, loss=loss, set=small, out=loss) for loss in ("guided", "credit")]
+    losses = {"guided": {"guided.base": "credit"}, "credit": {}}
+    runs = [epg.train(**short, loss=x, set=small | base, out=x) for x, base in losses.items()]
     for report in epg.test(runs, tasks=48, against="ppo", workers=1):
         results = report.results
         assert gain(results.theta, results.ppo).low > 0

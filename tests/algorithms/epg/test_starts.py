@@ -70,6 +70,7 @@ def test_the_bits_are_the_same_on_another_layout_and_across_a_resume(loss):
     [
         {"lifetime.loss": "guided", "rehearsal.generations": 2, "evolution.repeats": 2},
         {
+            "lifetime.loss": "paper",
             "paper.buffer": 32,
             "paper_search.noise": "by_input",
             "ppo_share.start": 0,
@@ -170,23 +171,42 @@ def test_a_stored_run_on_critic_scores_as_it_did_and_resumes():
     [
         ({}, "guided", "critic"),
         ({"critic.rounds": 4}, "guided", "critic"),
-        ({"ppo.gamma": 0.99}, "guided", "credit"),
-        ({"lifetime.passes": 2, "lifetime.loss": "guided"}, "guided", "credit"),
+        ({"ppo.gamma": 0.99, "guided.base": "credit"}, "guided", "credit"),
         ({"task.env": "PointGoal,GridGoal"}, "critic", None),
-        ({"task.env": "PointGoal,GridGoal", "lifetime.gpi": False}, "credit", None),
     ],
 )
-def test_a_key_that_critic_does_not_read_chooses_credit(changes, loss, base):
+def test_a_runs_own_settings_name_its_loss(changes, loss, base):
     table = new_settings(changes).table()
     assert (table["lifetime"]["loss"], table.get("guided", {}).get("base")) == (loss, base)
     assert new_settings(table).table() == table
 
 
-def test_that_choice_is_announced_and_a_contradiction_is_refused(capfd, refusal):
-    train_here(SMALL | {"lifetime.passes": 4}, 1)
-    assert "lifetime.passes is not read by the critic loss" in capfd.readouterr().err
-    for loss in ("--loss=critic", "--set=guided.base=critic"):
-        assert "ppo.gamma has no effect under the critic" in refusal(loss, "--set=ppo.gamma=0.5")
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        ("--set=ppo.gamma=0.5", "--set guided.base=credit"),
+        ("--set=lifetime.passes=4", "--set guided.base=credit"),  # which is its default
+        ("--config=mine.toml", "--set guided.base=credit"),
+        ("--sweep=ppo_share.end=0,0.5", "--set guided.base=credit"),
+        ("--loss=critic --set=lifetime.gpi=false", "--loss credit"),
+        ("--env=PointGoal,GridGoal --set=ppo.clip=0.1", "--loss credit"),
+        ("--set=paper.buffer=64", "--loss paper"),
+        ("--set=paper_search.span=0.5", "--loss paper"),
+        ("--set=credit.hidden=4", "--loss credit"),
+    ],
+)
+def test_a_setting_of_another_loss_is_refused_and_never_chooses_it(options, cure, refusal):
+    Path("mine.toml").write_text("[ppo]\nclip = 0.2\n")
+    assert refusal(*options.split()).endswith(f" {cure}.\n")
+
+
+def test_a_config_that_was_stored_without_a_base_still_builds_on_credit():
+    settings, _ = for_new_run(Layers.read(None, GUIDED_RUN / "config.toml", {}))
+    assert "base" not in (GUIDED_RUN / "config.toml").read_text()
+    assert settings[GuidedSettings].base == "credit"
+
+
+def test_ppo_refuses_a_theta_of_the_critic_loss(refusal):
     assert "which ppo cannot use" in refusal("--algo=ppo", "--loss=portable", "--workers=1")
 
 
