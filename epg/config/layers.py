@@ -144,7 +144,7 @@ def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, An
 def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
     """Check every key and value. Later wins: the algorithm's defaults, `tuned`, the loss's."""
     with cite_files(layers := list(layers)):
-        return _resolve(layers, tuned)
+        return _resolve(list(map(migrate, layers)), tuned)
 
 
 def _resolve(layers: list[Table], tuned: Table | None) -> Settings:

@@ -82,7 +82,6 @@ def load(source: PathLike) -> Theta:
         if arrays[INITIAL_THETA].size != theta.theta.size:
             raise DamagedFileError(path, f"its `{INITIAL_THETA}` is not of theta's size")
     try:
-        meta["settings"] = migrate(meta["settings"])
         settings = resolve([meta["settings"]])
         inheritable(meta["settings"])
         if (shapes := saved_shapes(theta)) is None or not meta["env"]:
@@ -110,8 +109,8 @@ def load(source: PathLike) -> Theta:
 
 
 def settings_of(theta: Theta) -> Table:
-    """With any secrets that the config of the run around it can supply."""
-    saved, config = theta.meta["settings"], theta.path.absolute().parents[1:2]
+    """Up to date, and with any secrets that the config of the run around it can supply."""
+    saved, config = migrate(theta.meta["settings"]), theta.path.absolute().parents[1:2]
     if HIDDEN in str(saved) and config:
         with suppress(UsageError):
             return cast(Table, restore_secrets(saved, file_layer(config[0] / "config.toml")))
