@@ -129,7 +129,8 @@ def merge(layers: Iterable[Table]) -> Table:
     table: Table = {}
     for layer in layers:
         if layer.get("run", {}).keys() & LENGTH_KEYS:
-            table.setdefault("run", {}).update(dict.fromkeys(LENGTH_KEYS + SCHEDULE_KEYS, 0))
+            run = table.setdefault("run", {})  # a schedule's key would mark it as stored
+            run.update(dict.fromkeys([*LENGTH_KEYS, *(run.keys() & SCHEDULE_KEYS)], 0))
         for section, values in layer.items():
             table[section] = _overlay(table.get(section, {}), values)
     return table

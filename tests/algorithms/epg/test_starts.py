@@ -187,7 +187,7 @@ def test_a_runs_own_settings_name_its_loss(changes, loss, base):
         ("--set=ppo.gamma=0.5", "--set guided.base=credit"),
         ("--set=lifetime.passes=4", "--set guided.base=credit"),  # which is its default
         ("--config=mine.toml", "--set guided.base=credit"),
-        ("--sweep=ppo_share.end=0,0.5", "--set guided.base=credit"),
+        ("--sweep=ppo_share.end=0,0.5 --epochs=2", "--set guided.base=credit"),
         ("--loss=critic --set=lifetime.gpi=false", "--loss credit"),
         ("--env=PointGoal,GridGoal --set=ppo.clip=0.1", "--loss credit"),
         ("--set=paper.buffer=64", "--loss paper"),
@@ -204,6 +204,12 @@ def test_a_config_that_was_stored_without_a_base_still_builds_on_credit():
     settings, _ = for_new_run(Layers.read(None, GUIDED_RUN / "config.toml", {}))
     assert "base" not in (GUIDED_RUN / "config.toml").read_text()
     assert settings[GuidedSettings].base == "credit"
+
+
+def test_the_settings_of_a_sweeps_run_are_not_taken_for_stored_ones():
+    given = Layers({}, {}, options_layer({"guided.gates": 1}, epochs=2, updates=4))
+    alone, swept = (for_new_run(each)[0] for each in (given, given.with_options({})))
+    assert alone.table() == swept.table()
 
 
 def test_ppo_refuses_a_theta_of_the_critic_loss(refusal):
