@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, product
 from math import prod
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from epg.config.layers import OPTION_KEYS, merge, options_layer, parse_value
@@ -12,9 +12,11 @@ from epg.config.secrets import has_secrets
 from epg.core.custom_code import name_of
 from epg.core.errors import UsageError, show
 from epg.core.settings import Bounds, Table, as_text, check_value, flat_settings
+from epg.thetas.archive import atomic_write, naming_write_errors
 
 MOST_RUNS = 1000  # SLURM's usual limit for an array
 LONGEST_NAME = 120
+PLANNED = "planned.txt"  # in the folder of a plan: the folders of its runs, one a line
 Seeds = str | Iterable[int]
 # As in {"es.sigma": [1, 2]} or ["es.sigma=1,2"].
 Sweep = Mapping[str, Sequence[Any]] | Sequence[str] | str
@@ -49,6 +51,19 @@ class Plan(NamedTuple):
         seeds = [Variant(PurePath(f"seed-{n}"), {"run": {"seed": n}}) for n in self.seeds]
         pairs = product(self.cells or plain, seeds or plain) if self.cells or seeds else ()
         return [Variant(a.folder / b.folder, merge([a.options, b.options])) for a, b in pairs]
+
+    def write(self, out: Path) -> None:
+        """So that a run which never begins is missed. Those of earlier commands stay planned."""
+        names = dict.fromkeys([*planned_in(out), *(each.folder for each in self.runs)])
+        with naming_write_errors(out):
+            out.mkdir(parents=True, exist_ok=True)
+        with atomic_write(out / PLANNED) as file:
+            file.write("".join(f"{name}\n" for name in names).encode())
+
+
+def planned_in(out: Path) -> list[PurePath]:
+    text = (out / PLANNED).read_text("utf-8-sig", "replace") if (out / PLANNED).is_file() else ""
+    return [PurePath(line.strip()) for line in text.splitlines() if line.strip()]
 
 
 def _seeds(given: Seeds | None) -> list[int]:

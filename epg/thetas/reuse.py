@@ -151,9 +151,14 @@ def fit_settings(theta: Theta, settings: Settings, shapes: Shapes) -> Settings:
     return settings
 
 
+def starts_from_portable(settings: Table) -> bool:
+    """Whether a run does, unless it has `--init`."""
+    return bool(settings.get(CriticSettings.NAME, {}).get("start") == "portable")
+
+
 def portable_start(settings: Settings, shapes: Shapes) -> Export | None:
     """What a new run starts from, if that is the shipped `portable` theta."""
-    if CriticSettings not in settings or settings[CriticSettings].start != "portable":
+    if not starts_from_portable(settings.table()):
         return None
     spec = deployed_spec(settings)
     vector = draw_theta(spec, shapes, settings[RunSettings].seed)
