@@ -45,13 +45,16 @@ def submit(executor: Executor, request: Request, train: Mapping[str, Any], dry_r
     try:
         with atomic_write(file, private=any(map(has_secrets, tables))) as opened:
             opened.write(os.fsencode(script_for(job, folder.path)))
-        return _receipt(slurm.sbatch(file), job, file)
+        number = slurm.sbatch(file)
     except Exception:
         with suppress(OSError):
             file.unlink(missing_ok=True)
             if is_new:
                 folder.path.rmdir()
         raise
+    if job.plan.runs:
+        job.plan.write(folder.path)
+    return _receipt(number, job, file)
 
 
 def _unused_name(folder: Path) -> Path:

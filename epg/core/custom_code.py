@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from epg.core import opened_files
 from epg.core.errors import UsageError, unknown
 from epg.core.warnings import warn
 
@@ -100,6 +101,7 @@ def _search_the_working_directory() -> None:
 
 
 def import_custom(name: str) -> ModuleType:
+    opened_files.watch()
     _search_the_working_directory()
     try:
         return import_module(name)

@@ -1,6 +1,5 @@
 """`epg train`. It calls `api.train`; the default algorithm is in algorithms/epg/driver.py."""
 
-import shlex
 from typing import Any
 
 import click
@@ -61,22 +60,8 @@ def train(**keywords: Any) -> int:
         return _serve_rank_0(keywords)
     with errors_shared(keywords["workers"]):
         from epg import api
-        from epg.runs.folder import RunFolder
-        from epg.runs.run import how_to_go_on
 
-    if isinstance(run := api.train(**keywords), list):
-        return _say_how_they_ended(run)
-    folder = shlex.quote(str(run.path))
-    if not run.finished:
-        click.echo(f"Stopped after epoch {run.epochs}. {how_to_go_on(run.path)}")
-        return STOPPED_EARLY
-    plots = [str(file) for file in sorted((run.path / "plots").glob("*.png"))]
-    against = " --against ppo" if (run.path / "plots" / "lifetimes.png").exists() else ""
-    click.echo(f"Finished after epoch {run.epochs}. To test it: epg test {folder}{against}")
-    click.echo(f"Plots: {' and '.join(plots)}")
-    if (report := RunFolder(run.path).report).exists():
-        click.echo(f"Report: {report}")
-    return 0
+    return 0 if api.train(**keywords).finished else STOPPED_EARLY
 
 
 def _serve_rank_0(keywords: dict[str, Any]) -> int:
@@ -87,14 +72,3 @@ def _serve_rank_0(keywords: dict[str, Any]) -> int:
     deadline = Limits.read(keywords["stop_after"], keywords["max_time"]).deadline
     run: Any = run_on_root(lambda _: None, keywords["workers"], resumable=True, deadline=deadline)
     return 0 if run.finished else STOPPED_EARLY
-
-
-def _say_how_they_ended(runs: Any) -> int:
-    folder = shlex.quote(str(runs.path))
-    if not runs.finished:
-        done = f"{sum(run.finished for run in runs)} of {runs.planned} runs are finished"
-        click.echo(f"Stopped: {done}. To go on, repeat the command with --resume --out {folder}")
-        return STOPPED_EARLY
-    click.echo(f"Finished {len(runs)} runs. To test them: epg test {folder}")
-    click.echo(f"To draw them: epg plot {folder}")
-    return 0

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Position:
     env_steps: int = 0
     elapsed_s: float = 0.0
     best_merit: tuple[int, float] | None = None
+    start_merit: tuple[int, float] | None = None  # of epoch 0, while the two can be compared
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Checkpoint:
     curves: dict[int, np.ndarray]  # the periodic tests' learning curves, by epoch
     code: str = ""  # a digest of the code that `position.best_merit` was measured with
     columns: tuple[str, ...] = ()  # of progress.csv. Any others there are the user's.
+    started_from: list[dict[str, Any]] | None = None  # for its thetas; None if it is not known
 
 
 def exists(folder: Path) -> bool:
@@ -56,6 +59,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         "curve_epochs": list(checkpoint.curves),
         "code": checkpoint.code,
         "columns": checkpoint.columns,
+        "started_from": checkpoint.started_from,
     } | ({BLOCKS: list(lasting)} if lasting else {})
     arrays = {f"state.{name}": x for name, x in checkpoint.state.items() if name not in lasting}
     arrays["curves"] = np.array(list(checkpoint.curves.values()), np.float32)
@@ -122,8 +126,8 @@ def _read(path: Path) -> Checkpoint:
     meta, arrays = archive.unpack(path, archive.read_numpy(path), FORMAT_VERSION)
     try:
         curves = dict(zip(meta["curve_epochs"], arrays.pop("curves"), strict=True))
-        best = meta["position"].pop("best_merit")
-        position = Position(**meta["position"], best_merit=best and tuple(best))
+        merits = {k: x and tuple(x) for k, x in meta["position"].items() if k.endswith("_merit")}
+        position = Position(**meta["position"] | merits)
         state = {name.removeprefix("state."): array for name, array in arrays.items()}
         state |= {name: _read_block(path.parent, name) for name in meta.get(BLOCKS, ())}
         return Checkpoint(
@@ -133,6 +137,7 @@ def _read(path: Path) -> Checkpoint:
             curves,
             meta.get("code", ""),
             tuple(meta.get("columns", ())),
+            meta.get("started_from"),
         )
     except DamagedFileError:
         raise

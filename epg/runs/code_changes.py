@@ -42,6 +42,7 @@ def rescore_best(
     executor: Executor, settings: Settings, shapes: Shapes, folder: RunFolder, start: Checkpoint
 ) -> Checkpoint:
     """Later thetas then compete with it on equal terms."""
+    start = replace(start, position=replace(start.position, start_merit=None))
     if not (start.position.best_merit and (file := folder.thetas / "best.npz").exists()):
         return replace(start, position=replace(start.position, best_merit=None))
     best, run = theta_file.load(file), settings[RunSettings]

@@ -31,7 +31,7 @@ from epg.runs.tuning_cache import start_credit_from_ppo
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 from epg.tasks.split_names import EnvFacts, split_uses
-from epg.thetas import reuse
+from epg.thetas import ancestry, reuse
 from epg.thetas.theta_file import Theta, kind_of
 from epg.thetas.trust import code_named_in, remember
 
@@ -71,6 +71,7 @@ def open_run(
         meta_learns = kind_of(settings.table()) != "policy"
         facts = facts_by_family(executor, settings[TaskSettings])
         start = Checkpoint(settings.table(), Position(), driver.init() | given, {}, code)
+        start = replace(start, started_from=ancestry.for_new_run(settings.table(), init))
 
     folder = folder or RunFolder.new(settings)
     folder.make()

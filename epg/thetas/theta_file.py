@@ -49,8 +49,10 @@ class Theta:
         return f"Theta(path={str(self.path)!r}, env={self.meta['env']!r}, size={self.theta.size})"
 
 
-def save(path: Path, export: Export, settings: Settings, epoch: int, env_steps: int) -> None:
-    meta = meta_of(settings, export.shapes, epoch, env_steps)
+def save(
+    path: Path, export: Export, settings: Settings, epoch: int, env_steps: int, **more_meta: Any
+) -> None:
+    meta = meta_of(settings, export.shapes, epoch, env_steps) | more_meta
     with archive.atomic_write(path) as file:
         archive.write(file, meta, {"theta": export.theta, **export.arrays})
 
