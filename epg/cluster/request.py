@@ -9,10 +9,10 @@ from typing import Any
 from epg.algorithms.common.probe import probe
 from epg.algorithms.registry import ALGORITHMS
 from epg.cluster import slurm
-from epg.cluster.script import Job, directive, options_for
+from epg.cluster.script import Job, directive
 from epg.cluster.size import Size, Wishes, size_for
 from epg.config.citations import cite_files
-from epg.config.layers import OPTION_KEYS, options_layer, user_path
+from epg.config.layers import OPTION_KEYS, merge, options_layer, user_path
 from epg.config.settings import RunSettings
 from epg.config.sizes import refuse_too_large
 from epg.core.errors import EpgError, UsageError
@@ -101,8 +101,8 @@ def plan_job(
     passed = [f"--{name.replace('_', '-')}={train[name]}" for name in PASSED_ON if train[name]]
     passed += [f"--callback={name}" for name in train["callbacks"]]
     passed += ["--trust"] if train["trust"] else []
-    arguments = [*passed, *options_for(layers)]
-    return Job(size, minutes, warning_s, directives, request.setup, plan, arguments), runs[0][0]
+    given = merge([layers.file, layers.options])
+    return Job(size, minutes, warning_s, directives, request.setup, plan, passed, given), runs[0][0]
 
 
 def _try_out(

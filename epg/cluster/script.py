@@ -11,10 +11,10 @@ import tomli_w
 
 from epg.cluster.size import Size
 from epg.cluster.slurm import as_limit
-from epg.config.layers import OPTION_KEYS, merge
+from epg.config.layers import OPTION_KEYS, merge, without
+from epg.config.secrets import has_secrets, keyword_tables
 from epg.core.errors import UsageError
 from epg.core.settings import Table
-from epg.runs.run_settings import Layers
 from epg.runs.sweep import Plan
 
 TEMPLATE = Path(__file__).with_name("slurm.sbatch")
@@ -30,11 +30,32 @@ class Job:
     directives: Sequence[str]  # more of them, each from `directive`
     setup: Sequence[str]
     plan: Plan  # of its array
-    train: Sequence[str]  # its options, but for the folder and those of the plan
+    passed: Sequence[str]  # the options of `train` that are no settings
+    settings: Table  # the config file's are spelt out, since it may be gone before the job starts
 
 
-def script_for(job: Job, out: Path) -> str:
-    size, template = job.size, TEMPLATE.read_text()
+def secret_configs(job: Job, script: Path) -> dict[Path, Table]:
+    """A file for each cell, if any keyword is secret: other accounts can see a command line."""
+    tables = _keywords_by_cell(job)
+    files = (script.with_suffix(f".secrets-{number}.toml") for number in range(len(tables)))
+    return dict(zip(files, tables, strict=True)) if any(map(has_secrets, tables)) else {}
+
+
+def _keywords_by_cell(job: Job) -> list[Table]:
+    cells = [merge([job.settings, cell.options]) for cell in job.plan.cells]
+    return list(map(keyword_tables, cells or [job.settings]))
+
+
+def _options_but_keywords(table: Table) -> list[str]:
+    return options_for(without(table, keyword_tables(table)))
+
+
+def script_for(job: Job, script: Path) -> str:
+    """It lies in the run folder."""
+    size, template, out, (cells, seeds) = job.size, TEMPLATE.read_text(), script.parent, job.plan
+    configs = [[f"--config={file}"] for file in secret_configs(job, script)]
+    keywords = configs or list(map(options_for, _keywords_by_cell(job)))
+    train = [*job.passed, *_options_but_keywords(job.settings), *([] if cells else keywords[0])]
     directives = [
         directive("job-name", re.sub(r"[^\w.-]+", "-", out.absolute().name, flags=re.ASCII)),
         *([f"--nodes={size.nodes}"] if size.nodes else []),
@@ -61,14 +82,13 @@ def script_for(job: Job, out: Path) -> str:
         f"python={shlex.quote(sys.executable)}",
         f"out={shlex.quote(str(out))}",
         "train=(",
-        *(f"  {shlex.quote(option)}" for option in [*job.train, f"--workers={size.workers}"]),
+        *(f"  {shlex.quote(option)}" for option in [*train, f"--workers={size.workers}"]),
         ")",
     ]
-    cells, seeds = job.plan
     if cells:
         lines.append(f"case $((SLURM_ARRAY_TASK_ID / {max(len(seeds), 1)})) in")
         for number, cell in enumerate(cells):
-            options = shlex.join(options_for(Layers({}, {}, cell.options)))
+            options = shlex.join([*_options_but_keywords(cell.options), *keywords[number]])
             lines.append(
                 f"  {number}) out+=/{shlex.quote(str(cell.folder))}; train+=({options}) ;;"
             )
@@ -94,9 +114,7 @@ def directive(name: str, value: str | None) -> str:
     return f"--{name}={value}" if shlex.quote(value) == value else f'--{name}="{value}"'
 
 
-def options_for(layers: Layers) -> list[str]:
-    """The config file is spelt out, since it may be edited or gone before the job starts."""
-    table: Table = merge([layers.file, layers.options]) if layers.file else layers.options
+def options_for(table: Table) -> list[str]:
     return [
         _option(f"{section}.{key}", value)
         for section, values in table.items()

@@ -9,12 +9,14 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from epg.cluster import slurm
 from epg.cluster.request import Request, plan_job
-from epg.cluster.script import Job, script_for
+from epg.cluster.script import Job, script_for, secret_configs
 from epg.config.layers import user_path
-from epg.config.secrets import has_secrets
 from epg.core.errors import UsageError
+from epg.core.secrets import hide
 from epg.core.warnings import warn
 from epg.parallel.executor import Executor
 from epg.runs.folder import RunFolder, usual_path
@@ -36,19 +38,25 @@ def submit(executor: Executor, request: Request, train: Mapping[str, Any], dry_r
             "carried over, and if it is still queued, it needs scancel."
         )
     if dry_run:
-        return script_for(job, out)
+        if secrets := secret_configs(job, file := _unused_name(out)):
+            warn(f"the script reads its secrets from {min(secrets)}, which a dry run leaves out.")
+        return script_for(job, file)
     is_new = train["out"] is None or not out.exists()
     folder = RunFolder.new(settings) if train["out"] is None else RunFolder(out)
     folder.make(with_its_parts=False)
     file = _unused_name(folder.path)
-    tables = [settings.table(), *(cell.options for cell in job.plan.cells)]
+    secrets = secret_configs(job, file)
     try:
-        with atomic_write(file, private=any(map(has_secrets, tables))) as opened:
-            opened.write(os.fsencode(script_for(job, folder.path)))
+        for config, table in secrets.items():
+            with atomic_write(config, private=True) as opened:
+                tomli_w.dump(table, opened)
+        with atomic_write(file, private=hide(list(job.setup)) != list(job.setup)) as opened:
+            opened.write(os.fsencode(script_for(job, file)))
         number = slurm.sbatch(file)
     except Exception:
         with suppress(OSError):
-            file.unlink(missing_ok=True)
+            for each in (file, *secrets):
+                each.unlink(missing_ok=True)
             if is_new:
                 folder.path.rmdir()
         raise

@@ -14,7 +14,7 @@ from epg.config.citations import FileLayer, cite, cite_files
 from epg.config.migration import migrate
 from epg.config.names import match_case, respell
 from epg.config.sections import Choice, refuse_ppo_keys
-from epg.core.errors import UsageError, unknown
+from epg.core.errors import UsageError, show, unknown
 from epg.core.settings import Settings, Table
 from epg.core.warnings import warn
 from epg.tasks.registry import suite_of
@@ -107,7 +107,7 @@ def _fault_in(value: Any) -> str | None:
         return f"cannot be read. {toml_text.SAVE_AS_UTF_8}"
     if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
         return (
-            f"has a control character: {value[:60]!r}. In double quotes a backslash starts an "
+            f"has a control character: {show(value)}. In double quotes a backslash starts an "
             "escape, so write a path with /."
         )
     return None
@@ -134,6 +134,13 @@ def merge(layers: Iterable[Table]) -> Table:
         for section, values in layer.items():
             table[section] = _overlay(table.get(section, {}), values)
     return table
+
+
+def without(layer: Table, other: Table) -> Table:
+    return {
+        section: {key: value for key, value in values.items() if key not in other.get(section, {})}
+        for section, values in layer.items()
+    }
 
 
 def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,7 +206,7 @@ def _as_table(entries: Iterable[_Entry]) -> Table:
 def _parse_assignment(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
-        raise UsageError(f"--set takes section.key=value, as in es.sigma=0.1, not {text!r}.")
+        raise UsageError(f"--set takes section.key=value, as in es.sigma=0.1, not {show(text)}.")
     return name, parse_value(value)
 
 

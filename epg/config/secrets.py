@@ -1,41 +1,36 @@
-"""Keywords whose names say that they are secret. Only a run's config and checkpoint hold them."""
+"""Settings without their secrets, and how a change to one of those is still noticed."""
 
-import re
-from collections.abc import Mapping
+import hmac
+import json
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from epg.core.errors import UsageError
+from epg.core.private_files import state_folder
+from epg.core.redaction import HIDDEN
+from epg.core.secrets import expand, hide, variables_in
 from epg.core.settings import Table, flat_settings
 
-HIDDEN = "<secret>"
-SECRET_WORDS = {
-    "secret",
-    "secrets",
-    "password",
-    "passwd",
-    "passphrase",
-    "credential",
-    "credentials",
-}
-SECRET_ENDINGS = ("token", "apikey", "accesskey", "secretkey", "password", "authorization")
-SECRET_LAST_WORDS = {"key", "auth", "pass", "pwd", "cookie", "pat"}
-KEYS_OF_DATA = {"obs", "observation", "state", "goal", "reward", "action", "info", "image"}
-PASSWORD_IN_A_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
+ACCOUNT = ""  # among digests, the one that tells whose key they were made with
 
 
-def is_secret(name: str, value: Any) -> bool:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
-    if isinstance(value, bool | float):
-        return False
-    if SECRET_WORDS & set(words) or "".join(words).endswith(SECRET_ENDINGS):
-        return True
-    ends_so = words[-1] in SECRET_LAST_WORDS and not KEYS_OF_DATA & set(words)
-    return isinstance(value, str) and (ends_so or bool(PASSWORD_IN_A_URL.search(value)))
+def hide_secrets(table: Table, hider: Callable[[Any], Any] = hide) -> Table:
+    """Only tables of keywords can hold any."""
+    return {
+        section: {key: hider(x) if isinstance(x, Mapping) else x for key, x in values.items()}
+        for section, values in table.items()
+    }
 
 
-def hide_secrets(table: Table) -> Table:
-    return {section: _hidden("", values) for section, values in table.items()}
+def keyword_tables(table: Table) -> Table:
+    found = {
+        section: {key: value for key, value in values.items() if isinstance(value, Mapping)}
+        for section, values in table.items()
+    }
+    return {section: values for section, values in found.items() if values}
 
 
 def has_secrets(table: Table) -> bool:
@@ -48,7 +43,7 @@ def restore_secrets(hidden: Any, source: Any) -> Any:
         return {key: restore_secrets(item, source.get(key, item)) for key, item in hidden.items()}
     if isinstance(hidden, list) and isinstance(source, list) and len(hidden) == len(source):
         return list(map(restore_secrets, hidden, source))
-    return source if hidden == HIDDEN else hidden
+    return source if isinstance(hidden, str) and HIDDEN in hidden else hidden
 
 
 def refuse_missing_secrets(theta: Path, table: Table) -> None:
@@ -59,11 +54,55 @@ def refuse_missing_secrets(theta: Path, table: Table) -> None:
             )
 
 
-def _hidden(name: str, value: Any) -> Any:
-    if name and is_secret(name, value):
-        return HIDDEN
-    if isinstance(value, Mapping):
-        return {key: _hidden(key, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(name, item) for item in value]
-    return value
+def unshown_values(table: Table) -> dict[str, str]:
+    """By setting, as JSON: those that are hidden in any part, or come from a variable."""
+    shown = flat_settings(hide_secrets(table))
+    return {
+        key: json.dumps(expand(value, os.environ), sort_keys=True, default=str)
+        for key, value in flat_settings(table).items()
+        if variables_in(value) or value != shown[key]
+    }
+
+
+def digests_of(table: Table) -> dict[str, str]:
+    """Of its unshown values. Without this account's key, no guess can be tested against them."""
+    if not ((values := unshown_values(table)) and (account_key := _account_key())):
+        return {}
+    return {
+        key: hmac.digest(account_key, f"{key}={value}".encode(), "sha256")[:16].hex()
+        for key, value in (values | {ACCOUNT: ""}).items()
+    }
+
+
+def changed_secrets(table: Table, saved: Table, saved_digests: Any) -> dict[str, Any]:
+    """The settings of `table` whose unshown values are not, or may not be, those of `saved`."""
+    digests, shown = digests_of(table), flat_settings(hide_secrets(table))
+    if isinstance(saved_digests, dict) and digests.get(ACCOUNT) == saved_digests.get(ACCOUNT, 0):
+        now, before = digests, saved_digests
+    else:
+        now, before = flat_settings(table), flat_settings(saved)
+    return {key: shown[key] for key in unshown_values(table) if now[key] != before.get(key)}
+
+
+_numbers: dict[str, int] = {}
+
+
+def with_numbered_secrets(table: Table) -> dict[str, Any]:
+    """Flat settings, by which runs that differ only in a secret can still be told apart."""
+    shown, values = flat_settings(hide_secrets(table)), flat_settings(table)
+    for key in (key for key in shown if shown[key] != values[key]):
+        number = _numbers.setdefault(f"{key}={values[key]}", len(_numbers) + 1)
+        shown[key] = f"{shown[key]} {number}"
+    return shown
+
+
+def _account_key() -> bytes | None:
+    if folder := state_folder("keys"):
+        with suppress(OSError):
+            if not (file := folder / "digests").exists():
+                (new := folder / os.urandom(8).hex()).write_bytes(os.urandom(32))
+                with suppress(FileExistsError):  # another job of an array was quicker
+                    file.hardlink_to(new)
+                new.unlink()
+            return file.read_bytes()
+    return None

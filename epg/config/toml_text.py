@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from epg.core.errors import UsageError
+from epg.core.secrets import hide
 
 MOST_BYTES = 2**24
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
@@ -115,7 +116,7 @@ def _syntax_error(cause: str, text: str, name: str) -> UsageError:
     else:
         start = re.sub(r"\s#.*", "", line[:200])
         hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, start)), "")
-    shown = line if len(line) <= 60 else f"{line[:57]}..."
+    shown = shown if len(shown := hide(line)) <= 60 else f"{shown[:57]}..."
     shown = "".join(letter if letter.isprintable() else " " for letter in shown)
     return UsageError(
         f"{name}, line {number}: `{shown}` is not valid TOML ({cause}). {hint}".strip()

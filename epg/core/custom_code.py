@@ -15,6 +15,7 @@ from typing import Any
 
 from epg.core import opened_files
 from epg.core.errors import UsageError, unknown
+from epg.core.redaction import redact
 from epg.core.warnings import warn
 
 SCRIPT = "__main__"  # the module of a script or a notebook, which no worker runs
@@ -136,9 +137,8 @@ def describe(error: Exception) -> str:
     # A library's message usually says enough.
     last = (users or (frames if not str(error) else []))[: -LAST_FRAMES - 1 : -1]
     places = ", from ".join(f"{f.filename}:{f.lineno} in {f.name} (`{f.line}`)" for f in last)
-    return ": ".join(filter(None, [type(error).__name__, str(error)])) + f", at {places}" * bool(
-        last
-    )
+    cause = ": ".join(filter(None, [type(error).__name__, str(error)]))
+    return redact(cause + f", at {places}" * bool(last))
 
 
 def is_installed(file: str) -> bool:

@@ -1,8 +1,12 @@
 """The errors that users see as one message, without a traceback of ours."""
 
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+from epg.core.redaction import redact
+from epg.core.secrets import hide
 
 STOPPED_EARLY = 75
 INTERRUPTED = 130
@@ -56,9 +60,33 @@ class NonFiniteError(ArithmeticError):
     """A rollout met NaN or infinity. That fails one lifetime, not the run."""
 
 
+def redacted_error(error: Exception) -> Exception:
+    """Itself, unless it or its causes would print a secret."""
+    told = "".join(
+        line for each in _causes(error) for line in traceback.format_exception_only(each)
+    )
+    if redact(told) == told:
+        return error
+    if isinstance(error, UsageError):
+        return UsageError(redact(str(error)), *error.keys)
+    whole = (
+        str(error) if isinstance(error, EpgError) else "".join(traceback.format_exception(error))
+    )
+    return EpgError(redact(whole).rstrip())
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def show(value: object) -> str:
     """A user's value, short enough for a message."""
-    return text if len(text := repr(value)) <= 100 else f"{text[:97]}..."
+    text = redact(hide(repr(value)))  # before a cut could leave a part of a secret
+    return text if len(text) <= 100 else f"{text[:97]}..."
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:

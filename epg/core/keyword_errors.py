@@ -1,11 +1,12 @@
-"""Messages name the command line's options. Raised in Python, they name the keywords instead."""
+"""How errors leave epg: without secrets, and in Python with keywords for the options' names."""
 
 import re
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from epg.core.errors import EpgError
+from epg.core.errors import EpgError, redacted_error
+from epg.core.redaction import redacted_streams
 
 SWITCHES = ("resume", "trust", "compare", "render")
 WITH_A_NAME = ("algo", "loss", "against", "integrator")  # if a word follows, it is their value
@@ -40,13 +41,29 @@ def as_keywords(message: str) -> str:
     return OPTION.sub(keyword, message).replace("=....", "=...")
 
 
+def keeping_secrets(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """Neither what it prints nor what it raises holds one."""
+
+    @wraps(function)
+    def call(*arguments: Given.args, **keywords: Given.kwargs) -> Result:
+        try:
+            with redacted_streams():
+                return function(*arguments, **keywords)
+        except Exception as error:
+            if (redacted := redacted_error(error)) is error:
+                raise
+        raise redacted  # out here, the first error is not its context
+
+    return call
+
+
 def naming_keywords(function: Callable[Given, Result]) -> Callable[Given, Result]:
     """The error keeps the first wording, for the command line."""
 
     @wraps(function)
     def call(*arguments: Given.args, **keywords: Given.kwargs) -> Result:
         try:
-            return function(*arguments, **keywords)
+            return keeping_secrets(function)(*arguments, **keywords)
         except EpgError as error:
             if not (error.for_the_command_line or isinstance(error, OSError)):
                 error.for_the_command_line, error.args = str(error), (as_keywords(str(error)),)

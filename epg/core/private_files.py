@@ -29,3 +29,9 @@ def private_folder(top: Path, *parts: str) -> Path | None:
     except OSError:
         return None
     return folder if os.access(folder, os.W_OK) else None
+
+
+def state_folder(name: str) -> Path | None:
+    """For what this account remembers."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return private_folder(Path(home, "epg"), name)

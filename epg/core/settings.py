@@ -5,11 +5,15 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
+from epg.core import redaction
 from epg.core.errors import UsageError, blame, show, unknown
+from epg.core.secrets import expand, secrets_in, variables_in
+from epg.core.worker_status import in_a_worker
 
 
 @dataclass(frozen=True)
@@ -17,21 +21,44 @@ class Keywords:
     """Kept as JSON text, so that settings stay hashable and no callee can change them."""
 
     text: str = "{}"
+    # The environment variables that it names. They go to every worker, and into no file.
+    variables: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     @classmethod
     def read(cls, name: str, table: Any) -> "Keywords":
         if not isinstance(table, Mapping):
-            raise UsageError(f"{name} must be a table, as in --set {name}.size=3, not {table!r}.")
-        return cls(json.dumps(_storable(name, table), sort_keys=True))
+            raise UsageError(
+                f"{name} must be a table, as in --set {name}.size=3, not {show(table)}."
+            )
+        table = _storable(name, table)
+        variables = tuple((each, os.environ.get(each, "")) for each in sorted(variables_in(table)))
+        _guard_output(keywords := cls(json.dumps(table, sort_keys=True), variables))
+        return keywords
+
+    def stored(self) -> dict[str, Any]:
+        return dict(json.loads(self.text))
 
     def values(self) -> dict[str, Any]:
-        return dict(json.loads(self.text))
+        """For the user's code, which may print them."""
+        for name, value in self.variables:
+            if not value:
+                raise UsageError(
+                    f"a setting has {{env:{name}}}, but the environment variable {name} is not set."
+                )
+        _guard_output(self)
+        return dict(expand(self.stored(), dict(self.variables)))
 
     def __bool__(self) -> bool:
         return self != Keywords()
 
     def __str__(self) -> str:
         return self.text
+
+
+@cache
+def _guard_output(keywords: Keywords) -> None:
+    if redaction.learn(secrets_in(keywords.stored(), dict(keywords.variables))) and in_a_worker():
+        redaction.filter_output()
 
 
 def _storable(name: str, value: Any) -> Any:
@@ -46,7 +73,8 @@ def _storable(name: str, value: Any) -> Any:
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _storable(f"{name}.{key}", item) for key, item in value.items()}
     raise UsageError(
-        f"{name} must be a number, text, true or false, or a list or table of those, not {value!r}."
+        f"{name} must be a number, text, true or false, or a list or table of those, not "
+        f"{'None' if value is None else 'of type ' + type(value).__name__}."
     )
 
 
@@ -127,7 +155,7 @@ class Section:
         """What `read` takes. An empty table of keywords is left out."""
         given = {key: getattr(self, key) for key in self.keys()}
         return {
-            key: value.values() if isinstance(value, Keywords) else value
+            key: value.stored() if isinstance(value, Keywords) else value
             for key, value in given.items()
             if value != Keywords()
         }

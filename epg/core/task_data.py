@@ -9,21 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from epg.core.redaction import redact
+
 
 def to_plain(value: Any) -> Any:
-    """What has no plain form becomes its `repr`."""
+    """For results, so without secrets. What has no plain form becomes its `repr`."""
     if isinstance(value, np.ndarray | np.generic):
         return to_plain(value.tolist())
     if is_dataclass(value) and not isinstance(value, type):
         return to_plain(asdict(value))
     if isinstance(value, Mapping):
-        return {str(key): to_plain(item) for key, item in value.items()}
+        return {redact(str(key)): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_plain(item) for item in value]
     is_finite_float = type(value) is float and math.isfinite(value)
-    if is_finite_float or type(value) in (bool, int, str, type(None)):
+    if is_finite_float or type(value) in (bool, int, type(None)):
         return value
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))  # an address would not repeat
+    # An address would not repeat.
+    return redact(value if type(value) is str else re.sub(r" at 0x[0-9a-f]+", "", repr(value)))
 
 
 MOST_KINDS = 4

@@ -2,9 +2,11 @@
 
 import sys
 
+from epg.core.redaction import redact
+
 
 def warn(message: str) -> None:
-    print(f"note: {message}", file=sys.stderr, flush=True)
+    print(f"note: {redact(message, is_ours=True)}", file=sys.stderr, flush=True)
 
 
 _made: set[str] = set()
@@ -14,7 +16,7 @@ _waiting: list[str] = []
 def warn_from_job(message: str) -> None:
     if message not in _made:
         _made.add(message)
-        _waiting.append(message)
+        _waiting.append(redact(message))
 
 
 def take_warnings() -> list[str]:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from epg.core.redaction import redact
+
 LONGEST_ERROR = 2000
 
 
@@ -48,7 +50,7 @@ def close_all() -> None:
 def exit_with_error(message: str) -> NoReturn:
     """For C code that no exception can pass through. The job fails, and is not tried again."""
     for status in _shared:
-        status.fatal_error = message.encode()[: LONGEST_ERROR - 1]
+        status.fatal_error = redact(message).encode()[: LONGEST_ERROR - 1]
     if not _shared:
         print(f"error: {message}", file=sys.stderr, flush=True)
     os._exit(1)

@@ -12,6 +12,8 @@ import click
 
 from epg import __version__
 from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped, UsageError, unknown
+from epg.core.keyword_errors import keeping_secrets
+from epg.core.secrets import hide
 from epg.launch.doctor import doctor
 from epg.launch.export import export
 from epg.launch.list import list_command
@@ -50,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Stopped as stop:
         return _leave(str(stop), STOPPED_EARLY)
     except click.ClickException as error:
-        return _leave(f"error: {error.format_message()}", UsageError.exit_status)
+        return _leave(f"error: {hide(error.format_message())}", UsageError.exit_status)
     except EpgError as error:
         return _leave(f"error: {error.for_the_command_line or error}", error.exit_status)
     except OSError as error:
@@ -59,6 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _leave("interrupted. A run goes on from its last epoch with --resume.", INTERRUPTED)
 
 
+@keeping_secrets
 def _run(arguments: list[str]) -> int:
     # A signal may come while a run is still importing.
     with signals.catch(signals.ALL if arguments[0] == "train" else ()):

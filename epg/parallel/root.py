@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import cast
 
-from epg.core.errors import EpgError, Stopped
+from epg.core.errors import EpgError, Stopped, redacted_error
 from epg.core.memory import refuse_beyond_memory
 from epg.core.settings import Bounds, check_value
 from epg.parallel import signals
@@ -53,7 +53,8 @@ def run_on_root(
                 result = _unless_stopped(work(ranks))
             except BaseException as error:
                 expected = isinstance(error, EpgError | KeyboardInterrupt | Stopped)
-                ranks.dismiss(error if expected else EpgError(f"rank 0 failed: {error!r}"))
+                told = error if expected else EpgError(f"rank 0 failed: {error!r}")
+                ranks.dismiss(redacted_error(told) if isinstance(told, Exception) else told)
                 raise
             ranks.dismiss(result)
             return result

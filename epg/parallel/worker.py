@@ -13,7 +13,8 @@ import dill
 from multiprocess import current_process
 
 from epg.core import worker_status
-from epg.core.errors import EpgError
+from epg.core.errors import EpgError, redacted_error
+from epg.core.redaction import redact
 from epg.core.warnings import take_warnings
 from epg.parallel import signals
 
@@ -68,10 +69,10 @@ def run_job(rank: int, ticket: int, function: bytes, arguments: bytes) -> Answer
     try:
         return ticket, pickle.dumps(_unpickle(function)(*pickle.loads(arguments))), take_warnings()
     except EpgError as error:
-        return ticket, pickle.dumps(error), []
+        return ticket, pickle.dumps(redacted_error(error)), []
     except BaseException:  # a user's `sys.exit` too
         report = f"a job failed on rank {rank}:\n{traceback.format_exc().rstrip()}"
-        return ticket, pickle.dumps(EpgError(report)), []
+        return ticket, pickle.dumps(EpgError(redact(report))), []
     finally:
         current_process().ticket.value = NO_JOB
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from epg.config.migration import migrate
-from epg.config.secrets import has_secrets
+from epg.config.secrets import digests_of, unshown_values
 from epg.core.blocks import is_block
 from epg.core.errors import UsageError
 from epg.core.settings import Table
@@ -43,6 +43,7 @@ class Checkpoint:
     code: str = ""  # a digest of the code that `position.best_merit` was measured with
     columns: tuple[str, ...] = ()  # of progress.csv. Any others there are the user's.
     started_from: list[dict[str, Any]] | None = None  # for its thetas; None if it is not known
+    digests: dict[str, str] = field(default_factory=dict)  # of its secrets, once it is loaded
 
 
 def exists(folder: Path) -> bool:
@@ -60,11 +61,12 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         "code": checkpoint.code,
         "columns": checkpoint.columns,
         "started_from": checkpoint.started_from,
+        "digests": digests_of(checkpoint.settings),
     } | ({BLOCKS: list(lasting)} if lasting else {})
     arrays = {f"state.{name}": x for name, x in checkpoint.state.items() if name not in lasting}
     arrays["curves"] = np.array(list(checkpoint.curves.values()), np.float32)
     with archive.atomic_write(
-        folder / LATEST, folder / PREVIOUS, has_secrets(checkpoint.settings)
+        folder / LATEST, folder / PREVIOUS, bool(unshown_values(checkpoint.settings))
     ) as file:
         archive.write(file, meta, arrays)
     if has_grown:
@@ -138,6 +140,7 @@ def _read(path: Path) -> Checkpoint:
             meta.get("code", ""),
             tuple(meta.get("columns", ())),
             meta.get("started_from"),
+            meta.get("digests", {}),
         )
     except DamagedFileError:
         raise

@@ -12,6 +12,7 @@ import tomli_w
 from epg.config.secrets import has_secrets
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError
+from epg.core.redaction import redact
 from epg.core.settings import Settings
 from epg.core.warnings import warn
 from epg.runs import checkpoint
@@ -102,7 +103,7 @@ class RunFolder:
             tomli_w.dump(settings.table(), file)
 
     def log(self, message: str) -> None:
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n"
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {redact(message, is_ours=True)}\n"
         append(self.path / "log.txt", line.encode(errors="replace"))
 
     def warn(self, message: str) -> None:

@@ -15,12 +15,14 @@ from epg.config.layers import (
     resolve,
     tuned_layer,
     user_path,
+    without,
 )
 from epg.config.secrets import hide_secrets, refuse_missing_secrets
 from epg.config.sections import without_other_losses
 from epg.config.settings import RunSettings
-from epg.core.errors import UsageError, blame
-from epg.core.settings import Settings, Table
+from epg.core.errors import UsageError, blame, show
+from epg.core.secrets import hide_credentials
+from epg.core.settings import Settings, Table, flat_settings
 from epg.parallel.settings import ParallelSettings
 from epg.runs.evolved_loss import names_a_kind, section_with_a_loss
 from epg.runs.folder import RunFolder
@@ -75,7 +77,7 @@ def for_new_run(layers: Layers, trust: bool = False) -> tuple[Settings, Theta | 
 def _fitted_to(env: str, preset: Table) -> Table:
     """A preset's integrator is for the environments that have one."""
     has_one = any("integrator" in (keys_read_by(name.strip()) or ()) for name in env.split(","))
-    return preset if has_one else _without(preset, {"task": {"integrator": None}})
+    return preset if has_one else without(preset, {"task": {"integrator": None}})
 
 
 def for_resumed_run(
@@ -84,7 +86,7 @@ def for_resumed_run(
     layers = layers._replace(preset=_fitted_to(saved["task"]["env"], layers.preset))
     if saved["run"]["init"]:
         preset = without_other_losses(layers.preset, saved)
-        layers = layers._replace(preset=_without(preset, theta_file.inheritable(saved)))
+        layers = layers._replace(preset=without(preset, theta_file.inheritable(saved)))
     # config.toml is a layer too, so that an edit to it is not silently ignored.
     on_disk = [file_layer(folder.config)] if folder.config.exists() else []
     with cite_files(given := [*on_disk, *layers]):
@@ -113,15 +115,14 @@ def _continue(saved: Settings, asked: Settings) -> Settings:
         old = replace(old, epochs=new.epochs, total_steps=new.total_steps)
     if (new.schedule_epochs, new.schedule_steps) in ((0, 0), (epochs, steps)):
         new = replace(new, schedule_epochs=old.schedule_epochs, schedule_steps=old.schedule_steps)
-    # A secret may be renewed.
-    kept, wanted = (
-        hide_secrets(each.table()) for each in (saved.replacing(old), asked.replacing(new))
-    )
+    tables = saved.replacing(old).table(), asked.replacing(new).table()
+    # A credential may be renewed.
+    kept, wanted = (flat_settings(hide_secrets(each, hide_credentials)) for each in tables)
+    before, after = (flat_settings(hide_secrets(each)) for each in tables)
     changes = [
-        f"{section}.{key} from {values.get(key, {})!r} to {wanted[section].get(key, {})!r}"
-        for section, values in kept.items()
-        for key in values | wanted[section]
-        if values.get(key) != wanted[section].get(key)
+        f"{key} from {show(before.get(key))} to {show(after.get(key))}"
+        for key in kept | wanted
+        if kept.get(key) != wanted.get(key)
     ]
     if changes:
         raise _cannot_change(changes)
@@ -132,15 +133,8 @@ def _cannot_change(changes: list[str]) -> UsageError:
     return UsageError(
         f"cannot change {', or '.join(changes)} on resume: a run can only be made longer, in "
         "the unit that it began with. To go on with other settings, start a new run with --init.",
-        *(change.split()[0] for change in changes),
+        *(".".join(change.split()[0].split(".")[:2]) for change in changes),
     )
-
-
-def _without(layer: Table, other: Table) -> Table:
-    return {
-        section: {key: value for key, value in values.items() if key not in other.get(section, {})}
-        for section, values in layer.items()
-    }
 
 
 def _no_shorter(old: int, new: int) -> bool:

@@ -10,6 +10,7 @@ from epg.algorithms.protocol import Driver, Export
 from epg.algorithms.registry import builder_for
 from epg.config.citations import cite_files
 from epg.config.layers import PathLike, merge, user_path
+from epg.config.secrets import changed_secrets
 from epg.config.settings import RunSettings
 from epg.config.sizes import refuse_too_large
 from epg.core.errors import UsageError, blame
@@ -186,6 +187,8 @@ def _resume(
     lock.confirm()
     folder.make()
     remember(code_named_in(settings.table()))
+    for key in changed_secrets(settings.table(), start.settings, start.digests):
+        folder.warn(f"{key}, which is secret, has changed since epoch {start.position.epoch}.")
     if (code := code_digest(executor, settings)) != start.code:
         start = replace(rescore_best(executor, settings, shapes, folder, start), code=code)
     if damage:

@@ -59,7 +59,7 @@ class TaskSettings(Section):
                     "task.metrics",
                 )
         self._check_wrappers()
-        if not all(isinstance(name, str) and name for name in self.policy_of.values().values()):
+        if not all(isinstance(name, str) and name for name in self.policy_of.stored().values()):
             raise UsageError(
                 "task.policy_of gives each agent its policy's name, as in "
                 "task.policy_of.agent_0=red.",
@@ -136,7 +136,7 @@ class TaskSettings(Section):
                     "task.wrappers",
                 )
         names = [name.rpartition(":")[2] for name in self.wrappers]
-        for name, keywords in self.wrapper_kwargs.values().items():
+        for name, keywords in self.wrapper_kwargs.stored().items():
             if name not in names or not isinstance(keywords, dict):
                 raise UsageError(
                     f"task.wrapper_kwargs.{name} must be a table of keywords for a Name in "

@@ -14,9 +14,10 @@ from epg.algorithms.registry import ALGORITHMS, Algorithm, ThetaKind
 from epg.config import sizes
 from epg.config.layers import PathLike, file_layer, resolve, user_path
 from epg.config.migration import migrate
-from epg.config.secrets import HIDDEN, hide_secrets, restore_secrets
+from epg.config.secrets import changed_secrets, digests_of, hide_secrets, restore_secrets
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, nearest
+from epg.core.redaction import HIDDEN
 from epg.core.settings import Settings, Table
 from epg.core.shapes import JointShapes, Shapes, read_shapes
 from epg.core.warnings import warn
@@ -27,6 +28,7 @@ from epg.thetas import archive, original, shipped
 from epg.thetas.archive import DamagedFileError
 
 FORMAT_VERSION = 1
+DIGESTS = "digests"  # in `meta`, of the settings that it does not show
 LEARNED_ON = "learned_on"  # in the `meta` of a policy that was saved from a test
 
 
@@ -65,8 +67,8 @@ def meta_of(settings: Settings, shapes: Any, epoch: int, env_steps: int) -> dict
         "epoch": epoch,
         "env_steps": env_steps,
         "shapes": shapes,
-        "settings": hide_secrets(settings.table()),
-    }
+        "settings": hide_secrets(table := settings.table()),
+    } | ({DIGESTS: digests} if (digests := digests_of(table)) else {})
 
 
 def load(source: PathLike) -> Theta:
@@ -117,6 +119,11 @@ def settings_of(theta: Theta) -> Table:
         with suppress(UsageError):
             return cast(Table, restore_secrets(saved, file_layer(config[0] / "config.toml")))
     return saved
+
+
+def secrets_changed_since(theta: Theta, settings: Settings) -> dict[str, Any]:
+    """By setting, what may be shown of each."""
+    return changed_secrets(settings.table(), settings_of(theta), theta.meta.get(DIGESTS))
 
 
 def saved_shapes(theta: Theta) -> Shapes | None:

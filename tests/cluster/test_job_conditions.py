@@ -21,7 +21,7 @@ from support import (
     stalled_job,
 )
 
-from epg.cluster.script import Job, options_for, script_for
+from epg.cluster.script import Job, script_for
 from epg.cluster.size import Size
 from epg.config.layers import file_layer, options_layer, resolve
 from epg.core import cgroups
@@ -30,7 +30,6 @@ from epg.launch.train import train
 from epg.parallel import world
 from epg.parallel.cores import thread_limits
 from epg.runs.folder import RunFolder
-from epg.runs.run_settings import Layers
 from epg.runs.sweep import Plan
 
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
@@ -68,10 +67,8 @@ def test_any_settings_survive_a_config(given_settings):
 @given(SETTINGS)
 def test_any_settings_survive_a_batch_script(given_settings):
     options = options_layer(given_settings)
-    job = Job(
-        Size(None, 1, 1, 1), 10, 60, [], [], Plan([], []), options_for(Layers({}, {}, options))
-    )
-    head = script_for(job, Path("run")).partition("# ---- The rest")[0]
+    job = Job(Size(None, 1, 1, 1), 10, 60, [], [], Plan([], []), [], options)
+    head = script_for(job, Path("run/job.sbatch")).partition("# ---- The rest")[0]
     printed = subprocess.check_output(
         ["bash"], input=f"{head}printf '%s\\0' \"${{train[@]}}\"".encode()
     )
@@ -82,8 +79,8 @@ def test_any_settings_survive_a_batch_script(given_settings):
 
 def test_each_job_of_an_array_is_one_run_of_the_sweep():
     plan = Plan.read("3,7", {"task.kwargs.name": ["$(exit 9)", "it's"], "population": [4, 6]}, {})
-    job = Job(Size(None, 1, 1, 1), 10, 60, [], [], plan, [])
-    head = script_for(job, Path("all")).partition("# ---- The rest")[0]
+    job = Job(Size(None, 1, 1, 1), 10, 60, [], [], plan, [], {})
+    head = script_for(job, Path("all/job.sbatch")).partition("# ---- The rest")[0]
     assert "--array=0-7" in head
     for number, planned in enumerate(plan.runs):
         script = f'SLURM_ARRAY_TASK_ID={number}\n{head}printf "%s\\0" "$out" "${{train[@]}}"'

@@ -28,7 +28,7 @@ from support import (
 from epg.cluster.script import options_for
 from epg.cluster.size import Partition, Size, Wishes, size_for
 from epg.cluster.slurm import as_limit, limit_minutes
-from epg.config.layers import OPTION_KEYS, options_layer
+from epg.config.layers import OPTION_KEYS, merge, options_layer
 from epg.launch.main import main
 from epg.launch.train import train
 from epg.runs.run_settings import Layers, for_new_run
@@ -117,7 +117,7 @@ def test_the_script_needs_no_config_file_to_give_the_same_settings(options):
         "[es]\nsigma = 1e-7\nmirrored = false\n"
     )
     layers = Layers.read("hop", "mine.toml", options_layer(["es.l2=0"], **options))
-    parsed = train.make_context("train", options_for(layers)).params
+    parsed = train.make_context("train", options_for(merge([layers.file, layers.options]))).params
     again = options_layer(parsed["set"], **{name: parsed.get(name) for name in OPTION_KEYS})
     assert for_new_run(Layers.read("hop", None, again))[0].table() == for_new_run(layers)[0].table()
 

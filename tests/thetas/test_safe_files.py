@@ -12,7 +12,6 @@ import pytest
 from support import DATA, EPG, run, run_here
 
 import epg
-from epg.config.secrets import HIDDEN, hide_secrets
 from epg.runs.lock import Lock
 from epg.thetas.trust import require_trust
 
@@ -127,14 +126,6 @@ def test_a_theta_away_from_its_run_asks_for_the_secret(with_a_secret, refusal):
     assert "--set task.kwargs.api_key=" in refusal("test", "theta.npz", "--workers=1")
     report = epg.test("theta.npz", tasks=1, workers=1, set={"task.kwargs.api_key": SECRET})
     assert SECRET not in json.dumps(report)
-
-
-def test_which_names_are_secret():
-    secret = dict.fromkeys(["hf_token", "PASSWORD", "clientSecret", "wandb_key", "apikey"], "x")
-    secret |= {"url": "postgres://me:x@db/runs", "password": 1234}
-    plain = {"obs_key": "state", "max_tokens": 5, "monkey": "x", "use_token": True}
-    hidden = hide_secrets({"task": {"kwargs": {"inner": [secret | plain]}}})
-    assert hidden["task"]["kwargs"]["inner"] == [dict.fromkeys(secret, HIDDEN) | plain]
 
 
 @pytest.mark.parametrize("content", ["", "the combination is 1234\n"])
