@@ -53,7 +53,7 @@ def report_on(env: str, theta: Any = "portable", tasks: int = TASKS, **options: 
 
 def success(row: Any, among: Any = slice(None)) -> str:
     values = np.array(row["metrics"]["success"]["values"], float)[among]
-    return metric_cell(*mean_and_bounds(np.nan_to_num(values), True), is_a_rate=True)
+    return metric_cell(*mean_and_bounds("success", np.nan_to_num(values)), in_percent=True)
 
 
 def mean_return(row: Any) -> str:

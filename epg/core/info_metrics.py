@@ -3,11 +3,10 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
-from statistics import NormalDist
 
 import numpy as np
 
-from epg.core.statistics import finite_mean, interval_95
+from epg.core.statistics import finite_mean, interval_95, paired_wilson_95, wilson_95
 
 SUCCESS = "success"
 COLUMN_ENDINGS = ("", "_low", "_high")  # of a mean and its interval
@@ -35,30 +34,33 @@ def training_columns(records: Sequence[InfoMetrics], suffix: str = "") -> dict[s
     return {f"{key}{suffix}_mean": mean for key, mean in mean_metrics(records).items()}
 
 
-def mean_and_bounds(values: np.ndarray, is_a_rate: bool) -> tuple[float, float, float]:
-    """Of what is finite, with a 95% interval.
+def is_a_rate(key: str, values: np.ndarray) -> bool:
+    """Success is one, and so is any metric that is only ever true or false."""
+    return key == SUCCESS or bool(np.isin(values[np.isfinite(values)], (0, 1)).all())
 
-    A rate has Wilson's, which stays within [0, 1] and keeps a width when all values are equal.
-    Where a value is itself a share of several episodes, it errs on the wide side.
-    """
+
+def mean_and_bounds(key: str, values: np.ndarray) -> tuple[float, float, float]:
+    """Of what is finite of a metric, with a 95% interval."""
     if not len(values := values[np.isfinite(values)]):
         return math.nan, math.nan, math.nan
     mean = float(values.mean())
-    if not is_a_rate:
-        return mean, *interval_95(values)
-    weight = NormalDist().inv_cdf(0.975) ** 2 / len(values)
-    centre = (mean + weight / 2) / (1 + weight)
-    half = math.sqrt(weight * mean * (1 - mean) + weight**2 / 4) / (1 + weight)
-    return mean, min(max(centre - half, 0.0), mean), max(min(centre + half, 1.0), mean)
+    return mean, *(wilson_95(mean, len(values)) if is_a_rate(key, values) else interval_95(values))
+
+
+def gain_and_bounds(key: str, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float, float]:
+    """The same of a difference, which is paired by task."""
+    gains = (ours - theirs)[np.isfinite(ours - theirs)]
+    if not len(gains):
+        return math.nan, math.nan, math.nan
+    is_of_rates = is_a_rate(key, np.append(ours, theirs))
+    return float(gains.mean()), *(paired_wilson_95 if is_of_rates else interval_95)(gains)
 
 
 def periodic_test_columns(records: Sequence[InfoMetrics], suffix: str = "") -> dict[str, float]:
     return {
         f"test_{key}{suffix}{ending}": value
         for key, values in by_key(records).items()
-        for ending, value in zip(
-            COLUMN_ENDINGS, mean_and_bounds(values, key == SUCCESS), strict=True
-        )
+        for ending, value in zip(COLUMN_ENDINGS, mean_and_bounds(key, values), strict=True)
     }
 
 

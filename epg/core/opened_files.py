@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -11,8 +12,10 @@ written: set[str] = set()
 
 
 @cache
-def watch() -> None:
+def watch() -> float:
+    """Return the time of the first call."""
     sys.addaudithook(_note)
+    return time.time()
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:

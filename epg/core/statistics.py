@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 STD_GUARD = 1e-8
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
 def standardise(x: Any) -> Any:
@@ -46,6 +48,12 @@ def selection_key(scores: np.ndarray) -> tuple[int, float]:
     return len(finite) - len(scores), float(finite.mean()) if len(finite) else -math.inf
 
 
+def digits_for(scores: np.ndarray) -> int:
+    """To show them with: one decimal, or more where they are small."""
+    size = float(np.nan_to_num(finite_mean(np.abs(scores))))
+    return int(np.clip(np.ceil(1 - np.log10(size or 1.0)), 1, 12))
+
+
 def interval_95(values: np.ndarray) -> tuple[float, float]:
     """Student's t interval for the mean. A single value has none, and is given twice."""
     from scipy.special import stdtrit  # slow to import, and training never needs it
@@ -55,3 +63,28 @@ def interval_95(values: np.ndarray) -> tuple[float, float]:
         return mean, mean
     half = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / math.sqrt(count))
     return mean - half, mean + half
+
+
+def wilson_95(rate: float, count: float) -> tuple[float, float]:
+    """Wilson's interval, which stays within [0, 1], moves smoothly, and is never a point.
+
+    Where each of the `count` values is itself a share of several episodes, it is on the wide side.
+    """
+    weight = Z_95**2 / count
+    centre = (rate + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
+    return min(max(centre - half, 0.0), rate), max(min(centre + half, 1.0), rate)
+
+
+def paired_wilson_95(gains: np.ndarray) -> tuple[float, float]:
+    """For the mean of differences between two rates, each within [-1, 1].
+
+    It is the rate of wins less that of losses. Their Wilson margins add as the standard errors of
+    two variables with a multinomial's correlation would.
+    """
+    wins, losses = (float(np.maximum(sign * gains, 0).mean()) for sign in (1, -1))
+    opposition = math.sqrt(wins * losses / ((1 - wins) * (1 - losses))) if wins * losses else 0.0
+    of_wins = np.abs(np.subtract(wilson_95(wins, len(gains)), wins))
+    of_losses = np.abs(np.subtract(wilson_95(losses, len(gains)), losses))[::-1]
+    below, above = np.sqrt(of_wins**2 + of_losses**2 + 2 * opposition * of_wins * of_losses)
+    return max(wins - losses - float(below), -1.0), min(wins - losses + float(above), 1.0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epg.core.info_metrics import mean_and_bounds
+from epg.core.statistics import Z_95, wilson_95
 
 RESAMPLES = 1000
 Statistic = Callable[..., float]  # of one or more tables
@@ -55,13 +55,18 @@ def estimate(statistic: Statistic, *tables: np.ndarray) -> Estimate:
 
 
 def estimate_share(statistic: Statistic, *tables: np.ndarray) -> Estimate:
-    """For a statistic within [0, 1]. If nothing varies, it has Wilson's interval over the tasks."""
-    value, low, high = estimate(statistic, *tables)
-    _, least, most = mean_and_bounds(np.full(tables[0].shape[1], value), is_a_rate=True)
-    is_extreme = low == high
-    return Estimate(
-        value, least if is_extreme else max(low, 0.0), most if is_extreme else min(high, 1.0)
-    )
+    """For a statistic p within [0, 1]: Wilson's interval, as for a single seed's T tasks.
+
+    Where S seeds differ by more than chance, the tasks count as fewer:
+    1/n = 1/T + (t/z)² max(v / (p(1 - p)) - 1/(ST), 0), where v is the variance from the seeds.
+    """
+    from scipy.special import stdtrit
+
+    (seeds, tasks), value, excess = tables[0].shape, statistic(*tables), 0.0
+    if seeds > 1 and 0 < value < 1:
+        relative = _variance_along(0, statistic, tables) / (value * (1 - value))
+        excess = (stdtrit(seeds - 1, 0.975) / Z_95) ** 2 * max(relative - 1 / (seeds * tasks), 0)
+    return Estimate(value, *wilson_95(value, float(1 / (1 / tasks + excess))))
 
 
 def _variance_along(axis: int, statistic: Statistic, tables: tuple[np.ndarray, ...]) -> float:

@@ -12,24 +12,23 @@ from epg.algorithms.epg.jobs import Played, jobs_for_test, run_lifetimes, scores
 from epg.algorithms.epg.losses.protocol import NO_REWARD
 from epg.algorithms.epg.losses.registry import LOSSES
 from epg.algorithms.epg.spec import LifetimeResult, LifetimeSpec
-from epg.core.settings import Settings
+from epg.core.settings import Settings, as_text
 from epg.core.shapes import Shapes
 from epg.core.task_data import name_of
-from epg.core.warnings import warn
-from epg.evaluate.result import EvalResult, Overrides
+from epg.evaluate.result import EvalResult, Overrides, is_the_start
 from epg.evaluate.tester import (
     FILMED_TASKS,
     Clip,
     Tester,
     baseline_clips,
     curve_of,
-    require_a_success,
 )
 from epg.nets.actor import Actor
 from epg.nets.moments import Moments
 from epg.rollout.policy import Policy, PolicySettings
 from epg.tasks.settings import TaskSettings
-from epg.thetas import reuse, shipped
+from epg.thetas import reuse
+from epg.thetas.ancestry import ancestors_of, as_ancestor
 from epg.thetas.theta_file import Theta
 
 
@@ -64,13 +63,14 @@ class LossTarget:
             jobs[index] = jobs[index]._replace(snapshot_at=stages)
         lifetimes = run_lifetimes(executor, jobs, theta)
         share = f" with a PPO share of {self.spec.ppo_share:g}" if self.spec.ppo_share else ""
+        loss = "the starting loss" if is_the_start(self.theta) else "the evolved loss"
         rows: dict[str, tuple[Sequence[Played], str]] = {
-            "theta": (lifetimes, f"the evolved loss{share}"),
+            "theta": (lifetimes, f"{loss}{share}"),
             "before": (before, "the untrained policy"),
         }
-        require_a_success({"theta": (scores := scores_of(lifetimes))})
+        tester.require_a_success(scores := scores_of(lifetimes), "lifetimes")
         if initial := self._run_initial(tester, lifetimes):
-            rows["initial"] = initial, "the loss before its evolution"
+            rows["initial"] = initial, "the loss that its run started from, with the same settings"
         baselines = tester.baselines(self.spec, filmed)
         rows |= {name: (each.lifetimes, f"tuned {each.title}") for name, each in baselines.items()}
         if config.gpi:
@@ -102,6 +102,7 @@ class LossTarget:
             learned=tester.final_policies([each.snapshots for each in lifetimes], scores),
             initial=initial,
             update_steps=config.steps,
+            notes=self._how_initial_differs() if initial else (),
         )
 
     def policy_of(self, actor: Actor) -> Policy:
@@ -117,11 +118,25 @@ class LossTarget:
         if self.initial is None or not tester.has_controls:
             return []
         if np.array_equal(self.initial, self.theta.theta):
-            name = shipped.label(self.theta.path)
-            warn(f"{name} is still the theta that its evolution started from.")
             return lifetimes
         jobs = [job._replace(eval_at=()) for job in tester.jobs(self.spec)]
         return run_lifetimes(tester.executor, jobs, self.initial)
+
+    def _how_initial_differs(self) -> list[str]:
+        """From a test of the file that the run started from, which has settings of its own."""
+        ours = as_ancestor(self.theta).settings | self.overrides
+        notes = []
+        for start in ancestors_of(self.theta)[:1]:
+            changes = [
+                f"{key}={as_text(ours[key])} in place of {as_text(value)}"
+                for key, value in start.settings.items()
+                if as_text(ours.get(key, value)) != as_text(value)
+            ]
+            if changes:
+                notes.append(
+                    f"The row initial is no test of {start.name}: it has {', '.join(changes)}"
+                )
+        return notes
 
 
 def _filmed_tasks(tasks: Sequence[Any]) -> list[int]:

@@ -12,7 +12,7 @@ from epg.algorithms.maml.spec import InnerLoop
 from epg.core.settings import Settings
 from epg.core.shapes import JointShapes, Shapes
 from epg.core.statistics import finite_mean
-from epg.evaluate.result import EvalResult, Overrides
+from epg.evaluate.result import EvalResult, Overrides, is_the_start
 from epg.evaluate.team import TeamTarget
 from epg.evaluate.tester import (
     FILMED_EPISODES,
@@ -21,13 +21,12 @@ from epg.evaluate.tester import (
     Point,
     Tester,
     baseline_clips,
-    require_a_success,
 )
 from epg.nets.actor import Actor
 from epg.rollout.policy import Policy
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse
-from epg.thetas.theta_file import Theta
+from epg.thetas.theta_file import LEARNED_ON, Theta
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class PolicyTarget:
     def evaluate(self, tester: Tester) -> EvalResult:
         episodes = start_tests(tester.executor, self.policy, self.theta.theta, tester.seeds)()
         scores = {"theta": np.array([episode.score for episode in episodes])}
-        require_a_success(scores, "episodes")
+        tester.require_a_success(scores["theta"], "episodes")
         actor, filmed = self.policy.actor(self.theta.theta), tester.seeds[:FILMED_EPISODES]
         return EvalResult(
             self,
@@ -100,7 +99,7 @@ class AdaptingTarget:
         metrics = {name: [test.metrics[step] for test in tests] for name, step in steps_of.items()}
         spec = spec_of_about(config.steps * config.batch, self.task)
         baselines = tester.baselines(spec, range(len(tests))[:FILMED_TASKS])
-        require_a_success({"theta": scores["theta"]}, "tasks")
+        tester.require_a_success(scores["theta"], "tasks")
         # In a table, `theta` and `prior` would only repeat two of the steps.
         rows = {
             "theta" if k == config.steps else _name_after(k): _describe(self.theta, k)
@@ -143,6 +142,12 @@ def _name_after(steps: int) -> str:
 
 
 def _describe(theta: Theta, steps: int) -> str:
-    if not steps:
-        return f"the policy from {theta.meta['algorithm']}"
-    return f"after {steps} gradient step{'s' * (steps > 1)}"
+    if steps:
+        return f"after {steps} gradient step{'s' * (steps > 1)}"
+    if LEARNED_ON in theta.meta:
+        return "a policy that was learned in a test, on a single task"
+    return (
+        "the starting policy"
+        if is_the_start(theta)
+        else f"the policy from {theta.meta['algorithm']}"
+    )

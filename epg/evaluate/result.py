@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.jobs import scores_of
 from epg.algorithms.epg.spec import LifetimeResult
+from epg.algorithms.epg.theta import INITIAL_THETA
 from epg.core.errors import UsageError
 from epg.core.info_metrics import SUCCESS, InfoMetrics, by_key, keys_in
 from epg.core.statistics import failure_value, fill_failures
@@ -19,8 +20,10 @@ from epg.evaluate.tester import Baseline, Clip, Point, Tester
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
 from epg.tasks.settings import TaskSettings
+from epg.tasks.split_names import NOT_CHOSEN, SplitUses, split_uses
 from epg.thetas import shipped
-from epg.thetas.theta_file import Theta
+from epg.thetas.ancestry import Ancestor, ancestors_of, as_ancestor
+from epg.thetas.theta_file import LEARNED_ON, Theta
 
 Overrides = dict[str, Any]  # by section.key, how a test's settings differ from a plain test's
 CONTROLS = ("before", "initial", "prior", "teacher", "random", *BASELINES)
@@ -69,7 +72,14 @@ class EvalResult:
     adapting_cpu_s: Sequence[float] = ()  # for each task, of a policy that adapts
     update_steps: int = 0  # between the points of the lifetimes' curves
     is_unseen: bool = False  # the family's tasks do not recur, so training met none of these
-    split: str = ""  # that the tasks are from, if the family names its own
+    splits: Sequence[str] = ()  # if the family names its own
+    notes: Sequence[str] = ()  # what else a reader of its table must know
+    rivals: Sequence[np.ndarray] = ()  # the scores of other runs, with which it is compared
+
+    @property
+    def split(self) -> str:
+        """That the tasks are from, if the family names its own."""
+        return self.target.task.split if self.splits else ""
 
     @property
     def name(self) -> str:
@@ -79,12 +89,36 @@ class EvalResult:
     def overrides(self) -> Overrides:
         return self.target.overrides
 
+    @cached_property
+    def trained_by(self) -> Literal["theta", "its start", None]:
+        """Which was trained on the tested split, or a part of it: theta, or an ancestor alone."""
+        theta = self.target.theta
+        if self._was_trained_on_the_split(as_ancestor(theta)):
+            return "theta"
+        return (
+            "its start" if any(map(self._was_trained_on_the_split, ancestors_of(theta))) else None
+        )
+
     @property
-    def is_of_the_training_split(self) -> bool:
-        """Whether theta was trained on this very split, by its name."""
-        trained = self.target.theta.meta["settings"].get("task", {})
-        same_split = str(trained.get("split")).lower() == self.split.lower()
-        return same_split and self.target.task.env in str(trained.get("env")).split(",")
+    def was_chosen_on_the_split(self) -> bool:
+        """Whether its run's periodic tests, which choose the best theta, drew from it."""
+        uses = self._uses_by(as_ancestor(self.target.theta))
+        return bool(self.splits and uses and uses.choosing == self.split)
+
+    def _was_trained_on_the_split(self, trained: Ancestor) -> bool:
+        if not (uses := self._uses_by(trained)):
+            return False
+        pair = {uses.training, self.split or self.target.task.split}
+        return len(pair) == 1 or NOT_CHOSEN in pair  # which is all of them
+
+    def _uses_by(self, trained: Ancestor) -> SplitUses | None:
+        """None if it was trained on other families."""
+        if self.target.task.env not in map(str.strip, trained.env.split(",")):
+            return None
+        with suppress(UsageError):  # the family no longer has that split
+            if self.splits:
+                return split_uses(self.splits, trained.split)
+        return SplitUses(*[trained.split] * len(SplitUses._fields))
 
     def with_baselines(self, baselines: Mapping[str, Baseline]) -> "EvalResult":
         """Each gets a row."""
@@ -102,7 +136,7 @@ class EvalResult:
 
         One of its own counts as far below every return of the test, and a control's as far above.
         """
-        every = [*self.scores.values(), *self.greedy_scores().values(), scores]
+        every = [*self.scores.values(), *self.greedy_scores().values(), *self.rivals, scores]
         sign = -1 if is_a_control(row) else 1
         return fill_failures(scores, sign * failure_value(sign * np.concatenate(every)))
 
@@ -147,6 +181,19 @@ class EvalResult:
         times = {"theta": self.adapting_cpu_s} | of_lifetimes
         known = {name: [x for x in row if x >= 0] for name, row in times.items()}
         return {name: float(np.median(row)) for name, row in known.items() if row}
+
+
+def is_the_start(theta: Theta) -> bool:
+    """Whether it is still the theta that its run started from."""
+    if INITIAL_THETA in theta.arrays:
+        return bool(np.array_equal(theta.arrays[INITIAL_THETA], theta.theta))
+    return theta.meta.get("epoch") == 0 and LEARNED_ON not in theta.meta
+
+
+def run_folder_of(theta: Theta) -> RunFolder | None:
+    """That a test may add to. One that is stripped of its plots and its report is left as it is."""
+    folder = RunFolder.of_theta(theta.path)
+    return folder if folder and (folder.plots.is_dir() or folder.report.exists()) else None
 
 
 class Cost(NamedTuple):

@@ -13,7 +13,7 @@ from epg.evaluate.policy import AdaptingTarget
 from epg.evaluate.result import EvalResult, EvalTarget
 from epg.nets.actor import Actor
 from epg.rollout.policy import Policy
-from epg.thetas import archive, shipped, theta_file
+from epg.thetas import ancestry, archive, shipped, theta_file
 from epg.thetas.trust import code_named_in, remember
 
 STORED_AS = "ppo"  # whose theta is a network with its noise and normaliser, as theirs is
@@ -48,6 +48,7 @@ def save(folder: Path, result: EvalResult) -> None:
             resolve([sections | {"run": {"algo": STORED_AS}}]), asdict(policy.shapes), 0, 0
         )
         meta[theta_file.LEARNED_ON] = {"task": task, "seed": final.seed, "turn": final.task_index}
+        meta[ancestry.STARTED_FROM] = ancestry.record_of(result.target.theta)
         with archive.atomic_write(folder / f"task_{final.task_index + 1}.npz") as file:
             archive.write(file, meta, _arrays_of(policy, final.actor))
 

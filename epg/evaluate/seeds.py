@@ -1,13 +1,13 @@
 """The tests of runs that differ only in their seed, taken together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from epg.core.info_metrics import SUCCESS
+from epg.core.info_metrics import SUCCESS, is_a_rate
 from epg.core.statistics import finite_mean
 from epg.evaluate import bootstrap
 from epg.evaluate.bootstrap import Estimate, estimate, estimate_share
@@ -40,6 +40,15 @@ class SeedResults:
     @property
     def seeds(self) -> list[int]:
         return [each.target.theta.meta["settings"]["run"]["seed"] for each in self.results]
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.missing or self.unfinished)
+
+    @property
+    def first(self) -> EvalResult:
+        """It stands for them all, so it is one that was trained on the tested split, if any was."""
+        return max(self.results, key=lambda each: bool(each.trained_by))
 
     @property
     def has_enough_seeds(self) -> bool:
@@ -77,9 +86,8 @@ class SeedResults:
         for key in dict.fromkeys(key for each in metrics for key in each):
             unknown = np.full(returns.shape[1], 0.0 if key == SUCCESS else np.nan)
             values = np.array([each.get(key, unknown) for each in metrics])
-            estimates[key] = (estimate_share if key == SUCCESS else estimate)(
-                _mean_of_known, values
-            )
+            is_a_share = is_a_rate(key, values) and np.isfinite(values).all()
+            estimates[key] = (estimate_share if is_a_share else estimate)(_mean_of_known, values)
         statistics = (bootstrap.mean, bootstrap.interquartile_mean)
         mean, iqm = (estimate(statistic, returns) for statistic in statistics)
         return RowSummary(mean, iqm, estimates)
@@ -94,10 +102,30 @@ class SweepResults(NamedTuple):
 
     name: str
     cells: Sequence[SeedResults]
-    # Each one's mean return, under other seeds than those of its results.
-    selection: Sequence[float]
+    # For each, its runs' mean returns under other seeds than those of its results.
+    selection_scores: Sequence[np.ndarray]
     is_on_other_tasks: bool  # False if the family has too few to keep them apart
+    absent: Mapping[str, Sequence[str]]  # the cells that have no theta at all, with their runs
 
     @property
-    def winner(self) -> SeedResults:
-        return self.cells[int(np.argmax(self.selection))]
+    def shared_seeds(self) -> set[int]:
+        """Those that every cell which can win was trained with."""
+        seeds = [set(cell.seeds) for cell in self.cells if cell.is_complete]
+        return set.intersection(*seeds) if seeds else set()
+
+    @property
+    def selection(self) -> list[float]:
+        """Over the shared seeds, or a cell would gain by lacking a hard one."""
+        shared = (np.isin(cell.seeds, list(self.shared_seeds)) for cell in self.cells)
+        pairs = zip(self.selection_scores, shared, strict=True)
+        return [float((scores[kept] if kept.any() else scores).mean()) for scores, kept in pairs]
+
+    @property
+    def leader(self) -> SeedResults:
+        pairs = zip(self.cells, self.selection, strict=True)
+        return max(pairs, key=lambda pair: (pair[0].is_complete, pair[1]))[0]
+
+    @property
+    def winner(self) -> SeedResults | None:
+        """The runs that a cell has lost may be just its worst, so only a complete one can win."""
+        return self.leader if self.leader.is_complete else None

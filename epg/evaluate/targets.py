@@ -23,7 +23,7 @@ from epg.core.task_data import name_of
 from epg.core.warnings import warn
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget, PolicyTarget
-from epg.evaluate.result import EvalResult, EvalTarget, Overrides
+from epg.evaluate.result import EvalResult, EvalTarget, Overrides, is_the_start, run_folder_of
 from epg.evaluate.tester import FILMED_TASKS, Tester
 from epg.evaluate.trials import TrialTarget
 from epg.parallel.executor import Executor
@@ -42,6 +42,8 @@ KINDS: dict[ThetaKind, Callable[[Theta, Settings, Shapes, Overrides], EvalTarget
     "adapting policy": AdaptingTarget.load,
     "policy for trials": TrialTarget.load,
 }
+UNTRAINED = "Training has not changed this theta: it is the one that its run started from"
+TUNINGS = "tunings"  # in a run's folder
 ONLY_FOR_TRAINING = ("critic.start", "guided.origin", "task.repeatable")
 
 
@@ -53,6 +55,7 @@ def evaluate_all(
     against: Sequence[str],
     compares: bool = False,
     keeps_all: bool = False,
+    pools: bool = False,
 ) -> list[EvalResult]:
     """If it `compares`, lifetimes are scored on their way too. `keeps_all` is of the policies."""
     finished = [target for target in targets if not target.LEARNS]
@@ -63,7 +66,9 @@ def evaluate_all(
         )
     seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
     keeps = tasks if keeps_all else FILMED_TASKS
-    tester = Tester(executor, seed, seeds, against, compares, keeps)
+    tester = Tester(executor, seed, seeds, against, compares, keeps, pools=pools)
+    runs = filter(None, (run_folder_of(target.theta) for target in targets))
+    tester = replace(tester, tunings=list(dict.fromkeys(run.path / TUNINGS for run in runs)))
     return [_evaluate(tester, target) for target in targets]
 
 
@@ -72,7 +77,9 @@ def selection_scores(
 ) -> tuple[np.ndarray, set[str]]:
     """[targets, tasks] from the split that a baseline is tuned on; and those tasks' names."""
     seeds = [job_seed(seed, Purpose.TUNING, epoch=1, index=i) for i in range(tasks)]
-    tester = Tester(executor, seed, seeds, against=(), compares=False, keeps=0, has_controls=False)
+    tester = Tester(
+        executor, seed, seeds, (), compares=False, keeps=0, has_controls=False, pools=True
+    )
     results = [target.evaluate(tester) for target in targets]
     scores = np.array([each.scores["theta"] for each in results])
     return fill_failures(scores, failure_value(scores)), set(map(name_of, results[0].tasks))
@@ -88,8 +95,9 @@ def _evaluate(tester: Tester, target: EvalTarget) -> EvalResult:
             )
     are_distinct = len(set(map(name_of, result.tasks))) == len(result.tasks)
     is_unseen = are_distinct and not tasks_recur(tester.executor, target.task)
-    split = target.task.split if _splits_of(tester.executor, target.task) else ""
-    return replace(result, is_unseen=is_unseen, split=split)
+    notes = [*[UNTRAINED] * is_the_start(target.theta), *result.notes]
+    splits = _splits_of(tester.executor, target.task)
+    return replace(result, is_unseen=is_unseen, splits=splits, notes=notes)
 
 
 def _splits_of(executor: Executor, task: TaskSettings) -> tuple[str, ...]:

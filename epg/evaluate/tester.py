@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,8 @@ class Tester:
     compares: bool  # so lifetimes are scored on their way too
     keeps: int  # how many of the first tasks give their policies back
     has_controls: bool = True  # those that take lifetimes of their own
+    pools: bool = False  # thetas are runs of one experiment, so one may fail on every task
+    tunings: Sequence[Path] = ()  # the folders that keep the baselines'
     _known: dict[LifetimeSpec, Baseline] = field(default_factory=dict)  # shared, where equal
 
     def jobs(self, spec: LifetimeSpec) -> list[LifetimeJob]:
@@ -69,7 +72,7 @@ class Tester:
 
     def _baseline(self, name: str, spec: LifetimeSpec, filmed: Sequence[int]) -> Baseline:
         if (spec := BASELINES[name].tuning().applied_to(spec)) not in self._known:
-            tuning, origin = find_tuning(self.executor, spec, self.seed, name)
+            tuning, origin = find_tuning(self.executor, spec, self.seed, name, self.tunings)
             jobs = self.jobs(tuned := tuning.applied_to(spec))
             for index in filmed:
                 jobs[index] = jobs[index]._replace(snapshot_at=(tuned.lifetime.updates,))
@@ -78,6 +81,10 @@ class Tester:
             title = BASELINES[name].title
             self._known[spec] = Baseline(title, tuning, steps, origin, lifetimes, curve)
         return self._known[spec]
+
+    def require_a_success(self, scores: np.ndarray, jobs: str) -> None:
+        if not self.pools:
+            require_a_success({"theta": scores}, jobs)
 
     def final_policies(
         self, snapshots: Sequence[Sequence[Actor]], scores: np.ndarray

@@ -10,7 +10,7 @@ from epg.algorithms.rl2.driver import Rl2Settings, start_trials
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.evaluate.result import EvalResult, Overrides
-from epg.evaluate.tester import FILMED_TASKS, Clip, Point, Tester, baseline_clips, require_a_success
+from epg.evaluate.tester import FILMED_TASKS, Clip, Point, Tester, baseline_clips
 from epg.rollout.policy import Policy
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse
@@ -53,7 +53,7 @@ class TrialTarget:
         episode_of = {"theta": last, "before": 1} | {f"episode_{k}": k for k in numbers}
         scores = {name: np.array([t.score for t in trials[k]]) for name, k in episode_of.items()}
         metrics = {name: [each.metrics for each in trials[k]] for name, k in episode_of.items()}
-        require_a_success({"theta": scores["theta"]}, "trials")
+        tester.require_a_success(scores["theta"], "trials")
         rows = {"theta" if k == last else f"episode_{k}": f"a task's episode {k}" for k in numbers}
 
         filmed = range(len(seeds))[:FILMED_TASKS]

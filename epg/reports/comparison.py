@@ -7,19 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from epg.config.settings import RunSettings
-from epg.evaluate.result import EvalResult, cost_of
+from epg.core.statistics import digits_for
+from epg.evaluate.result import EvalResult, cost_of, is_the_start
 from epg.evaluate.tester import Point
 from epg.reports.figures import as_label, draw_band
 from epg.reports.result_plots import axes_beside_metrics
 from epg.reports.tables import (
-    digits_for,
+    Figures,
+    Results,
     failures_in,
     interval_of,
-    new_console,
-    new_table,
-    overrides_of,
+    particulars,
     what_was_tested,
 )
+from epg.thetas.ancestry import ancestors_of
+from epg.thetas.theta_file import LEARNED_ON, Theta
 
 
 class Entrant(NamedTuple):
@@ -28,26 +30,25 @@ class Entrant(NamedTuple):
     curve: list[Point]
 
 
-def print_comparison(results: Sequence[EvalResult]) -> None:
-    """There is a table for each family."""
-    console = new_console()
+def comparison_tables(results: Sequence[EvalResult]) -> list[Results]:
+    """There is one for each family."""
+    tables = []
     for task in dict.fromkeys(result.target.task for result in results):
         of_family = [result for result in results if result.target.task == task]
-        console.print(f"Compared on {task.env}: {what_was_tested(of_family[0])}", soft_wrap=True)
-        table = new_table(["steps to adapt", "mean return", "95% interval"], "cost of training")
-        digits = digits_for(of_family[0].scores["theta"])
+        digits, rows = digits_for(of_family[0].scores["theta"]), []
         for name, cost, curve in _entrants(of_family):
-            for point in curve:
-                mean = f"{point.scores.mean():.{digits}f}"
-                cells = (f"{point.steps:,.0f}", mean, interval_of(point.scores, digits))
-                first, last = point is curve[0], point is curve[-1]
-                table.add_row(name * first, *cells, cost * first, end_section=last)
-        console.print(table)
+            for steps, scores in curve:
+                mean = Figures(f"{scores.mean():.{digits}f}", scores.mean())
+                cells = Figures(f"{steps:,.0f}", steps), mean, interval_of(scores, digits)
+                rows.append([name, *cells, f"training: {cost}" * (scores is curve[0].scores)])
+        heading = f"Compared on {task.env}: {what_was_tested(*of_family)}"
+        tables.append(Results(heading, ["steps to adapt", "mean return", "95% interval"], rows, []))
+    return tables
 
 
 def plot_comparison(path: Path, results: Sequence[EvalResult]) -> None:
     """The results are of one family."""
-    env, tested = results[0].target.task.env, what_was_tested(results[0])
+    env, tested = results[0].target.task.env, what_was_tested(*results)
     title = f"{env}, {tested}: mean and 95% interval"
     with axes_beside_metrics(
         path, results, title, "environment steps used for adapting", "return", columns=1
@@ -67,8 +68,8 @@ def _entrants(results: Sequence[EvalResult], shown: Callable[[str], str] = str) 
 
     thetas, baselines = [], {}
     for each in results:
-        name = f"{shown(each.name)} ({each.target.theta.meta['algorithm']})"
-        name += overrides_of(each) * (each.overrides != results[0].overrides)
+        name = f"{shown(each.name)} ({_made_by(each.target.theta)})"
+        name += particulars(each, results)
         thetas.append(entrant(each, "theta", name, _cost(each), each.curve))
         for row, baseline in each.baselines.items():
             name = f"{baseline.title}, tuned for {baseline.curve[-1].steps:,.0f} steps"
@@ -76,11 +77,18 @@ def _entrants(results: Sequence[EvalResult], shown: Callable[[str], str] = str) 
     return [*thetas, *baselines.values()]
 
 
+def _made_by(theta: Theta) -> str:
+    if LEARNED_ON in theta.meta:
+        return "learned in a test"
+    return str(theta.meta["algorithm"]) + ", at its start" * is_the_start(theta)
+
+
 def _cost(result: EvalResult) -> str:
     theta = result.target.theta
     steps, seconds = cost_of(theta)
-    if steps is None:
+    if steps is None or LEARNED_ON in theta.meta:
         return "not recorded"
     time = "" if seconds is None else f" in {seconds:,.0f} s"
-    had_a_start = RunSettings.read(theta.meta["settings"].get("run", {})).init
-    return f"{steps:,} steps{time}" + (", after its --init" if had_a_start else "")
+    init = RunSettings.read(theta.meta["settings"].get("run", {})).init
+    starts = ["its --init"] if init else [each.name for each in ancestors_of(theta)[:1]]
+    return f"{steps:,} steps{time}" + "".join(f", after {start}" for start in starts)

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,13 @@ from epg.core.settings import Table
 from epg.core.task_data import name_of
 from epg.core.warnings import warn
 from epg.evaluate import saved_policies, targets
-from epg.evaluate.result import EvalTarget
+from epg.evaluate.result import EvalResult, EvalTarget
 from epg.evaluate.seeds import SeedResults, SweepResults
+from epg.evaluate.tester import require_a_success
 from epg.parallel.executor import Executor
 from epg.reports import figures, table_files
 from epg.reports import video as videos
-from epg.reports.comparison import plot_comparison, print_comparison
+from epg.reports.comparison import comparison_tables, plot_comparison
 from epg.reports.figures import make_room_for, refuse_other_suffix
 from epg.reports.page_parts import add_to_reports
 from epg.reports.result_plots import plot_test
@@ -82,9 +83,8 @@ def _test_thetas(executor: Executor, sources: Sequence[PathLike], asked: Testing
     )
     if asked.policies:
         saved_policies.save(asked.policies, results[0])
-    _show(list(map(results_of, results)) if asked.prints or asked.table else [], asked)
-    if asked.prints and (asked.compare or (compares and len(sources) > 1)):
-        print_comparison(results)
+    side_by_side = asked.compare or (compares and len(sources) > 1)
+    _show([*map(results_of, results), *(comparison_tables(results) if side_by_side else ())], asked)
     if asked.plot:
         (plot_comparison if compares else plot_test)(asked.plot, results)
     if script:
@@ -98,11 +98,14 @@ def _test_seeds(
     executor: Executor, folders: dict[str, list[SeedGroup]], asked: Testing
 ) -> list[Report]:
     """A folder with several groups is a sweep. Its cells compete where they share their tasks."""
-    named = [(name, group) for name, groups in folders.items() for group in groups]
+    named = [(name, each) for name, groups in folders.items() for each in groups if each.thetas]
     prepared = [targets.prepare(executor, g.thetas, asked.options, asked.trust) for _, g in named]
     tested = [target for each in prepared for target in each]
     script = _prepare_outputs(tested, asked)
-    results = iter(targets.evaluate_all(executor, tested, asked.seed, asked.tasks, asked.against))
+    every = targets.evaluate_all(
+        executor, tested, asked.seed, asked.tasks, asked.against, pools=True
+    )
+    results = iter(_with_rivals(every))
     rivals: dict[tuple[str, object], list[SeedResults]] = {}
     for (folder, group), of_group in zip(named, prepared, strict=True):
         found = list(islice(results, len(of_group)))
@@ -113,15 +116,17 @@ def _test_seeds(
 
     tables, reports, drawn = list[Results](), list[Report](), list[SeedResults]()
     for (folder, _), cells in rivals.items():
-        if len(cells) == 1:
-            tables.append(seed_table(cells[0]))
-            reports.append(seed_report(cells[0]))
-            drawn += cells
-        else:
-            sweep = SweepResults(folder, cells, *_selection(executor, cells, asked))
-            tables += [sweep_table(sweep), seed_table(sweep.winner)]
+        absent = {each.label: each.missing for each in folders[folder] if not each.thetas}
+        if len(cells) > 1 or (absent and len(folders[folder]) == len(absent) + 1):
+            sweep = SweepResults(folder, cells, *_selection(executor, cells, asked), absent)
+            tables += [sweep_table(sweep), seed_table(sweep.leader)]
             reports.append(sweep_report(sweep))
-            drawn += sorted(cells, key=lambda cell: cell is not sweep.winner)
+            drawn += sorted(cells, key=lambda cell: cell is not sweep.leader)
+        else:
+            alone = replace(cells[0], missing=[*cells[0].missing, *chain(*absent.values())])
+            tables.append(seed_table(alone))
+            reports.append(seed_report(alone))
+            drawn.append(alone)
     _show(tables, asked)
     if asked.plot:
         plot_seeds(asked.plot, drawn)
@@ -132,9 +137,19 @@ def _test_seeds(
     return reports
 
 
+def _with_rivals(results: Sequence[EvalResult]) -> list[EvalResult]:
+    """A failure then counts the same in every run that is tested on one family."""
+    seen: dict[object, list[np.ndarray]] = {}
+    for result in results:
+        seen.setdefault(result.target.task, []).append(result.scores["theta"])
+    for scores in seen.values():
+        require_a_success({"theta": np.concatenate(scores)}, "tasks")
+    return [replace(result, rivals=seen[result.target.task]) for result in results]
+
+
 def _selection(
     executor: Executor, cells: Sequence[SeedResults], asked: Testing
-) -> tuple[list[float], bool]:
+) -> tuple[list[np.ndarray], bool]:
     """A split that was asked for is the one reported on, so the selection keeps away from it."""
     task = {key: value for key, value in asked.options.get("task", {}).items() if key != "split"}
     first, tested = cells[0].results[0], list[EvalTarget]()
@@ -143,8 +158,8 @@ def _selection(
         of_cell = targets.prepare(executor, thetas, asked.options | {"task": task}, asked.trust)
         tested += [target for target in of_cell if target.task.env == first.target.task.env]
     scores, names = targets.selection_scores(executor, tested, asked.seed, asked.tasks)
-    by_cell = np.split(scores, np.cumsum([len(cell.results) for cell in cells])[:-1])
-    return [float(each.mean()) for each in by_cell], names.isdisjoint(map(name_of, first.tasks))
+    by_cell = np.split(scores.mean(1), np.cumsum([len(cell.results) for cell in cells])[:-1])
+    return by_cell, names.isdisjoint(map(name_of, first.tasks))
 
 
 def _prepare_outputs(tested: Sequence[EvalTarget], asked: Testing) -> Script | None:

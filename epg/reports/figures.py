@@ -11,12 +11,14 @@ import numpy as np
 
 from epg.core.errors import UsageError
 from epg.core.statistics import finite_mean, interval_95
+from epg.reports.text import legible, shortened
 from epg.thetas.archive import atomic_write
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 SUFFIXES = (".png", ".svg", ".pdf")
 LONGEST_NAME, LEGEND_WIDTH = 40, 100  # characters
+TITLE_LETTERS_AN_INCH, MOST_LINES, LINE_INCHES = 11, 6, 0.17
 DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
     "font.size": 9,
@@ -45,9 +47,32 @@ def figure_in(path: Path, width: float, height: float) -> Iterator[Any]:
 
     with rc_context(STYLE):
         yield (figure := Figure(figsize=(width, height), layout="constrained"))
+        _make_texts_plain(figure)
         kind = path.suffix[1:].lower()
         with atomic_write(path) as file:
             figure.savefig(file, format=kind, dpi=200, metadata=UNDATED.get(kind))
+
+
+def _make_texts_plain(figure: Any) -> None:
+    """Any text may be a user's. We wrap titles, since Matplotlib would read them as maths."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+    from matplotlib.text import Text
+
+    glyphs = get_font(findfont(FontProperties())).get_charmap()
+
+    def plain(text: str) -> str:
+        return "\n".join(legible(line, lambda c: ord(c) in glyphs) for line in text.split("\n"))
+
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if hasattr(formatter := axis.get_major_formatter(), "func"):  # the ticks have names
+            axis.set_major_formatter(lambda *tick, name=formatter.func: plain(name(*tick)))
+    for text in figure.findobj(Text):
+        text.set_text(plain(text.get_text()))
+        if text.get_wrap():
+            letters = round(TITLE_LETTERS_AN_INCH * figure.get_figwidth())
+            lines = textwrap.wrap(shortened(text.get_text(), MOST_LINES * letters), letters)
+            text.set(text="\n".join(lines), wrap=False)
+            figure.set_figheight(figure.get_figheight() + LINE_INCHES * len(lines[2:]))
 
 
 @contextmanager
@@ -68,7 +93,8 @@ def axes_in(
         axes.xaxis.set_major_formatter("{x:,.0f}")
         yield axes
         for label in figure.legend(loc="outside lower center", ncols=columns).get_texts():
-            label.set_text(textwrap.fill(label.get_text(), LEGEND_WIDTH // min(columns, 2)))
+            width = LEGEND_WIDTH // min(columns, 2)
+            label.set_text(textwrap.fill(shortened(label.get_text(), MOST_LINES * width), width))
 
 
 def as_label(theta: str) -> str:

@@ -11,6 +11,7 @@ from epg.core.errors import UsageError, unknown
 from epg.core.warnings import warn
 from epg.reports.figures import draw_band, figure_in, make_room_for, pen
 from epg.reports.run_groups import FoundRun, Group, find_runs, group_runs, title_of
+from epg.runs.start_score import column_from_the_start
 
 X_COLUMNS = {"steps": "env_steps", "epochs": "epoch", "time": "elapsed_s"}
 Y_TITLES = {"return_mean": "mean return in training", "test_return": "return in periodic tests"}
@@ -56,7 +57,7 @@ def curve_of(run: FoundRun, x: str, y: str) -> Curve:
     """Epochs without a value are passed over."""
     if not {x, y} <= set(run.sheet.names):
         return Curve(np.zeros(0), np.zeros(0))
-    both = np.stack([run.sheet.column(x), run.sheet.column(y)])
+    both = np.stack([column_from_the_start(run.sheet, name) for name in (x, y)])
     return Curve(*both[:, np.isfinite(both).all(0)])
 
 
@@ -99,7 +100,8 @@ def _draw(
     lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
     with figure_in(path, 5.5, 3.3 + 0.17 * lines) as figure:
         axes, unit = figure.subplots(), UNITS[x][x_title]
-        axes.set(title=fill(title, 64), xlabel=x_title, ylabel=y_title)
+        axes.set(xlabel=x_title, ylabel=y_title)
+        axes.set_title(title, wrap=True)
         axes.locator_params(axis="x", integer=unit == 1 and x != "time", min_n_ticks=1)
         handles = [
             _draw_group(axes, [Curve(each.x / unit, each.y) for each in curves], pen(number))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from textwrap import fill
 from typing import Any, cast
 
 import numpy as np
@@ -70,7 +69,7 @@ def draw(path: Path, title: str, lifetimes: Sequence[Sensitivity]) -> None:
     every = Sensitivity(*map(np.array, zip(*lifetimes, strict=True)))
     updates = every.updates[0]
     with figure_in(path, 7.5, 5.0) as figure:
-        figure.suptitle(fill(title, 90), fontsize=10)
+        figure.suptitle(title, fontsize=10, wrap=True)
         (advantage, lag, agreement), lower = figure.subplots(2, 3)
 
         _name(advantage, "a", "Push on the action taken", "its advantage", "push")

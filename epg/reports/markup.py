@@ -1,11 +1,17 @@
 """Pieces of HTML. Each takes plain text, and escapes it."""
 
+import html
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from html import escape
 from pathlib import Path
 
+from epg.reports.text import legible
+
 MEDIA_TYPES = {".png": "image/png", ".gif": "image/gif", ".mp4": "video/mp4"}
+
+
+def escape(text: str) -> str:
+    return html.escape(legible(text))
 
 
 def paragraph(text: str, kind: str = "", command: str = "") -> str:

@@ -12,7 +12,6 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from html import escape
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -25,11 +24,13 @@ from epg.config.settings import RunSettings
 from epg.core.errors import UsageError
 from epg.core.info_metrics import COLUMN_ENDINGS, SUCCESS, keys_of_columns
 from epg.core.settings import Table, as_text, flat_settings
+from epg.core.statistics import digits_for
 from epg.core.warnings import warn
 from epg.reports import markup
-from epg.reports.tables import digits_for, metric_cell
+from epg.reports.tables import metric_cell
 from epg.runs.folder import RunFolder
 from epg.runs.sheet import Sheet, read_sheet
+from epg.runs.start_score import column_from_the_start, verdict
 from epg.thetas.archive import atomic_write, read_meta
 
 TEMPLATE = Path(__file__).with_name("page.html")
@@ -98,25 +99,24 @@ def _page(folder: RunFolder, parts: Mapping[str, Part]) -> str:
     pictures = [(folder.plots / name, text) for name, text in PICTURES.items()]
     return Template(TEMPLATE.read_text("utf-8")).substitute(
         {name: _section(name, parts, best, how) for name, how in commands.items()},
-        title=escape(f"{run.algo} on {table['task']['env']}"),
+        title=markup.escape(f"{run.algo} on {table['task']['env']}"),
         state=markup.paragraph(f"{folder.path.resolve().name}, seed {run.seed}", "remark")
-        + markup.paragraph(_state(run, sheet)),
+        + markup.paragraph(f"{_state(run, sheet)} {verdict(folder)}".strip()),
         training="".join(markup.embed(file, text) for file, text in pictures if file.exists())
         + _periodic_tests(run, sheet, best),
         settings=_settings(hide_secrets(table)),
-        time=escape(time.strftime("%Y-%m-%d at %H:%M %Z")),
+        time=markup.escape(time.strftime("%Y-%m-%d at %H:%M %Z")),
     )
 
 
 def _section(name: str, parts: Mapping[str, Part], best: int | None, command: str) -> str:
     """The plain test or video, and then those with other settings."""
-    variants = [part.html for key, part in parts.items() if key.startswith(f"{name}-")]
-    return _shown(name, parts.get(name), best, command) + "".join(variants)
+    absent = markup.paragraph(f"There is no {name} yet. To add it:", "remark", command)
+    shown = [parts[key] for key in sorted(parts) if key.partition("-")[0] == name]
+    return absent * (name not in parts) + "".join(_shown(name, x, best, command) for x in shown)
 
 
-def _shown(name: str, part: Part | None, best: int | None, command: str) -> str:
-    if part is None:
-        return markup.paragraph(f"There is no {name} yet. To add it:", "remark", command)
+def _shown(name: str, part: Part, best: int | None, command: str) -> str:
     stale = (
         f"This {name} shows the theta of epoch {part.epoch}, but the run's best is that of epoch "
         f"{best}. For that one:"
@@ -143,7 +143,8 @@ def _periodic_tests(run: RunSettings, sheet: Sheet, best: int | None) -> str:
         return ""
     keys = keys_of_columns(sheet.names)
     names = [f"test_{key}{end}" for key in keys for end in COLUMN_ENDINGS]
-    tests = np.transpose([sheet.column(n) for n in ("epoch", "env_steps", "test_return", *names)])
+    names = ["epoch", "env_steps", "test_return", *names]
+    tests = np.transpose([column_from_the_start(sheet, name) for name in names])
     if not len(tests := tests[np.isfinite(tests[:, :3]).all(1)]):
         return ""
     shown, digits = tests[:, 0] == best, digits_for(tests[:, 2])
@@ -154,7 +155,7 @@ def _periodic_tests(run: RunSettings, sheet: Sheet, best: int | None) -> str:
             metric_cell(value, low, high, key == SUCCESS)
             for key, (value, low, high) in zip(keys, metrics, strict=True)
         ]
-        remark = "best" * int(epoch == best)
+        remark = ", ".join(["the start"] * (epoch == 0) + ["best"] * (epoch == best))
         rows.append([f"{epoch:,.0f}", f"{steps:,.0f}", f"{mean:.{digits}f}", *cells, remark])
     text = (
         f"Periodic tests ({len(rows)} of {len(tests)}), each on {run.test_tasks} tasks or "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from epg.evaluate.result import EvalResult
+from epg.evaluate.result import EvalResult, run_folder_of
 from epg.reports import markup
 from epg.reports.comparison import plot_comparison
 from epg.reports.page import Part, optional, write_page
@@ -17,11 +17,10 @@ LARGEST_VIDEO_MB = 50
 
 
 def add_to_reports(results: Sequence[EvalResult], video: Path | None) -> list[Path]:
-    """Return the pages. A folder stripped of its plots and its report is left as it is."""
+    """Return the pages."""
     by_folder: dict[RunFolder, list[EvalResult]] = {}
     for result in results:
-        folder = RunFolder.of_theta(result.target.theta.path)
-        if folder and (folder.plots.is_dir() or folder.report.exists()):
+        if folder := run_folder_of(result.target.theta):
             by_folder.setdefault(folder, []).append(result)
     pages = []
     for folder, of_folder in by_folder.items():

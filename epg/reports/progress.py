@@ -7,8 +7,12 @@ from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from time import monotonic
 
+import numpy as np
+
 from epg.algorithms.protocol import Metrics
+from epg.core.statistics import digits_for
 from epg.runs.loop import Callback, Status
+from epg.runs.start_score import start_row
 
 
 def on_a_terminal() -> bool:
@@ -42,6 +46,8 @@ def show_progress(progress: float) -> Iterator[Callback]:
     if not on_a_terminal():
 
         def print_line(status: Status) -> None:
+            for start in _start_lines(status):
+                print(f"{0:4.0%}  {start}")
             line = f"{status.progress:4.0%}  {summary(status.rows[-1])}"
             print(f"{line}  {time_left.after(status.progress)}", flush=True)
 
@@ -55,6 +61,8 @@ def show_progress(progress: float) -> Iterator[Callback]:
 
         def move_bar(status: Status) -> None:
             row = status.rows[-1]
+            for start in _start_lines(status):
+                bar.console.print(start, highlight=False)
             if (
                 math.isfinite(row["test_return"])
                 or row.get("non_finite")
@@ -91,6 +99,8 @@ def show_progress_of_all(names: Sequence[str]) -> Iterator[Callable[[int, float]
                 bars.update(
                     bar, completed=100 * done[number], description=line, visible=done[number] < 1
                 )
+                for start in _start_lines(status) if bars.disable else ():
+                    print(f"{share:4.0%}  {name}: {start}")
                 if bars.disable or status.progress == 1:
                     print(f"{share:4.0%}  {line}  {left}", flush=True)
 
@@ -99,10 +109,20 @@ def show_progress_of_all(names: Sequence[str]) -> Iterator[Callable[[int, float]
         yield callback_for
 
 
+def _start_lines(status: Status) -> list[str]:
+    """One, if the first epoch has just ended."""
+    start = start_row(status.rows[-1])
+    return [f"epoch 0  the start  test {_rounded(start['test_return'])}"] if start else []
+
+
+def _rounded(score: float) -> str:
+    return "failed" if math.isnan(score) else f"{score:.{digits_for(np.array([score]))}f}"
+
+
 def _headline(row: Metrics) -> str:
     mean = row["return_mean"]
     nothing = "no return" if row.get("non_finite") else "no episode has ended"
-    outcome = nothing if math.isnan(mean) else f"return {mean:.1f}"
+    outcome = nothing if math.isnan(mean) else f"return {_rounded(mean)}"
     return f"epoch {row['epoch']}  {outcome}"
 
 
@@ -121,5 +141,5 @@ def summary(row: Metrics) -> str:
     if row.get("flat") and math.isfinite(row["return_mean"]):
         parts.append("rewards were flat, so nothing was learned")
     if math.isfinite(row["test_return"]):
-        parts.append(f"test {row['test_return']:.1f}")
+        parts.append(f"test {_rounded(row['test_return'])}")
     return "  ".join(parts)

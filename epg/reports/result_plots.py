@@ -9,9 +9,9 @@ import numpy as np
 
 from epg.algorithms.epg.spec import LifetimeResult
 from epg.core.info_metrics import SUCCESS, mean_and_bounds
-from epg.evaluate.result import EvalResult
+from epg.evaluate.result import EvalResult, is_the_start
 from epg.reports.figures import as_label, axes_in, draw_band
-from epg.reports.tables import failures_in, what_was_tested
+from epg.reports.tables import failures_in, particulars, what_was_tested
 
 MOST_METRICS = 3
 LEVEL_STYLES = {"teacher": "--", "prior": ":"}
@@ -34,37 +34,39 @@ def axes_beside_metrics(
 
 
 def _draw_metrics(panels: dict[str, Any], results: Sequence[EvalResult]) -> None:
-    rows = {row: results[0].metrics_of(row) for row in results[0].rows}
+    rows = [(row, results[0].metrics_of(row)) for row in results[0].rows]
     if len(results) > 1:
-        rows = {as_label(each.name): each.metrics_of("theta") for each in results}
+        rows = [(as_label(each.name), each.metrics_of("theta")) for each in results]
     for key, panel in panels.items():
-        for y, metrics in enumerate(rows.values()):
-            mean, low, high = mean_and_bounds(metrics.get(key, np.zeros(0)), key == SUCCESS)
+        for y, (_, metrics) in enumerate(rows):
+            mean, low, high = mean_and_bounds(key, metrics.get(key, np.zeros(0)))
             panel.plot([low, high], [y, y], "k-", [mean], [y], "ko")
-        panel.set_yticks(range(len(rows)), rows, fontsize=7)
+        panel.set_yticks(range(len(rows)), [name for name, _ in rows], fontsize=7)
         panel.set(xlabel=key, ylim=(len(rows) - 0.5, -0.5))
         if key == SUCCESS:
             panel.set_xlim(-0.05, 1.05)
 
 
 def _plot_returns(path: Path, results: Sequence[EvalResult]) -> None:
-    title = f"{results[0].target.task.env}, {what_was_tested(results[0])}: returns and mean"
+    title = f"{results[0].target.task.env}, {what_was_tested(*results)}: returns and mean"
     with axes_beside_metrics(
         path, results, title, "episodes, from the worst to the best", "return", columns=2
     ) as axes:
         for result in results:
             returns = np.sort(result.counted(result.scores["theta"]))
-            (dots,) = axes.plot(np.arange(len(returns)) + 1, returns, "o", label=_label(result))
+            label = _label(result, results) + failures_in(result.scores["theta"])
+            (dots,) = axes.plot(np.arange(len(returns)) + 1, returns, "o", label=label)
             axes.axhline(returns.mean(), color=dots.get_color(), linewidth=1)
 
 
-def _label(result: EvalResult) -> str:
-    return as_label(result.name) + failures_in(result.scores["theta"])
+def _label(result: EvalResult, every: Sequence[EvalResult]) -> str:
+    start = ", its run's start" * is_the_start(result.target.theta)
+    return as_label(result.name) + start + particulars(result, every)
 
 
 def _plot_curves(path: Path, results: Sequence[EvalResult]) -> None:
     first, alone = results[0], len(results) == 1
-    title = f"{first.target.task.env}, {what_was_tested(first)}: mean and 95% interval"
+    title = f"{first.target.task.env}, {what_was_tested(*results)}: mean and 95% interval"
     y_title = "return of the latest episodes; dot: final score"
     with axes_beside_metrics(
         path, results, title, "environment steps", y_title, columns=3 if alone else 2
@@ -72,7 +74,7 @@ def _plot_curves(path: Path, results: Sequence[EvalResult]) -> None:
         baselines: list[list[LifetimeResult]] = []
         for result in results:
             steps = result.update_steps
-            label = "evolved loss" if alone else as_label(result.name)
+            label = result.rows["theta"] if alone else _label(result, results)
             colour = _curve(axes, result, "theta", result.lifetimes, steps, label)
             for control, style in LEVEL_STYLES.items():
                 if alone and control in result.scores:

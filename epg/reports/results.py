@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from epg.core.info_metrics import SUCCESS, mean_and_bounds
+from epg.core.info_metrics import mean_and_bounds
 from epg.core.statistics import interval_95
 from epg.evaluate.result import EvalResult, cost_of
+from epg.reports.tables import footnotes_of
 
 
 class Report(dict[str, Any]):
@@ -27,10 +28,12 @@ def report_of(result: EvalResult, compared: bool = False) -> Report:
         "env": result.target.task.env,
         "seed": result.seed,
         "split": result.target.task.split,
+        "trained_on_split": bool(result.trained_by),
         "tasks": result.tasks,
         "overrides": dict(result.overrides),
         "results": {name: _row(result, name, each) for name, each in result.scores.items()},
     }
+    document["notes"] = footnotes_of(result)
     if greedy := result.greedy_scores():
         document["greedy"] = {name: _row(result, name, each, True) for name, each in greedy.items()}
     for name, seconds in result.cpu_seconds().items():
@@ -59,7 +62,7 @@ def as_report(document: dict[str, Any]) -> Report:
 def _row(result: EvalResult, row: str, scores: np.ndarray, greedy: bool = False) -> dict[str, Any]:
     metrics = {}
     for key, values in result.metrics_of(row, greedy).items():
-        mean, *bounds = _with_nulls(mean_and_bounds(values, key == SUCCESS))
+        mean, *bounds = _with_nulls(mean_and_bounds(key, values))
         known = np.where(np.isnan(scores), np.nan, values)
         metrics[key] = {"mean": mean, "ci95": bounds, "values": _with_nulls(known)}
     return _summary(result, row, scores) | {"metrics": metrics}

@@ -1,6 +1,7 @@
 """Finds the runs that `plot` is given, and groups those that differ only in their seed."""
 
 import os
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,9 @@ from epg.core.errors import UsageError, nearest
 from epg.core.settings import as_text, flat_settings
 from epg.core.warnings import warn
 from epg.runs.folder import RunFolder
+from epg.runs.run import was_finished
 from epg.runs.sheet import Sheet, read_sheet
+from epg.runs.sweep import PLANNED, planned_in
 from epg.thetas import shipped, theta_file
 from epg.thetas.theta_file import Theta
 
@@ -35,9 +38,9 @@ def find_runs(sources: Sequence[str]) -> list[FoundRun]:
     runs = list(map(_read, files.values()))
     if not any(run.sheet.lines for run in runs):
         raise UsageError(f"no epoch has ended yet in {', '.join(sources)}.")
-    for run in runs:
-        if not run.sheet.lines:
-            warn(f"no epoch has ended yet in {run.path}, so it is left out.")
+    unbegun = (run for source in sources for run in unbegun_runs(user_path(source)))
+    for path in [*(run.path for run in runs if not run.sheet.lines), *unbegun]:
+        warn(f"no epoch has ended yet in {path}, so it is left out.")
     return [run for run in runs if run.sheet.lines]
 
 
@@ -110,38 +113,58 @@ def group_runs(runs: Sequence[FoundRun]) -> list[Group]:
 
 class SeedGroup(NamedTuple):
     label: str  # empty if it is the only one
-    thetas: list[Theta]  # in the order of their seeds
+    thetas: list[Theta]  # in the order of their seeds; there may be none
     missing: list[str]  # runs that have none
     unfinished: list[str]
 
 
 def seed_groups_in(path: Path) -> list[SeedGroup]:
-    """Empty unless it is a folder of runs."""
+    """Empty unless it is a folder of runs, of which some have a theta."""
     if not path.is_dir() or _is_a_run(path) or RunFolder(path).thetas.exists():
         return []
     runs = [run for run in map(_read, _search(path, DEEPEST)) if run.settings]
+    unbegun: dict[Path, list[str]] = {}
+    for run in unbegun_runs(path):
+        unbegun.setdefault(_cell_of(run), []).append(str(run))
     groups = []
     for label, members in group_runs(runs):
         members = sorted(members, key=lambda run: run.settings["run.seed"])
         saved = [run for run in members if any(RunFolder(run.path).thetas.glob("*.npz"))]
-        if missing := [str(run.path) for run in members if run not in saved]:
-            warn(f"there is no theta in {', '.join(missing)}. --resume trains what is left.")
-        if saved:
-            thetas = [theta_file.load(run.path) for run in saved]
-            unfinished = [str(run.path) for run in saved if not _is_finished(run)]
-            groups.append(SeedGroup(label, thetas, missing, unfinished))
-    return groups
+        missing = [str(run.path) for run in members if run not in saved]
+        missing += [each for run in members for each in unbegun.pop(_cell_of(run.path), [])]
+        thetas = [theta_file.load(run.path) for run in saved]
+        unfinished = [str(run.path) for run in saved if not _is_finished(run)]
+        label = label or _cell_of(members[0].path).name * bool(unbegun)
+        groups.append(SeedGroup(label, thetas, missing, unfinished))
+    groups += [SeedGroup(cell.name, [], missing, []) for cell, missing in unbegun.items()]
+    if missing := [run for group in groups for run in group.missing]:
+        warn(f"there is no theta in {', '.join(missing)}. --resume trains what is left.")
+    return groups if any(group.thetas for group in groups) else []
+
+
+def unbegun_runs(path: Path) -> list[Path]:
+    """Those within `path` that `--seeds` or `--sweep` stood for. It may be one cell of a sweep."""
+    whole = path.resolve()
+    below = (whole.glob(f"{'*/' * depth}{PLANNED}") for depth in range(DEEPEST))
+    plans = [whole.parent, *(file.parent for files in below for file in sorted(files))]
+    planned = dict.fromkeys(plan / name for plan in plans for name in planned_in(plan))
+    runs = (path / run.relative_to(whole) for run in planned if whole in run.parents)
+    return [run for run in runs if not _is_a_run(run)]
+
+
+def _cell_of(run: Path) -> Path:
+    return run.parent if re.fullmatch(r"seed-\d+", run.name) else run
 
 
 def _is_finished(run: FoundRun) -> bool:
-    """One that a callback ended counts as unfinished."""
+    """At its set length, or where a callback ended it. Without progress.csv, nobody can tell."""
+    if not run.sheet.lines:
+        return not run.sheet.path.exists()
     length = RunSettings(
         epochs=run.settings["run.epochs"], total_steps=run.settings["run.total_steps"]
     )
-    done = (
-        [run.sheet.column(name)[-1] for name in ("epoch", "train_steps")] if run.sheet.lines else []
-    )
-    return not done or length.progress(*done) == 1
+    epoch, steps = (run.sheet.column(name)[-1] for name in ("epoch", "train_steps"))
+    return length.progress(epoch, steps) == 1 or was_finished(RunFolder(run.path), epoch)
 
 
 def title_of(runs: Sequence[FoundRun]) -> str:

@@ -17,6 +17,7 @@ from epg.core.info_metrics import COLUMN_ENDINGS, keys_of_columns
 from epg.reports.figures import COLOURS, axes_in, figure_in
 from epg.reports.page import optional, write_page
 from epg.runs.loop import Callback, Status
+from epg.runs.start_score import with_start
 from epg.runs.startup import OpenRun
 
 MOST_CURVES = 8
@@ -25,6 +26,7 @@ MOST_CURVES = 8
 def plot_run(
     folder: Path, title: str, rows: Sequence[Metrics], curves: dict[int, np.ndarray]
 ) -> None:
+    rows = with_start(rows)
     if "sampling_s" in rows[-1]:
         plot_learning(folder / "learning.png", title, rows)
     else:
@@ -66,9 +68,15 @@ def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
         test = "test after adapting" if "return_before" in column else "test without noise"
         test = "test, a trial's last episode" if "trials" in column else test
         axes.plot(steps[tested], column["test_return"][tested], "o-", label=test)
-        if "return_before" in column and (column["return_before"] != column["return_mean"]).any():
+        _mark_start(axes, column)
+        if (np.abs(column.get("return_before", np.nan) - column["return_mean"]) > 0).any():
             axes.plot(steps, column["return_before"], label="training, before adapting")
         _plot_policies(axes, steps, column)
+
+
+def _mark_start(axes: Any, column: dict[str, np.ndarray]) -> None:
+    if column["epoch"][0] == 0 and np.isfinite(start := column["test_return"][0]):
+        axes.axhline(start, color="0.5", linestyle=":", linewidth=1, label="test of the start")
 
 
 def _plot_policies(axes: Any, x: np.ndarray, column: dict[str, np.ndarray]) -> None:
@@ -89,8 +97,11 @@ def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
         axes.fill_between(
             epoch, *extremes, alpha=0.2, linewidth=0, label="population, worst to best"
         )
-        axes.plot(epoch, column["return_mean"], label="population, mean")
+        axes.plot(
+            epoch, column["return_mean"], ".-" if len(rows) < 20 else "-", label="population, mean"
+        )
         axes.plot(epoch[tested], column["test_return"][tested], "o-", label="test of theta")
+        _mark_start(axes, column)
         _plot_policies(axes, epoch, column)
         lineages = [name for name in column if re.fullmatch(r"lineage_\d+_max", name)]
         for number, name in enumerate(lineages[:MOST_CURVES], 1):
@@ -98,7 +109,7 @@ def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
         if "ppo_share" in column:
             guided = epoch[column["ppo_share"] > column["ppo_share"][-1]]
             if len(guided):
-                span = epoch[0], guided[-1] + 1
+                span = guided[0], guided[-1] + 1
                 axes.axvspan(*span, color="0.5", alpha=0.1, label="PPO share falling")
 
 

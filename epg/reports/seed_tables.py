@@ -1,12 +1,15 @@
 """A test of several seeds, or of a sweep, as a table, as plain data and as a figure."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 
 from epg.core.info_metrics import SUCCESS
+from epg.core.statistics import digits_for
 from epg.evaluate.bootstrap import Estimate
 from epg.evaluate.seeds import ENOUGH_SEEDS, SeedResults, SweepResults
 from epg.reports.figures import COLOURS, as_label, figure_in
@@ -14,19 +17,21 @@ from epg.reports.results import Report, as_report, report_of
 from epg.reports.tables import (
     Figures,
     Results,
-    digits_for,
     failures_in,
     figures,
     footnotes_of,
     metric_cell,
+    particulars,
+    share_cell,
     what_was_tested,
 )
 
 UNLEARNED = ("before", "prior", "teacher")  # a table shows no gain over these
+NO_THETA = "{} is missing: it has no theta, and is left out"
 
 
 def seed_table(pooled: SeedResults) -> Results:
-    first = pooled.results[0]
+    first = pooled.first
     gains = {row: x for row, x in pooled.improvements.items() if row not in UNLEARNED}
     form, keys = (
         f".{digits_for(pooled.returns('theta').ravel())}f",
@@ -39,58 +44,77 @@ def seed_table(pooled: SeedResults) -> Results:
         cells += [metric_cell(*metrics[key], key == SUCCESS) for key in keys]
         if seconds:
             cells.append(Figures(f"{seconds[row]:.2f}", seconds[row]) if row in seconds else "")
-        failures = failures_in(np.concatenate([each.scores[row] for each in pooled.results]))
-        rows.append([row, *cells, first.rows[row] + failures])
+        described = "; ".join(
+            _by_seed(pooled, [[each.rows.get(row, row)] for each in pooled.results])
+        )
+        rows.append([row, *cells, described + _failures_in(pooled, row)])
     titles = ["mean return", "IQM", *["P(better)"] * bool(gains), *keys]
     titles += ["CPU s a lifetime"] * bool(seconds)
     for control, (row, gain, probability) in gains.items():
-        cells = [figures(form, *gain), "", figures(".2f", *probability)]
+        cells = [figures(form, *gain), "", share_cell(*probability)]
         rows.append([f"{row} - {control}", *cells, *[""] * (len(titles) - 3), "paired by task"])
     by_seed = zip(pooled.seeds, pooled.returns("theta").mean(1), strict=True)
     footnotes = [
         "In brackets: 95% intervals over seeds and tasks. IQM is the interquartile mean"
         + ". P(better) is the probability of improvement" * bool(gains),
         "Theta's mean by seed: " + ", ".join(f"{mean:{form}} ({seed})" for seed, mean in by_seed),
-        *_caveats(pooled),
-        *dict.fromkeys(note for each in pooled.results for note in footnotes_of(each)),
+        *_notes(pooled),
     ]
     return Results(_heading(pooled.name, pooled), titles, rows, footnotes)
 
 
 def sweep_table(sweep: SweepResults) -> Results:
-    form, rows = f".{digits_for(sweep.winner.returns('theta').ravel())}f", []
+    form, rows = f".{digits_for(sweep.leader.returns('theta').ravel())}f", list[list[str]]()
+    every = [cell.first for cell in sweep.cells]
     for cell, selection in zip(sweep.cells, sweep.selection, strict=True):
         mean, iqm, _ = cell.summaries["theta"]
         numbers = [
+            Figures(str(len(cell.results)), len(cell.results)),
             Figures(f"{selection:{form}}", selection),
             figures(form, *mean),
             figures(form, *iqm),
         ]
-        count = Figures(str(len(cell.results)), len(cell.results))
-        failures = failures_in(np.concatenate([each.scores["theta"] for each in cell.results]))
-        remark = ("the winner" * (cell is sweep.winner) + failures).removeprefix("; ")
-        rows.append([cell.name, count, *numbers, remark])
-    first = sweep.winner.results[0]
-    heading = (
-        f"{sweep.name} on {first.target.task.env}: {what_was_tested(first)}, seed {first.seed}"
-    )
+        remark = "the winner" if cell is sweep.winner else "cannot win" * (not cell.is_complete)
+        remark += _losses_of(cell) + _failures_in(cell) + particulars(cell.first, every)
+        rows.append([cell.name, *numbers, remark.lstrip("; ")])
+    rows += [[name, Figures("0", 0), "", "", "", "every run missing"] for name in sweep.absent]
+    env, seed = every[0].target.task.env, every[0].seed
+    heading = f"{sweep.name} on {env}: {what_was_tested(*every)}, seed {seed}"
+    titles = ["seeds", "selection", "mean return", "IQM"]
+    return Results(heading, titles, rows, _sweeps_notes(sweep))
+
+
+def _sweeps_notes(sweep: SweepResults) -> list[str]:
     chosen = (
         "on selection tasks, which no other column uses"
         if sweep.is_on_other_tasks
         else "under selection seeds, which no other column uses. The family's tasks recur, so "
         "some of those are the same"
     )
-    footnotes = [f"The winner has the highest return {chosen}"]
-    footnotes += dict.fromkeys(note for cell in sweep.cells for note in _caveats(cell))
-    return Results(heading, ["seeds", "selection", "mean return", "IQM"], rows, footnotes)
+    notes = [f"The winner has the highest return {chosen}"]
+    if not all(cell.is_complete for cell in sweep.cells):
+        notes.append(
+            "Only a value whose runs are all finished can win"
+            + ", so none does" * (not sweep.winner)
+        )
+    if (shared := sweep.shared_seeds) and any(set(cell.seeds) - shared for cell in sweep.cells):
+        notes.append(f"The selection uses the seeds that they share: {sorted(shared)}")
+    notes += dict.fromkeys(note for cell in sweep.cells for note in _caveats(cell))
+    notes += [NO_THETA.format(run) for run in chain(*sweep.absent.values())]
+    for cell in sweep.cells:
+        own = _by_seed(cell, [each.notes for each in cell.results])
+        notes += [f"{cell.name}: {note}" for note in own]
+    return notes
 
 
 def seed_report(pooled: SeedResults) -> Report:
     reports = [report_of(each) for each in pooled.results]
-    document = {key: value for key, value in reports[0].items() if key not in ("results", "greedy")}
+    shared = report_of(pooled.first).items()
+    document = {key: value for key, value in shared if key not in ("results", "greedy")}
     document |= {
         "seeds": pooled.seeds,
         "enough_seeds": pooled.has_enough_seeds,
+        "notes": _notes(pooled),
         "results": {},
     }
     for row, (mean, iqm, metrics) in pooled.summaries.items():
@@ -118,20 +142,37 @@ def seed_report(pooled: SeedResults) -> Report:
 
 
 def sweep_report(sweep: SweepResults) -> Report:
-    """The winner's, with every cell's beside it."""
+    """The leader's, with every cell's beside it."""
     pairs = zip(sweep.cells, sweep.selection, strict=True)
     cells = [seed_report(cell) | {"selection": selection} for cell, selection in pairs]
-    return as_report(seed_report(sweep.winner) | {"winner": sweep.winner.name, "sweep": cells})
+    of_them_all = {
+        "missing": [*chain(*(cell.missing for cell in sweep.cells), *sweep.absent.values())],
+        "unfinished": [*chain(*(cell.unfinished for cell in sweep.cells))],
+        "notes": list(dict.fromkeys([*_sweeps_notes(sweep), *_notes(sweep.leader)])),
+        "winner": sweep.winner and sweep.winner.name,
+        "sweep": cells,
+    }
+    return as_report(seed_report(sweep.leader) | of_them_all)
 
 
 def plot_seeds(path: Path, groups: Sequence[SeedResults]) -> None:
     """Theta of each of these groups, and the controls of the first."""
     first = groups[0]
-    lines = [(as_label(each.name) if groups[1:] else "theta", each, "theta") for each in groups]
+    every = [each.first for each in groups]
+    lines = [
+        (
+            (as_label(each.name) if groups[1:] else "theta")
+            + particulars(each.first, every)
+            + _losses_of(each),
+            each,
+            "theta",
+        )
+        for each in groups
+    ]
     lines += [
         (row, first, row) for row in first.results[0].rows if row in first.rows and row != "theta"
     ]
-    with figure_in(path, 7.0, 1.6 + 0.35 * len(lines)) as figure:
+    with figure_in(path, 7.0, 1.6 + 0.4 * len(lines)) as figure:
         means, iqms = figure.subplots(1, 2, sharey=True)
         for y, (_, group, row) in enumerate(lines):
             colour = COLOURS[0] if row == "theta" else "0.4"
@@ -143,11 +184,11 @@ def plot_seeds(path: Path, groups: Sequence[SeedResults]) -> None:
                 axes.use_sticky_edges = False
             if np.ptp(by_seed := group.returns(row).mean(1)):
                 means.plot(by_seed, np.full(len(by_seed), y), ".", color=colour)
-        means.set_yticks(range(len(lines)), [label for label, _, _ in lines])
+        labels = [fill(label + _failures_in(group, row), 48) for label, group, row in lines]
+        means.set_yticks(range(len(lines)), labels)
         means.set(xlabel="mean return; dots: the seeds", ylim=(len(lines) - 0.5, -0.5))
         iqms.set_xlabel("interquartile mean")
-        tested = first.results[0]
-        title = f"{tested.target.task.env}, {what_was_tested(tested)}"
+        title = f"{every[0].target.task.env}, {what_was_tested(*every)}"
         figure.suptitle(f"{title}: 95% intervals over seeds and tasks", fontsize=10, wrap=True)
 
 
@@ -166,15 +207,41 @@ def _cpu_seconds(pooled: SeedResults) -> dict[str, float]:
 
 
 def _heading(name: str, pooled: SeedResults) -> str:
-    first, count = pooled.results[0], len(pooled.results)
+    first, count = pooled.first, len(pooled.results)
     tested = f"{name} on {first.target.task.env}: {count} seed{'s' * (count > 1)}"
     return ", ".join(
         filter(None, [tested, what_was_tested(first), first.setup, f"test seed {first.seed}"])
     )
 
 
+def _by_seed(pooled: SeedResults, texts: Sequence[Sequence[str]]) -> list[str]:
+    """Each of the seeds' texts once. One that is not true of them all names its seeds."""
+    seeds_of: dict[str, list[int]] = {}
+    for seed, of_seed in zip(pooled.seeds, texts, strict=True):
+        for text in of_seed:
+            seeds_of.setdefault(text, []).append(seed)
+    return [
+        text + f" (seed {', '.join(map(str, seeds))})" * (seeds != pooled.seeds)
+        for text, seeds in seeds_of.items()
+    ]
+
+
+def _failures_in(pooled: SeedResults, row: str = "theta") -> str:
+    return failures_in(np.concatenate([each.scores[row] for each in pooled.results]))
+
+
+def _losses_of(pooled: SeedResults) -> str:
+    runs = len(pooled.results) + len(pooled.missing)
+    counts = {"missing": len(pooled.missing), "unfinished": len(pooled.unfinished)}
+    return "".join(f"; {count} of {runs} runs {how}" for how, count in counts.items() if count)
+
+
+def _notes(pooled: SeedResults) -> list[str]:
+    return [*_caveats(pooled), *_by_seed(pooled, list(map(footnotes_of, pooled.results)))]
+
+
 def _caveats(pooled: SeedResults) -> list[str]:
-    notes = [f"{run} has no theta, and is left out" for run in pooled.missing]
+    notes = list(map(NO_THETA.format, pooled.missing))
     notes += [f"{run} has not run to its end, and is tested as it is" for run in pooled.unfinished]
     if (count := len(pooled.results)) == 1:
         notes.append("One is too few seeds to tell: its intervals cover the tasks alone")

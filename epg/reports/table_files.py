@@ -8,13 +8,21 @@ from pathlib import Path
 from textwrap import wrap
 
 from epg.reports.tables import Figures, Results
+from epg.reports.text import legible
 from epg.thetas.archive import atomic_write
 
-ENDINGS = {1: [""], 2: [" low", " high"], 3: ["", " low", " high"]}  # by the numbers in a cell
+TEXT_COLUMNS = ("test", "row", "remark", "notes")
+ENDINGS = {  # by how many numbers a cell has
+    1: [""],
+    2: [" low", " high"],
+    3: ["", " low", " high"],
+    4: ["", " low", " high", " tasks"],  # a metric that only some of them reported
+}
 LATIN_LETTERS = set(map(chr, range(0xC0, 0x100))) - set("ÐðÞþ") | {"²"}
 LATEX_WORDS = {
     **{"\\": "textbackslash", "^": "textasciicircum", "~": "textasciitilde"},
     **{"<": "textless", ">": "textgreater", "|": "textbar"},
+    **{'"': r"texttt{\char34}", "`": r"texttt{\char18}"},  # or they would be curly quotes
 }
 
 
@@ -27,15 +35,18 @@ def as_csv(tables: Sequence[Results]) -> str:
     """One sheet. Numbers have all their digits, and an interval has two columns."""
     records = []
     for table in tables:
+        notes = " ".join(f"{note}." for note in table.footnotes)
         for name, *cells, remark in table.rows:
-            record: dict[str, str | float] = {"test": _inert(table.heading), "row": _inert(name)}
-            for title, cell in zip(table.titles, cells, strict=True):
+            texts = zip(TEXT_COLUMNS, (table.heading, name, remark, notes), strict=True)
+            record: dict[str, str | float] = {key: _inert(text) for key, text in texts}
+            for title, cell in zip(_distinct(table.titles), cells, strict=True):
                 numbers = cell.numbers if isinstance(cell, Figures) else ()
                 titles = (_inert(title + ending) for ending in ENDINGS.get(len(numbers), ()))
                 record |= dict(zip(titles, numbers, strict=True))
-            records.append(record | {"remark": _inert(remark)})
-    names = dict.fromkeys(name for record in records for name in record if name != "remark")
-    writer = csv.DictWriter(text := io.StringIO(), [*names, "remark"], lineterminator="\n")
+            records.append(record)
+    last = TEXT_COLUMNS[2:]
+    names = dict.fromkeys(name for record in records for name in record if name not in last)
+    writer = csv.DictWriter(text := io.StringIO(), [*names, *last], lineterminator="\n")
     writer.writeheader()
     writer.writerows(records)
     return text.getvalue()
@@ -47,7 +58,7 @@ def as_markdown(tables: Sequence[Results]) -> str:
         lines = [list(map(_markdown, line)) for line in (["", *titles, ""], *rows)]
         lines.insert(1, [":--", *["--:"] * len(titles), ":--"])
         table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-        parts += [f"Test of {_markdown(heading)}.", table, *(f"{_markdown(x)}." for x in footnotes)]
+        parts += [f"Test of {_markdown(heading)}.", table, *map(_markdown_paragraph, footnotes)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -83,18 +94,31 @@ FORMATS: dict[str, Callable[[Sequence[Results]], str]] = {
 }
 
 
-def _one_line(text: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in text)
+def _distinct(titles: Sequence[str]) -> list[str]:
+    """A user's metric or kind of task may have the name of another column."""
+    taken, distinct = set(TEXT_COLUMNS), []
+    for title in map(legible, titles):
+        while title in taken:
+            title += "'"
+        taken |= {title + ending for ending in ENDINGS[4]}
+        distinct.append(title)
+    return distinct
 
 
 def _inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    text = _one_line(text)
+    text = legible(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$#@!])", r"\\\1", _one_line(text))
+    """GitHub also makes links of addresses, and pictures of words between colons."""
+    return re.sub(r"([\\`*_\[\]<>|&~$#@!]|:(?=\S)|(?<=www)\.)", r"\\\1", legible(text))
+
+
+def _markdown_paragraph(text: str) -> str:
+    """Its start must not pass for a list's."""
+    return re.sub(r"^(\d*)([-+.)])", r"\1\\\2", _markdown(text).lstrip()) + "."
 
 
 def _latex_cell(text: str) -> str:
@@ -110,14 +134,13 @@ def _stacked(lines: Iterable[str]) -> str:
 
 
 def _latex(text: str) -> str:
-    return "".join(map(_latex_character, _one_line(text))).replace("--", "-{}-")
+    """pdfLaTeX stops at most characters beyond Western European letters."""
+    shown = legible(text, lambda each: each.isascii() or each in LATIN_LETTERS)
+    escaped = "".join(map(_latex_character, shown))
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # two in a row would be joined
 
 
 def _latex_character(character: str) -> str:
-    """pdfLaTeX stops at most characters beyond Western European letters, so those are spelt out."""
     if character in LATEX_WORDS:
         return rf"\{LATEX_WORDS[character]}{{}}"
-    if character in "&%$#_{}":
-        return rf"\{character}"
-    is_known = character.isascii() or character in LATIN_LETTERS
-    return character if is_known else f"U+{ord(character):04X}"
+    return rf"\{character}" if character in "&%$#_{}" else character

@@ -1,46 +1,23 @@
 """A test's results as a table."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from epg.core.errors import FAILURE_CAUSES
-from epg.core.info_metrics import SUCCESS, mean_and_bounds
+from epg.core.info_metrics import SUCCESS, gain_and_bounds, mean_and_bounds
 from epg.core.settings import as_text
-from epg.core.statistics import finite_mean, interval_95
+from epg.core.statistics import digits_for, interval_95
 from epg.core.task_data import kinds_of, name_of
 from epg.evaluate.result import EvalResult
 from epg.evaluate.tester import Baseline
 from epg.reports.progress import on_a_terminal
+from epg.reports.text import legible
+from epg.tasks.split_names import NOT_CHOSEN
 
-ORIGINS = {
-    "shipped": "as shipped",
-    "cached": "as searched before",
-    "searched": "as searched just now",
-}
 WIDEST_LINE = 200  # wide enough that no number is ever cut short
-
-
-def new_console() -> Any:
-    from rich.console import Console
-
-    return Console(
-        markup=False,
-        highlight=False,
-        emoji=False,
-        force_terminal=on_a_terminal(),
-        width=WIDEST_LINE,
-    )
-
-
-def new_table(numbers: Sequence[str], last: str = "") -> Any:
-    """A column of names, those with the titles `numbers`, and one of text."""
-    from rich import box
-    from rich.table import Column, Table
-
-    columns = (Column(title, justify="right") for title in numbers)
-    return Table("", *columns, last, box=box.SIMPLE_HEAD, pad_edge=False)
 
 
 class Figures(str):
@@ -79,21 +56,21 @@ def results_of(result: EvalResult) -> Results:
         (
             name,
             result.counted(scores[name], name),
-            _metric_cells(result.metrics_of(name)),
+            _metric_cells(result, name),
             description + failures_in(scores[name]),
         )
         for name, description in result.rows.items()
     ]
     pairs = [("theta", other) for other in ("initial", *result.baselines) if other in scores]
     rows += [
-        (" - ".join(pair), gain(scores, *pair), _metric_gains(result, *pair), "paired by task")
+        (" - ".join(pair), gain(scores, *pair), _metric_cells(result, *pair), "paired by task")
         for pair in [*pairs, *result.comparisons]
     ]
     for other in (name for name in result.baselines if name in greedy):
         remark = "both with their most likely actions" + failures_in(
             greedy["theta"] - greedy[other]
         )
-        metrics = _metric_gains(result, "theta", other, greedy=True)
+        metrics = _metric_cells(result, "theta", other, greedy=True)
         rows.append((f"greedy theta - {other}", gain(greedy, "theta", other), metrics, remark))
     seconds = result.cpu_seconds()
     digits, lines = digits_for(scores["theta"]), []
@@ -109,36 +86,38 @@ def results_of(result: EvalResult) -> Results:
 
 
 def footnotes_of(result: EvalResult) -> list[str]:
-    footnotes = list(map(_tuning, result.baselines.values()))
+    footnotes = [*result.notes, *map(_tuning, result.baselines.values())]
     if any(map(failures_in, [*result.scores.values(), *result.greedy_scores().values()])):
         footnotes.append(_how_failures_count(result, digits_for(result.scores["theta"])))
     return footnotes
 
 
-def metric_cell(mean: float, low: float, high: float, is_a_rate: bool) -> str:
+def metric_cell(mean: float, low: float, high: float, in_percent: bool) -> str:
     if np.isnan(mean):
         return "not reported"
-    form = ".0%" if is_a_rate else f".{digits_for(np.array([mean, low, high])) + 1}f"
-    return figures(form, mean, low, high)
+    if in_percent:
+        return share_cell(mean, low, high, "%")
+    return figures(f".{digits_for(np.array([mean, low, high])) + 1}f", mean, low, high)
 
 
-def _metric_cells(metrics: dict[str, np.ndarray], are_gains: bool = False) -> list[str]:
-    cells = []
-    for key, values in metrics.items():
-        cell = metric_cell(
-            *mean_and_bounds(values, key == SUCCESS and not are_gains), key == SUCCESS
-        )
-        known = np.isfinite(values).sum()
-        is_partial = isinstance(cell, Figures) and known < len(values)
-        cells.append(
-            Figures(f"{cell}, of {known}", *getattr(cell, "numbers", ())) if is_partial else cell
-        )
+def share_cell(value: float, low: float, high: float, kind: str = "f") -> Figures:
+    """With enough digits that neither its interval looks like a point, nor nearly all like all."""
+    gaps = [gap for gap in (abs(value), 1 - abs(value), high - low) if gap > 1e-9]
+    digits = max(2, math.ceil(-math.log10(min(gaps)) - 1e-9))
+    return figures(f".{digits - 2 * (kind == '%')}{kind}", value, low, high)
+
+
+def _metric_cells(result: EvalResult, *rows: str, greedy: bool = False) -> list[str]:
+    """Of one row, or of its gain over another."""
+    cells, metrics = [], [result.metrics_of(row, greedy) for row in rows]
+    for key in result.metric_keys:
+        values = [each[key] for each in metrics]
+        bounds = gain_and_bounds(key, *values) if rows[1:] else mean_and_bounds(key, *values)
+        cell, is_known = metric_cell(*bounds, key == SUCCESS), np.isfinite(values).all(0)
+        if isinstance(cell, Figures) and not is_known.all():
+            cell = Figures(f"{cell}, of {is_known.sum()}", *cell.numbers, is_known.sum())
+        cells.append(cell)
     return cells
-
-
-def _metric_gains(result: EvalResult, one: str, other: str, greedy: bool = False) -> list[str]:
-    ours, theirs = (result.metrics_of(row, greedy) for row in (one, other))
-    return _metric_cells({key: ours[key] - theirs[key] for key in ours}, are_gains=True)
 
 
 def failures_in(scores: np.ndarray) -> str:
@@ -154,19 +133,31 @@ def _how_failures_count(result: EvalResult, digits: int) -> str:
 
 
 def print_tables(tables: Sequence[Results]) -> None:
-    console = new_console()
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    console = Console(
+        markup=False,
+        highlight=False,
+        emoji=False,
+        force_terminal=on_a_terminal(),
+        width=WIDEST_LINE,
+    )
     for heading, titles, rows, footnotes in tables:
-        console.print(heading, soft_wrap=True)
-        table = new_table(titles)
+        console.print(legible(heading), soft_wrap=True)
+        numbers = (Column(legible(title), justify="right", overflow="fold") for title in titles)
+        name, remark = (Column(overflow="fold") for _ in range(2))
+        table = Table(name, *numbers, remark, box=box.SIMPLE_HEAD, pad_edge=False)
         for row in rows:
-            table.add_row(*row)
+            table.add_row(*map(legible, row))
         console.print(table)
         for footnote in footnotes:
-            console.print(footnote, soft_wrap=True)
+            console.print(legible(footnote), soft_wrap=True)
 
 
-def what_was_tested(result: EvalResult) -> str:
-    """It goes wherever the test's figures do."""
+def what_was_tested(result: EvalResult, *others: EvalResult) -> str:
+    """It goes wherever the test's figures do. Of several, it has only what is true of them all."""
     count, distinct = len(result.tasks), len(set(map(name_of, result.tasks)))
     repeats, split = "lifetimes" if result.target.LEARNS else "episodes", result.target.task.split
     if result.is_unseen:
@@ -177,10 +168,26 @@ def what_was_tested(result: EvalResult) -> str:
         tested = f"{count} new {repeats} on {distinct} task{'s' * (distinct > 1)}"
     if result.split:
         tested += f" of the {result.split} split"
-        tested += " (which it was trained on)" * result.is_of_the_training_split
-    elif split != "all":
+    elif split != NOT_CHOSEN:
         tested += f" on the {split}"
-    return tested + overrides_of(result)
+    shared = (part for part in PARTICULARS if all(part(x) == part(result) for x in others))
+    return tested + "".join(part(result) for part in shared)
+
+
+def particulars(result: EvalResult, every: Sequence[EvalResult]) -> str:
+    """For its label: what `what_was_tested` leaves out, since it is not true of them all."""
+    return "".join(part(result) for part in PARTICULARS if len(set(map(part, every))) > 1)
+
+
+def use_of_the_split(result: EvalResult) -> str:
+    """That a theta was trained on its own one family, where that has no splits, is no news."""
+    if not result.trained_by:
+        return " (which its run's best theta was chosen on)" * result.was_chosen_on_the_split
+    when = ", in an earlier run" * (result.trained_by == "its start")
+    if result.target.task.split != NOT_CHOSEN:
+        return f" (which it was trained on{when})"
+    is_its_own = result.target.task.env == result.target.theta.meta["env"]
+    return f" (of a family that it was trained on{when})" * (not is_its_own)
 
 
 def overrides_of(result: EvalResult) -> str:
@@ -188,15 +195,12 @@ def overrides_of(result: EvalResult) -> str:
     return f", with {', '.join(changes)}" if changes else ""
 
 
+PARTICULARS = (use_of_the_split, overrides_of)
+
+
 def _heading(result: EvalResult) -> str:
     tested = f"{result.name} on {result.target.task.env}: {what_was_tested(result)}"
     return ", ".join(filter(None, [tested, result.setup, f"seed {result.seed}"]))
-
-
-def digits_for(scores: np.ndarray) -> int:
-    """One decimal, or more where returns are small."""
-    size = float(finite_mean(np.abs(scores)))
-    return int(np.clip(np.ceil(1 - np.log10(size or 1.0)), 1, 12))
 
 
 def interval_of(scores: np.ndarray, digits: int) -> str:
@@ -207,5 +211,5 @@ def interval_of(scores: np.ndarray, digits: int) -> str:
 
 
 def _tuning(baseline: Baseline) -> str:
-    title = f"{baseline.title}'s tuning, {ORIGINS[baseline.origin]}"
+    title = f"{baseline.title}'s tuning, as {baseline.origin}"
     return f"{title}: {baseline.steps:,} steps an update, {baseline.tuning.describe()}"

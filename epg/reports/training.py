@@ -23,10 +23,10 @@ from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits
 from epg.runs.loop import Callback
 from epg.runs.result import Run, Runs
-from epg.runs.run import layout, train_run
+from epg.runs.run import how_to_go_on, layout, train_run
 from epg.runs.run_settings import Layers
 from epg.runs.startup import OpenRun, open_run, planned_settings
-from epg.runs.sweep import Plan
+from epg.runs.sweep import PLANNED, Plan
 from epg.tasks.settings import TaskSettings
 
 
@@ -47,16 +47,20 @@ def train_one(executor: Executor, asked: Training) -> Run:
     with open_run(executor, asked.layers, asked.out, asked.resume, asked.trust) as run:
         print(f"{_title(run)} in {run.folder.path}; {layout(executor)}", flush=True)
         with keep_reports_current(run, _title(run)) as draw, show_progress(_done(run)) as show:
-            return train_run(run, executor, asked.limits, [show, draw], users)
+            trained = train_run(run, executor, asked.limits, [show, draw], users)
+    print(*_last_lines(trained), sep="\n", flush=True)
+    return trained
 
 
 def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
     """A run that fails is reported at the end, and the others go on."""
     load_callbacks(asked.callbacks)  # each run gets its own, but a mistake must show now
+    is_new = asked.out is None or not user_path(asked.out).exists()
     out, spread = _folder_for(asked, plan)
     runs, failures = dict[int, Run](), dict[str, Exception]()
     variants = plan.runs
     names = [str(each.folder) for each in variants]
+    plan.write(out)
     print(f"{len(names)} runs in {out}; {layout(executor)}", flush=True)
 
     def train(number: int, shower: Callable[[int, float], Callback], view: Executor) -> None:
@@ -73,10 +77,10 @@ def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
         except OutOfTimeError:
             pass
         except Exception as error:
-            is_new = str(error) not in map(str, failures.values())
+            is_unsaid = str(error) not in map(str, failures.values())
             failures[names[number]] = error
             # A refusal that all seeds share is said once, at the end, which comes at once.
-            if not isinstance(error, UsageError) or (plan.cells and is_new):
+            if not isinstance(error, UsageError) or (plan.cells and is_unsaid):
                 warn(f"{names[number]} failed, and the others go on: {error}")
 
     try:
@@ -86,10 +90,40 @@ def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
         advice = f"To go on, repeat the command with --resume --out {shlex.quote(str(out))}"
         raise Stopped(stop.cause, f". {advice}") from None
     if failures:
-        if asked.out is None and not any(out.iterdir()):
-            out.rmdir()
+        if list(out.iterdir()) == [out / PLANNED]:  # every run was refused
+            (out / PLANNED).unlink()
+            if is_new:
+                out.rmdir()
         raise _summary_of(failures, len(names))
-    return Runs([runs[number] for number in sorted(runs)], out, len(names))
+    trained = Runs([runs[number] for number in sorted(runs)], out, len(names))
+    print(*_last_lines_of_all(trained), sep="\n", flush=True)
+    return trained
+
+
+def _last_lines(run: Run) -> list[str]:
+    folder = RunFolder(run.path)
+    if not run.finished:
+        lines = [f"Stopped after epoch {run.epochs}. {how_to_go_on(run.path)}"]
+    else:
+        against = " --against ppo" * (folder.plots / "lifetimes.png").exists()
+        command = f"epg test {shlex.quote(str(run.path))}{against}"
+        lines = [
+            f"Finished after epoch {run.epochs}. To test it: {command}",
+            f"Plots: {' and '.join(map(str, sorted(folder.plots.glob('*.png'))))}",
+            f"Report: {folder.report}" * folder.report.exists(),
+        ]
+    return list(filter(None, [*lines, run.verdict]))
+
+
+def _last_lines_of_all(runs: Runs) -> list[str]:
+    folder = shlex.quote(str(runs.path))
+    if runs.finished:
+        lines = [f"Finished {len(runs)} runs. To test them: epg test {folder}"]
+        lines.append(f"To draw them: epg plot {folder}")
+    else:
+        done = f"{sum(run.finished for run in runs)} of {runs.planned} runs are finished"
+        lines = [f"Stopped: {done}. To go on, repeat the command with --resume --out {folder}"]
+    return lines + [f"{x.path.relative_to(runs.path)}: {x.verdict}" for x in runs if x.verdict]
 
 
 def _folder_for(asked: Training, plan: Plan) -> tuple[Path, bool]:

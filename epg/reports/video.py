@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from textwrap import shorten
 from typing import Any
 
 from epg.core.errors import EpgError
@@ -20,11 +19,13 @@ from epg.parallel.pool import Pool
 from epg.parallel.settings import ParallelSettings
 from epg.reports.figures import make_room_for, refuse_other_suffix
 from epg.reports.tables import overrides_of
+from epg.reports.text import legible, shortened
 from epg.reports.video_spec import Scene, Script
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings
 
 SUFFIXES = (".gif", ".mp4")
+LONGEST_TITLE = 110
 WITHOUT_OPENGL = (
     "MuJoCo found no OpenGL here, so the video is a plain drawing of the bodies. For MuJoCo's own "
     "rendering install Mesa's EGL (Debian, Ubuntu: apt install libegl1 libgl1-mesa-dri) or OSMesa "
@@ -67,13 +68,18 @@ def film(script: Script, results: Sequence[EvalResult]) -> None:
 def _scene(result: EvalResult, clips: list[Clip], named: bool) -> Scene:
     name = (result.name if named else result.target.task.env) + overrides_of(result)
     if not result.target.LEARNS:
-        return Scene(shorten(name, 110), clips, greedy=True)
+        return Scene(_title(name), clips, greedy=True)
     task_index = clips[0].task_index
     # Three digits are enough to tell tasks apart.
     task = json.loads(
         json.dumps(result.tasks[task_index]), parse_float=lambda x: float(f"{float(x):.3g}")
     )
-    return Scene(shorten(f"{name}, task {task_index + 1} {task or ''}", 110), clips, greedy=False)
+    return Scene(_title(f"{name}, task {task_index + 1} {task or ''}"), clips, greedy=False)
+
+
+def _title(text: str) -> str:
+    """The film's font has little beyond ASCII."""
+    return shortened(legible(text.strip(), str.isascii), LONGEST_TITLE)
 
 
 def _backends() -> list[str]:

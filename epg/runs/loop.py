@@ -88,9 +88,10 @@ class TrainingLoop:
         seconds, start = perf_counter() - started, None
         if metrics.get("non_finite") and math.isnan(metrics["return_mean"]):
             self._stop_if_others_fail_too(state, number)
-        if number == 1 and ALGORITHMS[run.algo].kind == "loss":
+        if number == 1:
             before = state | before  # with what the first epoch measured, such as a yardstick
-            start = Start(before, self.driver.evaluate(before, run.test_tasks))
+            can_be_best = ALGORITHMS[run.algo].kind == "loss" or bool(run.init)
+            start = Start(before, self.driver.evaluate(before, run.test_tasks), can_be_best)
         # A run made longer was first going to end where its schedules do.
         schedules_end = schedule < run.schedule_progress(number, steps_done + steps) == 1
         last = schedules_end or run.progress(number, steps_done + steps) == 1

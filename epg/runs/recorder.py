@@ -16,15 +16,18 @@ from epg.runs import checkpoint
 from epg.runs.checkpoint import Checkpoint
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import MetricsLog
+from epg.runs.start_score import START
 from epg.strategies.protocol import State
 from epg.thetas import theta_file
+from epg.thetas.ancestry import STARTED_FROM
 
 
 class Start(NamedTuple):
-    """A loss may be good from the start, so that is tested too, and can be the best."""
+    """Epoch 0, whose test shows what the run has gained."""
 
     state: State
     test: Pending[Evaluation]
+    can_be_best: bool  # as a loss can, or a policy from --init, but not one that is untrained
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,7 @@ class Recorder:
 
     def record(self, epoch: Epoch) -> None:
         """The checkpoint is written last: whatever came before it is written again on resume."""
-        current = self.saved
-        if epoch.start:
-            start_test = epoch.start.test()
-            self.confirm_lock()
-            current, mean = self._with_test(replace(current, state=epoch.start.state), start_test)
-            self.folder.log(f"the starting theta's test return is {mean:.6g}")
+        current, start_columns = self._with_start(epoch.start) if epoch.start else (self.saved, {})
         old = current.position
         position = replace(
             old,
@@ -87,18 +85,33 @@ class Recorder:
                 "test_return": test_return,
                 **(test.columns if test else {}),
                 "steps_per_s": epoch.steps / epoch.seconds,
+                **start_columns,
             }
         )
         self.saved = replace(after, position=position, columns=tuple(self.metrics.rows[-1]))
         checkpoint.save(self.folder.checkpoint, self.saved)
 
-    def _with_test(self, current: Checkpoint, test: Evaluation) -> tuple[Checkpoint, float]:
+    def _with_start(self, start: Start) -> tuple[Checkpoint, Metrics]:
+        test = start.test()
+        self.confirm_lock()
+        merit = selection_key(test.scores) if test.is_comparable else None
+        position = replace(self.saved.position, start_merit=merit)
+        current = replace(self.saved, state=start.state, position=position)
+        current, mean = self._with_test(current, test, start.can_be_best)
+        self.folder.log(f"the starting theta's test return is {mean:.6g}")
+        columns = {"test_return": mean, **test.columns}
+        return current, {START + name: value for name, value in columns.items()}
+
+    def _with_test(
+        self, current: Checkpoint, test: Evaluation, can_be_best: bool = True
+    ) -> tuple[Checkpoint, float]:
         position = replace(current.position, env_steps=current.position.env_steps + test.steps)
         mean = pessimistic_mean(test.scores)
         if failed := np.isnan(test.scores).sum():
             self.folder.log(f"epoch {position.epoch}: {failed} of the periodic test's tasks failed")
         to_beat = position.best_merit if test.is_comparable else None
-        if math.isfinite(mean) and (not to_beat or selection_key(test.scores) > to_beat):
+        is_better = not to_beat or selection_key(test.scores) > to_beat
+        if can_be_best and math.isfinite(mean) and is_better:
             position = replace(position, best_merit=selection_key(test.scores))
             self._save_theta("best", replace(current, position=position))
         curves = {**current.curves, position.epoch: test.curve}
@@ -107,4 +120,5 @@ class Recorder:
     def _save_theta(self, name: str, current: Checkpoint) -> None:
         path = self.folder.thetas / f"{name}.npz"
         export, position = self.driver.export(current.state), current.position
-        theta_file.save(path, export, self.settings, position.epoch, position.env_steps)
+        known = {} if current.started_from is None else {STARTED_FROM: current.started_from}
+        theta_file.save(path, export, self.settings, position.epoch, position.env_steps, **known)

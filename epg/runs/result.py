@@ -16,6 +16,7 @@ class Run:
     epochs: int
     theta: np.ndarray  # the last
     history: list[dict[str, float]]  # the rows of progress.csv
+    verdict: str  # whether its best theta beats its start, as a sentence
 
     def __fspath__(self) -> str:
         return str(self.path)

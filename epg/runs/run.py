@@ -14,11 +14,13 @@ from epg.parallel.executor import Executor, OutOfTimeError
 from epg.parallel.rank_info import layout_warnings
 from epg.parallel.settings import ParallelSettings
 from epg.runs.callbacks import CustomCallback
+from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits
 from epg.runs.loop import Callback, TrainingLoop
 from epg.runs.metrics import MetricsLog
 from epg.runs.recorder import Recorder
 from epg.runs.result import Run
+from epg.runs.start_score import verdict
 from epg.runs.startup import OpenRun
 
 LOGGED_PACKAGES = ("epg", "numpy", "jax", "numba", "mujoco", "gymnasium", "mpi4py", "pathos")
@@ -61,7 +63,16 @@ def train_run(
     finished = called_off or config.progress(end.position.epoch, end.position.train_steps) == 1
     folder.log(f"{'finished' if finished else 'stopped'} after epoch {end.position.epoch}")
     theta = run.driver.export(end.state).theta
-    return Run(folder.path, finished, end.position.epoch, theta, metrics.rows)
+    return Run(folder.path, finished, end.position.epoch, theta, metrics.rows, verdict(folder))
+
+
+def was_finished(folder: RunFolder, epoch: float) -> bool:
+    """By its log, which alone tells that a callback ended it there."""
+    with suppress(OSError):
+        return (
+            (folder.path / "log.txt").read_bytes().endswith(b" finished after epoch %d\n" % epoch)
+        )
+    return False
 
 
 def how_to_go_on(folder: Path) -> str:

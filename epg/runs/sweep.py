@@ -16,7 +16,7 @@ from epg.thetas.archive import atomic_write, naming_write_errors
 
 MOST_RUNS = 1000  # SLURM's usual limit for an array
 LONGEST_NAME = 120
-PLANNED = "planned.txt"  # in the folder of a plan: the folders of its runs, one a line
+PLANNED = ".planned"  # in the folder of a plan: the folders of its runs, one a line
 Seeds = str | Iterable[int]
 # As in {"es.sigma": [1, 2]} or ["es.sigma=1,2"].
 Sweep = Mapping[str, Sequence[Any]] | Sequence[str] | str

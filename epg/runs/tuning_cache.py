@@ -1,10 +1,17 @@
-"""Finds a baseline's tuning for a lifetime: shipped, cached from an earlier search, or new."""
+"""Finds a baseline's tuning for a lifetime: shipped, stored from an earlier search, or new."""
 
 import hashlib
+import io
 import json
+import pickle
+import platform
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec
@@ -19,31 +26,108 @@ from epg.core.warnings import warn
 from epg.jit.cache import folder_for_source
 from epg.parallel.executor import Executor
 from epg.rl.settings import PpoSettings
+from epg.runs.dependencies import Dependencies, dependencies_of
 from epg.thetas import archive, shipped
 
-Origin = Literal["shipped", "cached", "searched"]
-FINGERPRINT_LIFETIMES = 4
+Origin = Literal["shipped", "searched"]
+REPLAYED_LIFETIMES = 4
+
+
+class _Stored(NamedTuple):
+    """A search's result, as its JSON file has it."""
+
+    tuning: dict[str, Any]
+    dependencies: dict[str, list[str]]
+    digest: str  # of those, and of the settings
+    cpu: str
+    outcome: str  # a digest of a few lifetimes under it, on that CPU
 
 
 def find_tuning(
-    executor: Executor, spec: LifetimeSpec, seed: int, baseline: str = "ppo"
+    executor: Executor,
+    spec: LifetimeSpec,
+    seed: int,
+    baseline: str = "ppo",
+    folders: Sequence[Path] = (),
 ) -> tuple[BaselineTuning, Origin]:
+    """A search's result is looked for in `folders` and this host's cache, and kept in them all."""
     entry = BASELINES[baseline]
     spec = entry.tuning().applied_to(spec)
     if tuning := shipped.tuning_for(spec, baseline):
         return tuning, "shipped"
-    known, folder = list(shipped.tunings(spec.task.env, baseline).values()), folder_for_source()
-    file = folder and folder / f"{baseline}-{_fingerprint(executor, spec, seed, known)}.json"
-    with suppress(OSError, ValueError, TypeError):
-        if file:
-            return entry.tuning(**json.loads(file.read_bytes())), "cached"
-    warn(f"tuning {entry.title} for this lifetime on {spec.task.env}, in {entry.effort}.")
-    tuning = entry.tune(executor, spec, seed, known=known)
-    with suppress(OSError):  # it is only searched again
-        if file:
-            with archive.atomic_write(file, private=True) as stream:
-                stream.write(json.dumps(tuning._asdict()).encode())
+    known = list(shipped.tunings(spec.task.env, baseline).values())
+    search, folders = (
+        _Search(executor, spec, seed),
+        [*folders, *filter(None, [folder_for_source()])],
+    )
+    key = f"{baseline}-{_one_way(search.settings() + repr(known).encode())}"
+    files = (file for folder in folders for file in sorted(folder.glob(f"{key}-*.json")))
+    if stored := search.first_that_holds(files, entry.tuning):
+        warn(f"{entry.title}'s tuning is as searched before, with the same code and settings.")
+        tuning = entry.tuning(**stored.tuning)
+    else:
+        warn(f"tuning {entry.title} for this lifetime on {spec.task.env}, in {entry.effort}.")
+        stored = search.record(tuning := entry.tune(executor, spec, seed, known=known))
+    for folder in folders:
+        with suppress(OSError):  # it is only searched again
+            if stored:
+                folder.mkdir(exist_ok=True)
+                with archive.atomic_write(folder / f"{key}-{stored.digest}.json") as file:
+                    file.write(json.dumps(stored._asdict(), indent=1).encode())
     return tuning, "searched"
+
+
+class _Search(NamedTuple):
+    executor: Executor
+    spec: LifetimeSpec
+    seed: int
+
+    def settings(self) -> bytes:
+        """All that workers are sent, which includes secrets, and a script's definitions."""
+        pickler = pickle.Pickler(sent := io.BytesIO(), protocol=5)
+        pickler.fast = True  # equal values then give equal bytes
+        pickler.dump((self.spec, self.seed))
+        return sent.getvalue()
+
+    def record(self, tuning: BaselineTuning) -> _Stored | None:
+        if not (found := dependencies_of(self.executor, json.dumps(self.spec.task.values()))):
+            return None
+        digest = _one_way(found.digest())
+        return _Stored(tuning._asdict(), found._asdict(), digest, _cpu(), self._outcome(tuning))
+
+    def first_that_holds(self, files: Iterable[Path], kind: Any) -> _Stored | None:
+        for file in files:
+            try:
+                stored = _Stored(**json.loads(file.read_bytes()))
+                tuning, dependencies = kind(**stored.tuning), Dependencies(**stored.dependencies)
+                is_whole = np.isfinite(tuning).all() and len(stored.tuning) == len(tuning)
+                if not (is_whole and _one_way(dependencies.digest()) == stored.digest):
+                    continue
+            except (OSError, ValueError, TypeError):
+                continue
+            # Another CPU may round otherwise, so there the files alone must tell.
+            if stored.cpu != _cpu() or stored.outcome == self._outcome(tuning):
+                return stored
+        return None
+
+    def _outcome(self, tuning: BaselineTuning) -> str:
+        """It stands for what lies in no file that we know of, such as a server's answers."""
+        count = REPLAYED_LIFETIMES * self.spec.task.repeatable
+        seeds = [job_seed(self.seed, Purpose.TUNING, index=i) for i in range(count)]
+        jobs, digest = jobs_for_test(tuning.applied_to(self.spec), seeds), hashlib.sha256()
+        for result in run_lifetimes(self.executor, jobs, NO_THETA) if jobs else ():
+            digest.update(f"{result.task} {result.score}".encode() + result.curve.tobytes())
+        return digest.hexdigest()
+
+
+def _one_way(data: bytes) -> str:
+    """Slow, since a secret may be in `data`, and anyone may read the result."""
+    return hashlib.scrypt(data, salt=b"epg tuning", n=2**14, r=8, p=1, dklen=12).hex()
+
+
+def _cpu() -> str:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    return " ".join([platform.machine(), *extensions])
 
 
 def start_credit_from_ppo(executor: Executor, settings: Settings, given: Table) -> Settings:
@@ -65,13 +149,3 @@ def start_credit_from_ppo(executor: Executor, settings: Settings, given: Table) 
         return replace(settings[section], **{key: tuning[key] for key in keys})
 
     return settings.replacing(tuned(LifetimeSettings), tuned(PpoSettings))
-
-
-def _fingerprint(executor: Executor, spec: LifetimeSpec, seed: int, known: list[Any]) -> str:
-    """A few lifetimes stand for the environment, whose code or data may have changed anywhere."""
-    seeds = [job_seed(seed, Purpose.TUNING, index=i) for i in range(FINGERPRINT_LIFETIMES)]
-    digest = hashlib.sha256(f"{spec} {seed} {known}".encode())
-    for result in run_lifetimes(executor, jobs_for_test(spec, seeds), NO_THETA):
-        digest.update(f"{result.task} {result.score} {result.kl}".encode())
-        digest.update(result.curve.tobytes())
-    return digest.hexdigest()

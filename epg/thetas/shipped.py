@@ -10,9 +10,12 @@ from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.config.layers import PRESETS
 from epg.config.names import match_case
 from epg.rl.settings import PpoSettings
+from epg.tasks.settings import TaskSettings
 
 THETAS = PRESETS / "thetas"
 TUNINGS = PRESETS / "baselines"
+# A shipped tuning is for the whole family, however it is simulated and whatever is tracked.
+SHARE_A_TUNING = ("split", "integrator", "compiled", "metrics", "reuse", "repeatable")
 
 
 def thetas() -> dict[str, Path]:
@@ -38,7 +41,8 @@ def tunings(env: str, baseline: str = "ppo") -> dict[int, Any]:
 def tuning_for(spec: LifetimeSpec, baseline: str = "ppo") -> Any:
     """None unless the baseline was tuned for just this family and lifetime."""
     untuned, task = BASELINES[baseline].tuning(), spec.task
-    is_standard = not (task.hold or task.kwargs or task.wrappers or task.ranges())
+    usual = TaskSettings(task.env)
+    is_standard = replace(task, **{key: getattr(usual, key) for key in SHARE_A_TUNING}) == usual
     for updates, tuning in tunings(task.env, baseline).items():
         tuned_in = replace(spec, lifetime=LifetimeSettings(updates=updates), ppo=PpoSettings())
         if is_standard and untuned.applied_to(spec) == untuned.applied_to(tuned_in):

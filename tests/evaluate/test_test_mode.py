@@ -33,9 +33,11 @@ def test_the_report_has_the_promised_shape(report):
         "env",
         "seed",
         "split",
+        "trained_on_split",
         "tasks",
         "overrides",
         "results",
+        "notes",
         "greedy",
         "baselines",
     ]

@@ -27,7 +27,9 @@ def policy(tmp_path_factory):
 def test_a_rates_interval_is_wilsons(successes):
     expected = binomtest(successes, 48).proportion_ci(method="wilson")
     values = (np.arange(48) < successes).astype(float)
-    assert mean_and_bounds(values, True) == pytest.approx((successes / 48, *expected), abs=1e-12)
+    assert mean_and_bounds("success", values) == pytest.approx(
+        (successes / 48, *expected), abs=1e-12
+    )
 
 
 def test_is_success_counts_at_an_episodes_end(policy):
