@@ -83,18 +83,18 @@ def test_the_cause_is_given_again_once_the_cache_has_its_mark(monkeypatch):
 
 @pytest.mark.slow
 def test_a_users_loss_that_falls_back_gets_one_note_a_run_and_doctor_shows_it():
-    Path("wavy.py").write_text(
+    Path("ranked.py").write_text(
         "import plug_ins\n"
-        "class Wavy(plug_ins.Clipped):\n"
+        "class Ranked(plug_ins.Clipped):\n"
         "    def __call__(self, theta, steps):\n"
         "        import jax.numpy as jnp\n"
-        "        return jnp.sin(steps.ratio) + theta[0] * steps.kl\n"
+        "        return jnp.sort(steps.ratio) + theta[0] * steps.kl\n"
     )
-    own = ["--set=task.env=toy_envs:Side", "--set=lifetime.loss=wavy:Wavy"]
+    own = ["--set=task.env=toy_envs:Side", "--set=lifetime.loss=ranked:Ranked"]
     trained = run(*EPG, *TINY_LIFETIME, *own, NO_PPO, "--workers=2", "--epochs=2", "--out=run")
     (note,) = (line for line in trained.stderr.splitlines() if "XLA" in line)
-    assert "an update runs under XLA, not as machine code, because it uses cos." in note
+    assert "an update runs under XLA, not as machine code, because it uses sort." in note
 
     printed = run(*EPG, "doctor", *own, "--workers=1").stdout
-    assert "Update       runs under XLA, because it uses cos\n" in printed
+    assert "Update       runs under XLA, because it uses sort\n" in printed
     assert "warning: an update runs under XLA" in printed

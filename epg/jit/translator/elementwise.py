@@ -1,134 +1,141 @@
 """JAX's primitives that act on each item, as arithmetic on vectors."""
 
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from epg.jit import tanh
-from epg.jit.translator.arrays import FLOAT, INT, UntranslatableError, Vector, filled
-from epg.jit.translator.kernel import Kernel, kind_of
+import numpy as np
+
+from epg.jit.translator import functions, keys
+from epg.jit.translator.lanes import BOOL, FLOAT, FLOAT32, INT, Dtype, Lanes, call
 
 
-def _is_float(x: Vector) -> bool:
-    return bool(x.type.element == FLOAT)
+def add(x: Lanes, y: Lanes) -> Lanes:
+    return x | y if x.dtype == BOOL else x + y
 
 
-def _like(x: Vector, value: float) -> Vector:
-    return filled(x.type.element, value, x.type.count)
-
-
-def _instruction(for_floats: str, for_integers: str, kernel: Kernel, *xs: Vector) -> Vector:
-    name = for_floats if _is_float(xs[0]) else for_integers
-    if not name:
-        raise UntranslatableError("it divides integers")
-    return getattr(kernel.builder, name)(*xs)
-
-
-add, multiply = partial(_instruction, "fadd", "add"), partial(_instruction, "fmul", "mul")
-subtract = partial(_instruction, "fsub", "sub")
-
-
-def _holds(relation: str, kernel: Kernel, x: Vector, y: Vector) -> Any:
-    """Of NaN, only "!=" holds."""
-    builder = kernel.builder
-    of_floats = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
-    return (of_floats if _is_float(x) else builder.icmp_signed)(relation, x, y)
-
-
-def _compare(relation: str, kernel: Kernel, x: Vector, y: Vector) -> Vector:
-    truth = (filled(INT, value, x.type.count) for value in (1, 0))
-    return kernel.builder.select(_holds(relation, kernel, x, y), *truth)
-
-
-def _extreme(relation: str, kernel: Kernel, x: Vector, y: Vector) -> Vector:
+def maximum(x: Lanes, y: Lanes) -> Lanes:
     """A NaN on either side wins."""
-    wins = kernel.builder.or_(_holds(relation, kernel, x, y), _holds("!=", kernel, x, x))
-    return kernel.builder.select(wins, x, y)
+    return y.unless((x > y) | x.differs(x), x)
 
 
-maximum, minimum = partial(_extreme, ">"), partial(_extreme, "<")
+def minimum(x: Lanes, y: Lanes) -> Lanes:
+    return y.unless((x < y) | x.differs(x), x)
 
 
-def _select(kernel: Kernel, which: Vector, chosen: Vector, *others: Vector) -> Vector:
+def log_add_exp(x: Lanes, y: Lanes) -> Lanes:
+    gap = x - y
+    total = maximum(x, y) + functions.log1p(functions.exp(-abs(gap)))
+    return total.unless(gap.differs(gap), x + y)
+
+
+def _divisor(x: Lanes, y: Lanes) -> Lanes:
+    """With 1 where dividing these integers would stop the process."""
+    traps = y.equals(0)
+    if x.dtype.kind == "i":
+        traps |= x.equals(np.iinfo(x.dtype).min) & y.equals(-1)
+    return y.unless(traps, 1)
+
+
+def _divide(x: Lanes, y: Lanes) -> Lanes:
+    return x / y if x.is_float else (x / _divisor(x, y)).unless(y.equals(0), -1)
+
+
+def _remainder(x: Lanes, y: Lanes) -> Lanes:
+    return x % y if x.is_float else (x % _divisor(x, y)).unless(y.equals(0), x)
+
+
+def _shift(shift: Callable[[Lanes, Any], Lanes], kind: str, x: Lanes, by: Lanes) -> Lanes:
+    """Of `x` as signed or unsigned, which `kind` says. LLVM leaves a long shift undefined."""
+    last = 8 * x.dtype.itemsize - 1
+    bits, by = x.bits_as(np.dtype(f"{kind}{x.dtype.itemsize}")), by.bits_as(_unsigned(by.dtype))
+    return shift(bits, by).unless(by > last, shift(shift(bits, last), 1)).bits_as(x.dtype)
+
+
+def _unsigned(dtype: Dtype) -> Dtype:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def _select(which: Lanes, chosen: Lanes, *others: Lanes) -> Lanes:
     for number, other in enumerate(others, 1):
-        is_meant = _holds("==", kernel, which, _like(which, number))
-        chosen = kernel.builder.select(is_meant, other, chosen)
+        chosen = chosen.unless(which >= number, other)
     return chosen
 
 
-def _convert(kernel: Kernel, x: Vector, *, new_dtype: Any) -> Vector:
-    if str(new_dtype) == "bool":
-        return _compare("!=", kernel, x, _like(x, 0))
-    wanted = filled(kind_of(new_dtype), 0, x.type.count).type
-    if wanted == x.type:
-        return x
-    if _is_float(x):
-        return kernel.call(f"llvm.fptosi.sat.v{wanted.count}i32.v{wanted.count}f32", wanted, x)
-    return kernel.builder.sitofp(x, wanted)
+def _bitcast(x: Lanes, *, dtype: Dtype) -> Lanes:
+    return x.bits_as(dtype)
 
 
-def _integer_power(kernel: Kernel, x: Vector, *, y: int) -> Vector:
-    power = reduce(partial(multiply, kernel), [x] * abs(y), _like(x, 1))
-    return power if y >= 0 else kernel.builder.fdiv(_like(x, 1), power)
+def _convert(x: Lanes, *, dtype: Dtype) -> Lanes:
+    return x.to(dtype)
 
 
-def _one_minus_square(kernel: Kernel, x: Vector) -> Vector:
-    """As (1 + x)(1 - x), which keeps its precision near ±1."""
-    one = _like(x, 1)
-    return multiply(kernel, add(kernel, one, x), subtract(kernel, one, x))
+def _integer_power(x: Lanes, *, y: int) -> Lanes:
+    power = reduce(operator.mul, [x] * abs(y), x.like(1))
+    return power if y >= 0 else x.like(1) / power
 
 
-def _tanh(kernel: Kernel, x: Vector) -> Vector:
-    builder = kernel.builder
-    for relation, limit in ((">", _like(x, tanh.LIMIT)), ("<", _like(x, -tanh.LIMIT))):
-        x = builder.select(_holds(relation, kernel, x, limit), limit, x)
-    square = builder.fmul(x, x)
-    above, below = (
-        reduce(
-            lambda total, term: kernel.intrinsic("fmuladd", total, square, term),
-            [_like(x, coefficient) for coefficient in polynomial],
-        )
-        for polynomial in (tanh.ABOVE, tanh.BELOW)
-    )
-    u = builder.fdiv(builder.fmul(x, above), below)
-    return builder.fdiv(u, kernel.intrinsic("fmuladd", u, u, _like(x, 0.25)))
+def _round(x: Lanes, *, rounding_method: Any) -> Lanes:
+    return x.intrinsic("nearbyint" if rounding_method.name == "TO_NEAREST_EVEN" else "round")
 
 
-def _intrinsic(name: str, kernel: Kernel, *xs: Vector) -> Vector:
-    if not all(map(_is_float, xs)):
-        raise UntranslatableError(f"it takes {name} of integers")
-    return kernel.intrinsic(name, *xs)
+def _from_libm(name: str, x: Lanes, *others: Lanes) -> Lanes:
+    builder, result = x.builder, x.value
+    operands = [each.to(FLOAT32).value for each in (x, *others)]
+    for lane in map(INT, range(x.count)):
+        items = (builder.extract_element(each, lane) for each in operands)
+        result = builder.insert_element(result, call(builder, f"{name}f", FLOAT, *items), lane)
+    return x.holding(result)
 
 
-def _from_libm(name: str, kernel: Kernel, x: Vector) -> Vector:
-    for lane in map(INT, range(x.type.count)):
-        item = kernel.call(name, FLOAT, kernel.builder.extract_element(x, lane))
-        x = kernel.builder.insert_element(x, item, lane)
-    return x
-
-
-_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-
-# Each takes the kernel, a vector for each operand, and by keyword the parameters that it needs.
-RULES: dict[str, Callable[..., Vector]] = {
+# Each is about one instruction.
+QUICK: dict[str, Callable[..., Lanes]] = {
     "add": add,
+    "sub": Lanes.__sub__,
+    "mul": Lanes.__mul__,
+    "eq": Lanes.equals,
+    "ne": Lanes.differs,
+    **{name: getattr(Lanes, f"__{name}__") for name in ("lt", "le", "gt", "ge")},
+}
+_LIBM = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh"),
+    *("atanh", "pow", "cbrt", "exp2", "erf", "erfc", "lgamma", "nextafter"),
+)
+
+# Each takes a vector for each operand; and by keyword, the result's `dtype` and parameters.
+RULES: dict[str, Callable[..., Lanes]] = {
+    **QUICK,
     "add_any": add,
-    "sub": subtract,
-    "mul": multiply,
-    "div": partial(_instruction, "fdiv", ""),
-    "neg": partial(_instruction, "fneg", "neg"),
-    "and": partial(_instruction, "", "and_"),
-    "or": partial(_instruction, "", "or_"),
+    "div": _divide,
+    "rem": _remainder,
     "max": maximum,
     "min": minimum,
+    "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+    "sign": lambda x: x.unless(x > 0, 1).unless(x < 0, -1),
+    "not": Lanes.__invert__,
+    **{name: getattr(Lanes, f"__{name}__") for name in ("neg", "abs", "and", "or", "xor")},
+    "shift_left": partial(_shift, operator.lshift, "u"),
+    "shift_right_logical": partial(_shift, operator.rshift, "u"),
+    "shift_right_arithmetic": partial(_shift, operator.rshift, "i"),
+    "population_count": lambda x: x.intrinsic("ctpop"),
     "select_n": _select,
     "convert_element_type": _convert,
-    "square": partial(_integer_power, y=2),
-    "one_minus_square": _one_minus_square,
+    "bitcast_convert_type": _bitcast,
+    "is_finite": lambda x: abs(x) < np.inf,
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "round": _round,
+    "square": lambda x: x * x,
+    "one_minus_square": lambda x: (x + 1) * (x.like(1) - x),  # which keeps its precision near ±1
     "integer_pow": _integer_power,
-    "tanh": _tanh,
-    "abs": partial(_intrinsic, "fabs"),
-    "expm1": partial(_from_libm, "expm1f"),
-    **{name: partial(_intrinsic, name) for name in ("exp", "log", "pow", "sqrt")},
-    **{name: partial(_compare, relation) for name, relation in _RELATIONS.items()},
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: x.like(1) / x.intrinsic("sqrt"),
+    **{
+        name: getattr(functions, name)
+        for name in ("tanh", "exp", "expm1", "logistic", "log", "log1p", "erf_inv")
+    },
+    **{name: partial(_from_libm, name) for name in _LIBM},
+    "random_seed": keys.seed,
+    "random_fold_in": keys.fold_in,
 }

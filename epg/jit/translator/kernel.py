@@ -1,8 +1,8 @@
 """The LLVM function that is being written: its loops, and its one block of scratch memory."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from math import prod
 from typing import Any
 from weakref import WeakSet
@@ -11,21 +11,29 @@ import numpy as np
 from llvmlite import ir
 
 from epg.jit.translator.arrays import (
-    FLOAT,
-    INDEX,
-    INT,
-    ITEM_BYTES,
     POINTER,
+    WORD_BYTES,
     Array,
     Index,
+    Positions,
     Shape,
     Stored,
     UntranslatableError,
-    Vector,
     can_overwrite,
+    can_reshape,
     contiguous_strides,
-    reads,
+    owners,
+    size_in_bytes,
+)
+from epg.jit.translator.lanes import (
+    INDEX,
+    INT32,
+    UINT32,
+    Dtype,
+    Vector,
+    call,
     transpose_block,
+    word_type,
 )
 from epg.jit.translator.machine import ALIGNMENT, ENTRY
 
@@ -33,7 +41,8 @@ LANES = 16  # LLVM splits a vector that is wider than the CPU's
 # Beyond this, arithmetic outweighs XLA's overheads, and its blocked products are the better ones.
 MOST_SCRATCH_BYTES = 16 * 2**20
 MOST_LOOPS = 2000  # LLVM's time grows with their square, and is about 10 s here
-KINDS = {"float32": FLOAT, "int32": INT, "bool": INT}
+MOST_ITEMS_IN_REGISTERS = 4
+BYTE = ir.IntType(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +62,15 @@ class Kernel:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.scratch_bytes = self._loops = 0
         self._reserved: WeakSet[_Reservation] = WeakSet()
+        self._constants: dict[bytes, Any] = {}
 
-    def new(self, shape: Shape, kind: Any) -> Stored:
+    def new(self, shape: Shape, dtype: Dtype) -> Stored:
         """Take the first gap that fits. Reusing memory keeps it in the CPU's cache."""
-        start, size = 0, -(-prod(shape) * ITEM_BYTES // ALIGNMENT) * ALIGNMENT
+        if prod(shape) <= MOST_ITEMS_IN_REGISTERS:
+            slot = self._slot(ir.ArrayType(word_type(dtype), prod(shape)))
+            slot.type = POINTER
+            return self.view(slot, shape, dtype, slot)
+        start, size = 0, -(-size_in_bytes(shape, dtype) // ALIGNMENT) * ALIGNMENT
         for other in sorted(self._reserved, key=lambda other: other.start):
             if other.start < start + size:
                 start = max(start, other.end)
@@ -64,28 +78,34 @@ class Kernel:
         self.scratch_bytes = max(self.scratch_bytes, reservation.end)
         if self.scratch_bytes > MOST_SCRATCH_BYTES:
             raise UntranslatableError("its arrays are large")
-        address = self.builder.gep(self._scratch, [INDEX(start)], source_etype=ir.IntType(8))
-        return self.view(address, shape, kind, reservation)
+        return self.view(self.offset(self._scratch, start), shape, dtype, reservation)
 
-    def view(self, address: Any, shape: Shape, kind: Any, owner: object) -> Stored:
-        return Stored(shape, kind, contiguous_strides(shape), address, self.builder, owner)
+    def offset(self, pointer: Any, size: int) -> Any:
+        """`size` bytes further on."""
+        return self.builder.gep(pointer, [INDEX(size)], source_etype=BYTE)
 
-    def unpack(self, pointer: Any, layout: Sequence[Shape]) -> list[Stored]:
-        """Views of floats that lie back to back. Each has its own owner, since none overlap."""
-        starts = accumulate(map(prod, layout), initial=0)
-        addresses = (self.builder.gep(pointer, [INDEX(at)], source_etype=FLOAT) for at in starts)
-        return [
-            self.view(at, shape, FLOAT, at) for shape, at in zip(layout, addresses, strict=False)
-        ]
+    def view(self, address: Any, shape: Shape, dtype: Dtype, owner: object) -> Stored:
+        return Stored(shape, dtype, contiguous_strides(shape), address, self.builder, owner)
 
-    def constant(self, value: Any, dtype: Any) -> Stored:
-        array, kind = np.asarray(value, dtype), kind_of(dtype)
-        items = [kind(item) for item in (array.ravel() + 0).tolist()]  # + 0 makes booleans numbers
-        content = ir.ArrayType(kind, len(items))(items)
-        variable = ir.GlobalVariable(self.module, content.type, self.module.get_unique_name("c"))
-        variable.initializer, variable.global_constant, variable.linkage = content, True, "private"
-        variable.type = POINTER
-        return self.view(variable, array.shape, kind, variable)
+    def positions(self, shape: Shape) -> Stored:
+        """0, 1, 2 and so on."""
+        return Positions(shape, UINT32, contiguous_strides(shape), INDEX(0), self.builder, None)
+
+    def constant(self, value: Any, dtype: Dtype) -> Stored:
+        array = np.asarray(value, dtype)
+        words = array.astype(INT32) if dtype.itemsize < WORD_BYTES else array
+        bits = words.reshape(-1).view(f"u{words.itemsize}")
+        if array.size > 1 and bits.min() == bits.max():
+            return self.constant(array.flat[0], dtype).broadcast(array.shape, ())
+        if bits.nbytes > MOST_SCRATCH_BYTES:
+            raise UntranslatableError("its constants are large")
+        if (data := bits.tobytes()) not in self._constants:
+            content = ir.ArrayType(BYTE, len(data))(bytearray(data))
+            variable = ir.GlobalVariable(self.module, content.type, f"c{len(self._constants)}")
+            variable.initializer, variable.global_constant = content, True
+            variable.linkage, variable.align, variable.type = "private", WORD_BYTES, POINTER
+            self._constants[data] = variable
+        return self.view(self._constants[data], array.shape, dtype, None)
 
     def stored(self, array: Array) -> Stored:
         return array if isinstance(array, Stored) else self.copy(array)
@@ -95,58 +115,54 @@ class Kernel:
         return self.copy(array) if isinstance(array, Stored) and array.is_column_major else array
 
     def copy(self, array: Array) -> Stored:
-        self.assign(copy := self.new(array.shape, array.kind), array)
+        self.assign(copy := self.new(array.shape, array.dtype), array)
         return copy
 
-    def reshaped(self, array: Array, shape: Shape) -> Stored:
-        if not (isinstance(array, Stored) and array.is_contiguous):
-            array = self.copy(array)
-        return replace(array, shape=shape, strides=contiguous_strides(shape))
+    def reshaped(self, array: Array, shape: Shape) -> Array:
+        return (array if can_reshape(array, shape) else self.copy(array)).reshaped(shape)
+
+    def broadcast(self, array: Array, shape: Shape, axes: Sequence[int]) -> Array:
+        """`axes` are where the array's own go in `shape`."""
+        if prod(shape) == prod(array.shape) > 0 and list(axes) == sorted(axes):
+            return array if shape == array.shape else array.reshaped(shape)
+        return self.stored(array).broadcast(shape, axes)
 
     def assign(self, target: Stored, source: Array) -> None:
+        shape: Shape = (prod(target.shape),)  # one long loop fills more lanes than nested ones
+        if not (can_reshape(target, shape) and can_reshape(source, shape)):
+            shape = tuple(size for size in target.shape if size != 1)
+        if shape != target.shape:
+            target, source = target.reshaped(shape), source.reshaped(shape)
         if isinstance(source, Stored) and source.is_column_major:
             self._transpose(target, source.transposed((1, 0)))
         else:
-            for index, lanes in self.each(target.shape):
-                target.write(index, source.read(index, lanes))
+            for index, lanes in self.each(shape):
+                target.put(index, source.get(index, lanes))
 
     def _transpose(self, target: Stored, source: Stored) -> None:
         for top, height in self.tiles(source.shape[0], LANES):
             for left, width in self.tiles(source.shape[1], LANES):
-                there = target.at(left, top).address, source.at(top, left).address
-                block = replace(source, shape=(height, width))
-                self.builder.call(self._transposer(target, block), there)
-
-    def _transposer(self, target: Stored, block: Stored) -> Any:
-        """A function for all blocks of this layout, since each copy of it is slow to compile."""
-        name = f"transpose {block.kind} {block.shape} {block.strides} {target.strides}"
-        if name not in self.module.globals:
-            function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER] * 2), name)
-            function.linkage, builder = "private", ir.IRBuilder(function.append_basic_block())
-            target, block = (
-                replace(view, address=address, builder=builder)
-                for view, address in zip((target, block), function.args, strict=True)
-            )
-            rows = [block.read((INDEX(row),), block.shape[1]) for row in range(block.shape[0])]
-            for row, vector in enumerate(transpose_block(builder, rows)):
-                target.write((INDEX(row),), vector)
-            builder.ret_void()
-        return self.module.globals[name]
+                block = source.part((top, left), (height, width))
+                _transpose_block(target.part((left, top), (width, height)), block)
 
     def overwrite(self, targets: Sequence[Stored], sources: Sequence[Array]) -> None:
         """Assign all at once: a source may depend on what any target holds now."""
-        changes = [
-            (target, source)
+        waiting = {
+            target: source if can_overwrite(source, target) else self.copy(source)
             for target, source in zip(targets, sources, strict=True)
             if not (isinstance(source, Stored) and source.is_same_view(target))
-        ]
-
-        def safe(target: Stored, source: Array) -> Array:
-            waits = any(reads(source, other) for other, _ in changes if other is not target)
-            return source if can_overwrite(source, target) and not waits else self.copy(source)
-
-        for target, source in [(target, safe(target, source)) for target, source in changes]:
-            self.assign(target, source)
+        }
+        while waiting:
+            needs = {target: owners(source) - {target.owner} for target, source in waiting.items()}
+            readers = Counter(owner for each in needs.values() for owner in each)
+            if free := [target for target in waiting if not readers[target.owner]]:
+                for target in free:
+                    self.assign(target, waiting.pop(target))
+            else:  # they wait for each other, as in a swap
+                places = {target.owner for target in waiting}
+                blocking = (target for target in waiting if needs[target] & places)
+                least = min(blocking, key=lambda target: prod(target.shape))
+                waiting[least] = self.copy(waiting[least])
 
     def each(self, shape: Shape, lanes: int = LANES) -> Iterator[tuple[Index, int]]:
         """Code that is written between two items runs for every vector of such an array."""
@@ -182,23 +198,23 @@ class Kernel:
 
     def variable(self, first: Vector) -> Any:
         """A slot to load from and store to, which LLVM will keep in registers."""
-        with self.builder.goto_entry_block():
-            slot = self.builder.alloca(first.type)
-        self.builder.store(first, slot)
+        self.builder.store(first, slot := self._slot(first.type))
         return slot
 
-    def call(self, name: str, result: Any, *arguments: Any) -> Any:
-        """Call an intrinsic of LLVM's, or a function of the C library."""
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
-        return self.builder.call(function, arguments)
-
-    def intrinsic(self, name: str, *vectors: Vector) -> Vector:
-        kind = vectors[0].type
-        return self.call(f"llvm.{name}.v{kind.count}f32", kind, *vectors)
+    def _slot(self, kind: Any) -> Any:
+        with self.builder.goto_entry_block():
+            return self.builder.alloca(kind)
 
 
-def kind_of(dtype: Any) -> Any:
-    if str(dtype) not in KINDS:
-        raise UntranslatableError(f"it computes in {dtype}")
-    return KINDS[str(dtype)]
+def _transpose_block(target: Stored, block: Stored) -> None:
+    """By one function for all blocks of this layout, since each copy of it is slow to compile."""
+
+    def write(builder: Any, to: Any, origin: Any) -> None:
+        inner_target = replace(target, address=to, builder=builder)
+        inner_block = replace(block, address=origin, builder=builder)
+        rows = [inner_block.read((row,), block.shape[1]) for row in range(block.shape[0])]
+        for row, vector in enumerate(transpose_block(builder, rows)):
+            inner_target.write((row,), vector)
+
+    name = f"transpose {block.dtype} {block.shape} {block.strides} {target.strides}"
+    call(block.builder, name, ir.VoidType(), target.address, block.address, body=write)

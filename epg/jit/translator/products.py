@@ -1,21 +1,10 @@
 """Matrix products. Each item is summed in order, so no tiling or layout changes its bits."""
 
 from math import ceil
-from typing import Any
 
-from epg.jit.translator.arrays import (
-    FLOAT,
-    INDEX,
-    Array,
-    Shape,
-    Stored,
-    UntranslatableError,
-    filled,
-    resize,
-    round_up_to_power_of_2,
-    splat,
-)
+from epg.jit.translator.arrays import Shape, Stored
 from epg.jit.translator.kernel import LANES, Kernel
+from epg.jit.translator.lanes import FLOAT32, INDEX, Lanes, resize, round_up_to_power_of_2, splat
 from epg.jit.translator.machine import cpu_features
 
 # A tile's sums stay in registers, of which AVX-512 has 32, and AVX2 16.
@@ -26,27 +15,7 @@ PACKED_FROM_ROWS = 128
 TRANSPOSE_COST = 6  # of a vector, in multiply-adds
 
 
-def dot(kernel: Kernel, x: Array, y: Array, *, result: Shape, dimension_numbers: Any) -> Stored:
-    (x_axes, y_axes), (batch_axes, _) = dimension_numbers
-    ranks, kinds = {len(x.shape), len(y.shape)}, {x.kind, y.kind}
-    if batch_axes or len(x_axes) != 1 or ranks - {1, 2} or kinds != {FLOAT}:
-        raise UntranslatableError("it has a product of something other than two matrices")
-    left, right = _summed_axis_first(kernel, x, *x_axes), _summed_axis_first(kernel, y, *y_axes)
-    if ranks != {2}:
-        return kernel.reshaped(_cheaper_product(kernel, left, right), result)
-    if (*x_axes, *y_axes) == (0, 0):
-        # A gradient, which JAX goes on to transpose: have it lie that way already.
-        return _cheaper_product(kernel, right, left).transposed((1, 0))
-    return _cheaper_product(kernel, left, right)
-
-
-def _summed_axis_first(kernel: Kernel, x: Array, axis: int) -> Stored:
-    if len(x.shape) == 1:
-        return kernel.stored(x).broadcast((*x.shape, 1), [0])
-    return kernel.stored(x).transposed((axis, 1 - axis))
-
-
-def _cheaper_product(kernel: Kernel, left: Stored, right: Stored) -> Stored:
+def product(kernel: Kernel, left: Stored, right: Stored) -> Stored:
     """[M, N] = `left`ᵀ `right`, of [K, M] and [K, N]. A small N would leave lanes empty."""
     height, width = left.shape[1], right.shape[1]
     if _cost(left, right) <= _cost(right, left) + _transpose_cost((height, width)):
@@ -72,24 +41,26 @@ def _transpose_cost(shape: Shape) -> int:
 
 def _product(kernel: Kernel, left: Stored, right: Stored) -> Stored:
     builder, (depth, height) = kernel.builder, left.shape
-    out = kernel.new((height, right.shape[1]), FLOAT)
+    out = kernel.new((height, right.shape[1]), FLOAT32)
     for column, lanes in kernel.tiles(right.shape[1], TILE_COLUMNS):
         padded = round_up_to_power_of_2(lanes)  # LLVM multiplies other widths item by item
-        panel = right.columns(column, lanes)
+        panel = right.part((0, column), (depth, lanes))
         is_gathered = lanes > 1 and panel.strides[1] != 1
-        if is_gathered or padded > lanes or (height >= PACKED_FROM_ROWS and lanes >= LANES):
+        is_ragged = padded > lanes and height > 1
+        if is_gathered or is_ragged or (height >= PACKED_FROM_ROWS and lanes >= LANES):
             panel = _packed(kernel, panel, padded)
         # Narrow rows need more sums under way, or each would wait for its last addition.
         most_rows = TILE_ROWS if padded == TILE_COLUMNS else NARROW_TILE_ROWS
+        zero = Lanes.full(builder, 0, FLOAT32, padded)
         for top, count in kernel.tiles(height, most_rows):
             rows = [top, *(builder.add(top, INDEX(offset)) for offset in range(1, count))]
-            totals = [kernel.variable(filled(FLOAT, 0, padded)) for _ in rows]
+            totals = [kernel.variable(zero.value) for _ in rows]
             for k, _ in kernel.tiles(depth, 1):
-                vector = panel.read((k, INDEX(0)), padded)
+                vector = zero.holding(resize(builder, panel.read((k, 0), panel.shape[1]), padded))
                 for row, total in zip(rows, totals, strict=True):
-                    item = builder.extract_element(left.read((k, row), 1), INDEX(0))
-                    terms = (splat(builder, item, padded), vector, builder.load(total))
-                    builder.store(kernel.intrinsic("fmuladd", *terms), total)
+                    item = zero.holding(splat(builder, left.get((k, row), 1).first, padded))
+                    so_far = zero.holding(builder.load(total))
+                    builder.store(item.times_plus(vector, so_far).value, total)
             for row, total in zip(rows, totals, strict=True):
                 out.write((row, column), resize(builder, builder.load(total), lanes))
     return out
@@ -97,6 +68,6 @@ def _product(kernel: Kernel, left: Stored, right: Stored) -> Stored:
 
 def _packed(kernel: Kernel, panel: Stored, width: int) -> Stored:
     """A copy whose rows are `width` long. Lanes beyond the panel's are summed, and then dropped."""
-    copy = kernel.new((panel.shape[0], width), FLOAT)
+    copy = kernel.new((panel.shape[0], width), FLOAT32)
     kernel.assign(copy.part((0, 0), panel.shape), panel)
     return copy
