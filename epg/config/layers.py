@@ -18,6 +18,7 @@ from epg.core.errors import UsageError, show, unknown
 from epg.core.settings import Settings, Table
 from epg.core.warnings import warn
 from epg.tasks.registry import suite_of
+from epg.tasks.settings import key_of
 
 PRESETS = Path(__file__).parents[1] / "runs" / "presets"  # the manual gives users this path
 LENGTH_KEYS = ("epochs", "total_steps")
@@ -125,15 +126,25 @@ def options_layer(assignments: Assignments | None, **options: Any) -> Table:
 
 
 def merge(layers: Iterable[Table]) -> Table:
-    """Later layers win. One that gives a run's length replaces all earlier lengths."""
+    """Later layers win. A length replaces all earlier ones. A wrapper takes its keywords along."""
     table: Table = {}
     for layer in layers:
         if layer.get("run", {}).keys() & LENGTH_KEYS:
             run = table.setdefault("run", {})  # a schedule's key would mark it as stored
             run.update(dict.fromkeys([*LENGTH_KEYS, *(run.keys() & SCHEDULE_KEYS)], 0))
+        if "wrappers" in (task := layer.get("task", {})) and "task" in table:
+            table["task"] = _without_keywords_of_dropped(table["task"], task["wrappers"])
         for section, values in layer.items():
             table[section] = _overlay(table.get(section, {}), values)
     return table
+
+
+def _without_keywords_of_dropped(task: dict[str, Any], wrappers: Any) -> dict[str, Any]:
+    with suppress(AttributeError, KeyError, TypeError):  # none, or what the checks will refuse
+        dropped = set(map(key_of, task["wrappers"])) - set(map(key_of, wrappers))
+        kept = {name: each for name, each in task["wrapper_kwargs"].items() if name not in dropped}
+        return task | {"wrapper_kwargs": kept}
+    return task
 
 
 def without(layer: Table, other: Table) -> Table:
@@ -144,9 +155,9 @@ def without(layer: Table, other: Table) -> Table:
 
 
 def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables of keywords are merged key by key too."""
+    """Tables of keywords are merged key by key too, but an empty one replaces the other."""
     both = [key for key in upper if all(isinstance(t.get(key), Mapping) for t in (lower, upper))]
-    return {**lower, **upper, **{key: _overlay(lower[key], upper[key]) for key in both}}
+    return {**lower, **upper, **{k: _overlay(lower[k], upper[k]) for k in both if upper[k]}}
 
 
 def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
@@ -207,15 +218,4 @@ def _parse_assignment(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UsageError(f"--set takes section.key=value, as in es.sigma=0.1, not {show(text)}.")
-    return name, parse_value(value)
-
-
-def parse_value(text: str) -> Any:
-    """TOML, but forgiving: text needs no quotes, which a shell would take away anyway."""
-    with suppress(ValueError):
-        return tomllib.loads(toml_text.mend(f"value = {text}"))["value"]
-    with suppress(ValueError):
-        return float(text)  # such as .5
-    if text.startswith("[") and text.endswith("]"):
-        return [parse_value(item.strip()) for item in text[1:-1].split(",")]
-    return text
+    return name, toml_text.parse_value(value)

@@ -12,7 +12,7 @@ from epg.algorithms.evolution.driver import EvolutionSettings
 from epg.algorithms.registry import ALGORITHMS
 from epg.config.settings import RunSettings
 from epg.core.custom_code import is_custom
-from epg.core.errors import UsageError, nearest
+from epg.core.errors import UsageError, blame, nearest, show, unknown
 from epg.core.settings import Section, Settings, Table, flat_settings
 from epg.parallel.settings import ParallelSettings
 from epg.rl.settings import PpoSettings
@@ -49,20 +49,19 @@ class Choice(NamedTuple):
         algo, evolution = RunSettings.read(table.get("run", {})).algo, table.get("evolution", {})
         if EvolutionSettings not in ALGORITHMS[algo].sections:
             return cls(algo, None, None)
-        strategy = EvolutionSettings.read(evolution).strategy
         if ALGORITHMS[algo].kind == "loss":
+            strategy = EvolutionSettings.read(evolution).strategy
             loss = _loss_of(table)
             base = GuidedSettings.read(table.get("guided", {})).base if loss == "guided" else None
             return cls(algo, strategy, loss, base)
-        if is_custom(strategy):
-            return cls(algo, strategy, None)
-        if "strategy" in evolution and strategy != algo:
+        if (strategy := str(evolution.get("strategy", algo))) != algo and not is_custom(strategy):
+            other = f"use --algo {strategy}" if strategy in STRATEGIES else "give a module:Name"
             raise UsageError(
-                f"evolution.strategy is {strategy!r}, but {algo} is its own strategy. Leave it "
-                f"out, or use --algo {strategy}.",
+                f"evolution.strategy is {show(strategy)}, but {algo} is its own strategy. Leave it "
+                f"out, or {other}.",
                 "evolution.strategy",
             )
-        return cls(algo, algo, None)
+        return cls(algo, strategy, None)
 
     @property
     def has_a_critic(self) -> bool:
@@ -101,8 +100,10 @@ class Choice(NamedTuple):
                     + (f"Did you mean '{self.algo}.{key}'?" if has_a_twin else advice),
                     f"{name}.{key}",
                 )
-        known = {each.NAME: each.keys() for each in [*read, *(LOSS_SECTIONS if self.loss else ())]}
+        known = {each.NAME: each.keys() for each in read}
         for name, key in unread:
+            if self.loss:  # the section of a loss that has yet to be chosen
+                known |= {each.NAME: each.keys() for each in LOSS_SECTIONS if name == each.NAME}
             raise _unknown_key(name, key, known)
 
     def _home_of(self, name: str, key: str) -> tuple[str, str, str] | None:
@@ -157,9 +158,13 @@ def without_other_losses(layer: Table, saved: Table) -> Table:
 
 def _loss_of(table: Table) -> str:
     """The default, `guided`, is for one family."""
-    several_families = "," in str(table.get("task", {}).get("env"))
-    default = {"loss": "critic"} if several_families else {}
-    return LifetimeSettings.read(default | table.get("lifetime", {})).loss
+    lifetime = table.get("lifetime", {})
+    if "," not in str(table.get("task", {}).get("env")):
+        return LifetimeSettings.read(lifetime).loss
+    if (loss := str(lifetime.get("loss", "critic"))) not in LOSSES and not is_custom(loss):
+        with blame("lifetime.loss"):
+            raise unknown("lifetime.loss", loss, [x for x in LOSSES if LOSSES[x].portable])
+    return loss
 
 
 def without_ppo_keys(layer: Table) -> Table:

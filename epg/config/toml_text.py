@@ -1,4 +1,4 @@
-"""A config file's text as people save and type it, and the line that each key is on."""
+"""Configs and values as people save and type them, and the line that each key is on."""
 
 import io
 import json
@@ -6,10 +6,11 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from epg.core.errors import UsageError
+from epg.core.errors import UsageError, show
 from epg.core.secrets import hide
 
 MOST_BYTES = 2**24
@@ -79,6 +80,59 @@ def parse(text: str, name: str) -> dict[str, Any]:
         raise UsageError(f"{name} is not valid TOML: its brackets are nested too deeply.") from None
     except ValueError as error:
         raise _syntax_error(str(error), text, name) from error
+
+
+def parse_value(text: str) -> Any:
+    """TOML, but forgiving: text needs no quotes, which a shell would take away anyway."""
+    with suppress(ValueError):
+        (value,) = _as_array(f"{text},")
+        return value
+    with suppress(ValueError):
+        return float(text)  # such as .5
+    ends, items = text[:1] + text[-1:], _split(text[1:-1])
+    if ends == "[]" and items is not None:
+        return list(map(parse_value, items))
+    if ends == "{}" and items and all(re.match(r"[\w-]+\s*=", item) for item in items):
+        pairs = (item.split("=", 1) for item in items)
+        return {key.strip(): parse_value(value.strip()) for key, value in pairs}
+    if text.startswith("[") and text.count("[") != text.count("]"):
+        raise _unbalanced(text)
+    return text
+
+
+def parse_values(text: str) -> list[Any]:
+    """Those between its commas."""
+    with suppress(ValueError):
+        return _as_array(text)
+    if (items := _split(text)) is None:
+        raise _unbalanced(text)
+    return list(map(parse_value, items))
+
+
+def _as_array(items: str) -> list[Any]:
+    """Within the brackets, a # cannot pass for a comment."""
+    try:
+        return list(tomllib.loads(mend(f"items = [{items}]"))["items"])
+    except RecursionError:
+        raise UsageError(f"the brackets of {show(items)} are nested too deeply.") from None
+
+
+def _split(text: str) -> list[str] | None:
+    """At the commas outside brackets and quotes. None if its brackets do not match."""
+    depth, commas = 0, [-1]
+    for found in re.finditer(r"""(?<![^\s,=[{])(?:"(?:[^"\\]|\\.)*"|'[^']*')|[][{}(),]""", text):
+        if (depth := depth + (found[0] in "[{(") - (found[0] in "]})")) < 0:
+            break
+        if found[0] == "," and not depth:
+            commas.append(found.start())
+    items = (text[start + 1 : end].strip() for start, end in pairwise([*commas, len(text)]))
+    return None if depth else list(filter(None, items))
+
+
+def _unbalanced(text: str) -> UsageError:
+    return UsageError(
+        f"the brackets of {show(text)} do not match. If it is text, put it in quotes."
+    )
 
 
 def lines_of_keys(text: str) -> Iterator[tuple[tuple[str, ...], int]]:

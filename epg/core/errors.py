@@ -10,7 +10,10 @@ from epg.core.secrets import hide
 
 STOPPED_EARLY = 75
 INTERRUPTED = 130
-FAILURE_CAUSES = "a reward, observation or weight was not finite, or the physics blew up"
+FAILURE_CAUSES = (
+    "a reward, observation or weight was not finite, the physics blew up, or the environment "
+    "raised an error"
+)
 
 
 class EpgError(Exception):
@@ -57,7 +60,7 @@ class Stopped(SystemExit):
 
 
 class NonFiniteError(ArithmeticError):
-    """A rollout met NaN or infinity. That fails one lifetime, not the run."""
+    """An episode failed, or a weight overflowed. That fails one job, not the run."""
 
 
 def redacted_error(error: Exception) -> Exception:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from datetime import date, time
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
 
@@ -68,6 +69,8 @@ def _storable(name: str, value: Any) -> Any:
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, date | time):  # which is how TOML reads 2024-05-01
+        return value.isoformat()
     if isinstance(value, list | tuple):
         return [_storable(name, item) for item in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -167,7 +170,6 @@ class Section:
                 name = f"{self.NAME}.{key}"
                 usual = list(default) if isinstance(default, tuple) else default
                 undo = f", or if a preset or file sets it, add --set {name}={str(usual).lower()}"
-                undo = "" if isinstance(default, Keywords) else undo  # tables cannot be emptied
                 raise UsageError(f"{name} has no effect {circumstance}. Leave it out{undo}.", name)
 
     def refuse_unchosen(self, choice: str, keys_of: Mapping[str, Sequence[str]]) -> None:

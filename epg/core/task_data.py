@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, is_dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,33 @@ def to_plain(value: Any) -> Any:
         return value
     # An address would not repeat.
     return redact(value if type(value) is str else re.sub(r" at 0x[0-9a-f]+", "", repr(value)))
+
+
+def identity_of(value: Any, depth: int = 3) -> Hashable:
+    """Equal for tasks that differ only in how they are spelt. `depth` is of objects in objects."""
+    if isinstance(value, np.ndarray):
+        return identity_of(list(value) if value.ndim else value[()], depth)
+    if isinstance(value, float | np.floating):
+        # As it prints, so that float32's 0.1 is 0.1; and rounded, so that 0.1 + 0.2 is 0.3.
+        rounded = float(f"{float(str(value)):.12g}")
+        return "nan" if math.isnan(value) else int(value) if float(value).is_integer() else rounded
+    if isinstance(value, np.generic):
+        return identity_of(value.item(), depth)
+    if isinstance(value, Mapping):
+        return frozenset((identity_of(k, depth), identity_of(x, depth)) for k, x in value.items())
+    if isinstance(value, list | tuple | range):
+        return tuple(identity_of(item, depth) for item in value)
+    if isinstance(value, set | frozenset):
+        return frozenset(identity_of(item, depth) for item in value)
+    if isinstance(value, os.PathLike):
+        return str(os.fspath(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return identity_of({each.name: getattr(value, each.name) for each in fields(value)}, depth)
+    if isinstance(value, Hashable) and type(value).__eq__ is not object.__eq__:
+        return value
+    if depth and not callable(value) and (attributes := getattr(value, "__dict__", None)):
+        return type(value), identity_of(attributes, depth - 1)
+    return type(value), id(value)
 
 
 MOST_KINDS = 4

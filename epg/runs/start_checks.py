@@ -24,6 +24,8 @@ def run_start_checks(executor: Executor, settings: Settings) -> Settings:
                 " If it cannot repeat, add --set task.repeatable=false." * finding.breaks_repeats
             )
             raise UsageError(f"{task.env}: {finding.advice}{way_out}", "task.env")
+    if foreign:
+        executor.map(_refuse_seen_test_tasks, foreign)
     limit = max((each.episode_limit for findings in checked for each in findings), default=0)
     return (
         settings.replacing(replace(settings[TaskSettings], episode_limit=limit))
@@ -50,6 +52,12 @@ def _findings(holds_several: bool, quick: bool, task: TaskSettings) -> list[Find
     return env_checks.findings(
         task, holds_several, env_checks.QUICK if quick else env_checks.THOROUGH
     )
+
+
+def _refuse_seen_test_tasks(task: TaskSettings) -> None:
+    from epg.tasks.environments import refuse_seen_test_tasks
+
+    refuse_seen_test_tasks(task)
 
 
 def _refuse_idle_ranges(task: TaskSettings) -> None:

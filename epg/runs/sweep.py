@@ -7,8 +7,9 @@ from math import prod
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from epg.config.layers import OPTION_KEYS, merge, options_layer, parse_value
+from epg.config.layers import OPTION_KEYS, merge, options_layer
 from epg.config.secrets import has_secrets
+from epg.config.toml_text import parse_values
 from epg.core.custom_code import name_of
 from epg.core.errors import UsageError, show
 from epg.core.settings import Bounds, Table, as_text, check_value, flat_settings
@@ -123,12 +124,10 @@ def _names(key: str, values: Sequence[Any], layers: Sequence[Table]) -> list[str
 
 
 def _parse_axis(text: str) -> tuple[str, list[Any]]:
-    """A comma within brackets or quotes belongs to its value."""
-    name, equals, values = text.partition("=")
-    parts = re.findall(r"""(?:\[[^]]*]|\{[^}]*}|"[^"]*"|'[^']*'|[^,])+""", values)
-    if not (equals and parts):
+    name, _, values = text.partition("=")
+    if not (parsed := parse_values(values)):
         raise UsageError(f"--sweep takes KEY=A,B,C, as in es.sigma=0.05,0.1, not {show(text)}.")
-    return name.strip(), [parse_value(part.strip()) for part in parts]
+    return name.strip(), parsed
 
 
 def _refuse_too_many(count: int) -> None:

@@ -1,7 +1,7 @@
 """Builds a Gymnasium environment for a job, and gives it the job's task."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
-from epg.core.custom_code import describe, import_custom
+from epg.core.custom_code import describe
 from epg.core.errors import UsageError
 from epg.core.imports import block_import
 from epg.core.seeds import (
@@ -26,7 +26,7 @@ from epg.core.seeds import (
 from epg.core.task_data import to_plain
 from epg.tasks.family import Family, load_family
 from epg.tasks.family_env import FamilyEnv
-from epg.tasks.gym.lookup import apply_wrappers, construct
+from epg.tasks.gym.lookup import apply_wrappers, construct, import_registering
 from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
 from epg.tasks.gym.old_gym import layers_of, modernise
 from epg.tasks.gym.random_physics import RandomPhysics
@@ -37,13 +37,14 @@ from epg.tasks.registry import FAMILIES, RANGES, keys_read_by
 from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import READ_BY_AGENTS, READ_BY_CUSTOM, TaskSettings
 from epg.tasks.spares import keep_spare, take_spare
-from epg.tasks.split_names import EnvFacts, split_uses
+from epg.tasks.split_names import NOT_CHOSEN, EnvFacts, split_uses
 from epg.tasks.splits import Splits, with_splits
 
 Env = gymnasium.Env[Any, Any]
 TASK_METHODS = ("sample_task", "set_task")
 
 DEAR_S = 0.1  # an environment that takes longer to build is worth reusing
+DRAWS_A_SPLIT = 64
 _ROBOTS: dict[TaskSettings, Family] = {}  # those that this process has compiled
 
 
@@ -185,6 +186,14 @@ def refuse_unbuildable(settings: TaskSettings) -> None:
         settings.refuse_changes(["split"], f"on {settings.env}, which has no splits")
 
 
+def refuse_seen_test_tasks(settings: TaskSettings) -> None:
+    """For a new run, which may train on another split than the usual, or draw its tasks."""
+    if facts_of(settings).splits:
+        with closing(make_env(settings)) as env:
+            if splits := _splits_of(env):
+                splits.refuse_overlap(settings.env, settings.split, DRAWS_A_SPLIT)
+
+
 def facts_of(settings: TaskSettings) -> EnvFacts:
     return _build_the_first(settings.for_building())
 
@@ -194,7 +203,7 @@ def _build_the_first(settings: TaskSettings) -> EnvFacts:
     """A process's first environment runs imports, which may use or seed the global generators."""
     if module := settings.env.rpartition(":")[0]:
         with block_import("gym_notices"):
-            import_custom(module)
+            import_registering(module)
     import_mujoco()
     modules = len(sys.modules)
     env, facts = _build_and_describe(settings)
@@ -204,7 +213,7 @@ def _build_the_first(settings: TaskSettings) -> EnvFacts:
     with ExitStack() as cleanup:
         cleanup.callback(env.close)
         if splits := _splits_of(env):
-            splits.refuse_overlap(settings.env)
+            splits.refuse_overlap(settings.env, NOT_CHOSEN)
         if facts.is_worth_reusing:
             cleanup.pop_all()
             keep_spare(settings, env)

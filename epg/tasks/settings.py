@@ -1,12 +1,13 @@
 """Which tasks a run draws."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from epg.core.custom_code import is_custom, reduce_with_definitions
 from epg.core.errors import UsageError, blame, unknown
-from epg.core.settings import INTERNAL, Keywords, Section, setting
+from epg.core.settings import INTERNAL, Keywords, Section, flat_settings, setting
 from epg.tasks.registry import (
     COMPILED_GYM_ENVS,
     FAMILIES,
@@ -20,7 +21,19 @@ READ_BY_ALL = ("wrappers", "wrapper_kwargs")
 READ_BY_CUSTOM = ("kwargs", "repeatable", "metrics", "reuse")
 READ_BY_AGENTS = ("policies", "policy_of")
 METRIC_NAME = re.compile(r"\w[\w ./-]*")  # it heads a column, and must not be a formula there
+CODE_NAME = re.compile(r"[\w.]+:[\w<>]+")
 OUR_METRICS = ("return", "step_size")
+
+
+def key_of(wrapper: str) -> str:
+    """In `task.wrapper_kwargs`."""
+    return wrapper.rpartition(":")[2]
+
+
+def code_among(keywords: Any) -> list[str]:
+    """Each module:Name among the wrappers' keywords, which may stand for a function or a space."""
+    values = flat_settings(keywords).values() if isinstance(keywords, dict) else ()
+    return [each for each in values if isinstance(each, str) and CODE_NAME.fullmatch(each)]
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,20 @@ class TaskSettings(Section):
     policies: str = setting("by_name", choices=("by_name", "shared", "separate"))
     policy_of: Keywords = setting(Keywords())
     trial: int = field(default=0, metadata=INTERNAL)  # episodes that are played as one; 0 is off
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> Self:
+        """A wrong value gets no list of choices, if the environment would refuse them all."""
+        try:
+            return super().read(values)
+        except UsageError as error:
+            reads = keys_read_by(env := str(values.get("env", cls.env)))
+            for key in ("integrator", "split", "hold"):
+                if f"task.{key}" in error.keys and reads is not None and key not in reads:
+                    raise UsageError(
+                        f"task.{key} has no effect on {env}. Leave it out.", *error.keys
+                    ) from None
+            raise
 
     def __post_init__(self) -> None:
         if self.env in FAMILIES and self.split not in GOAL_SPLITS:
@@ -74,7 +101,8 @@ class TaskSettings(Section):
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_with_definitions(self, *self.env.split(","), *self.wrappers)
+        named = code_among(self.wrapper_kwargs.stored()) if self.wrappers else ()
+        return reduce_with_definitions(self, *self.env.split(","), *self.wrappers, *named)
 
     @property
     def takes_the_compiled_loop(self) -> bool:
@@ -135,7 +163,7 @@ class TaskSettings(Section):
                     f"not {name!r}.",
                     "task.wrappers",
                 )
-        names = [name.rpartition(":")[2] for name in self.wrappers]
+        names = list(map(key_of, self.wrappers))
         for name, keywords in self.wrapper_kwargs.stored().items():
             if name not in names or not isinstance(keywords, dict):
                 raise UsageError(

@@ -1,7 +1,7 @@
 """Draws from a family that names its splits, or lists the tasks of each."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
 from typing import Any
@@ -11,9 +11,9 @@ import numpy as np
 
 from epg.core.errors import UsageError, show
 from epg.core.seeds import Purpose
-from epg.core.task_data import name_of, to_plain
+from epg.core.task_data import identity_of, name_of, to_plain
 from epg.tasks.gym.old_tasks import takes_arguments
-from epg.tasks.split_names import NOT_CHOSEN, TEST, TRAIN, VALIDATION, split_for
+from epg.tasks.split_names import NOT_CHOSEN, TEST, TRAIN, VALIDATION, split_for, split_uses
 
 FIXED_TASKS = (Purpose.PERIODIC_TEST, Purpose.TUNING, Purpose.TEST)
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
@@ -49,17 +49,27 @@ class Splits(gymnasium.Wrapper[Any, Any, Any, Any]):
             return deepcopy(tasks[spread_index(task_index, len(tasks))])
         return deepcopy(tasks[int(rng.integers(len(tasks)))])
 
-    def refuse_overlap(self, name: str) -> None:
-        def names_in(split: str) -> set[str]:
-            return {name_of(to_plain(task)) for task in (self._listed or {}).get(split, ())}
+    def refuse_overlap(self, name: str, chosen: str, draws: int = 0) -> None:
+        """Of `test` with a split that a run learns from. Unlisted tasks are drawn `draws` times."""
+        if TEST not in self.names:
+            return
+        uses = split_uses(self.names, chosen)
+        tests = {identity_of(task): task for task in self._tasks_of(TEST, draws)}
+        for split in sorted({uses.training, uses.choosing, uses.tuning} - {TEST}):
+            for task in self._tasks_of(split, draws):
+                if identity_of(task) in tests:
+                    raise UsageError(
+                        f"{name} has the task {name_of(to_plain(task))[:100]} under both {split!r} "
+                        f"and {TEST!r}, so its test would not be of unseen tasks. Keep it in one.",
+                        "task.env",
+                    )
 
-        for split in (TRAIN, VALIDATION):
-            # Objects with no plain form all look alike.
-            if shared := {each for each in names_in(TEST) & names_in(split) if "<" not in each}:
-                raise UsageError(
-                    f"{name} lists the task {min(shared)[:100]} under both {split!r} and {TEST!r}, "
-                    "so its test would not be of unseen tasks. Keep it in one."
-                )
+    def _tasks_of(self, split: str, draws: int) -> Iterable[Any]:
+        if self._listed is not None:
+            return list(self._listed[split])
+        sample_task = self.env.get_wrapper_attr("sample_task")
+        rng = np.random.default_rng(self.names.index(split))
+        return (sample_task(rng, split) for _ in range(draws))
 
 
 def with_splits(name: str, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:

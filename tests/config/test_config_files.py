@@ -127,7 +127,7 @@ DECOY = '[task.kwargs]\ntext = """\n[es]\nsigma = 1 # [\n"""\nrows = [\n[1]\n]\n
         (f"{DECOY}[es]\nsigma = 0", "line 10: es.sigma must be above 0"),
         ("\nes = { l2 = 1, sigma = 0 }", "line 2: es.sigma must be above 0"),
         ("\n\nlifetime.hidden = [\n8,\n0]", "line 3: lifetime.hidden must be at least 1"),
-        ("[task]\nsplit = 'lft'", "line 2: unknown task.split 'lft'"),
+        ("[task]\nsplit = 'lft'\nenv = 'PointGoal'", "line 2: unknown task.split 'lft'"),
         ("[trpo]\nmax_kl = 1", "line 2: trpo.max_kl is a setting of trpo"),
         ("[es]\nsigma = 1\n[ES]\nSigma = 2", "lines 2 and 4: es.sigma is given twice"),
         ("[es]\nsigma = 1\nsigma = 2", "line 3: `sigma = 2` is not valid TOML"),

@@ -47,7 +47,11 @@ def test_of_several_families_those_with_a_constructor_get_the_keywords():
         ("Hopper-v5", {"frameskip": 1}, "Did you mean 'frame_skip'"),
         ("old_envs:Push-v0", {"lenght": 1}, "Did you mean 'length'"),
         ("old_envs:Psuh-v0", {}, "Did you mean 'Push-v0'"),
-        ("PointGoal", {"q": 1}, "task.kwargs has no effect on PointGoal. Leave it out.$"),
+        (
+            "PointGoal",
+            {"q": 1},
+            "task.kwargs has no effect on PointGoal. Leave it out, .*kwargs={}",
+        ),
         ("os:makedirs", {"name": "made"}, "cannot be passed to os:makedirs"),
         ("logging:FileHandler", {"filename": "made"}, "cannot be passed"),
         ("numpy:savetxt", {"fname": "made", "X": [1]}, "cannot be passed"),

@@ -4,12 +4,12 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import load_env_creator, parse_env_id
+from gymnasium.envs.registration import load_env_creator
 
 from epg.core.custom_code import (
     attribute_of,
@@ -21,13 +21,14 @@ from epg.core.custom_code import (
 )
 from epg.core.errors import UsageError, nearest, unknown
 from epg.core.imports import block_import
+from epg.tasks.gym.arguments import as_annotated, parameters_of
 from epg.tasks.gym.multi_agent import has_several_agents
 from epg.tasks.gym.packages import import_suite, register_ids_like
 from epg.tasks.gym.wrappers import VARIANTS
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES, SUITES, suite_of
 from epg.tasks.robot.spec import Robot
-from epg.tasks.settings import TaskSettings
+from epg.tasks.settings import TaskSettings, key_of
 
 PETTINGZOO_FACTORIES = ("parallel_env", "env", "raw_env")
 
@@ -68,11 +69,11 @@ def call_constructor(
     except TypeError as error:
         unexpected = re.search(r"unexpected keyword argument '([^']*)'", str(error))
         if unexpected and unexpected[1] in keywords:
-            raise _not_taken(name, unexpected[1], _parameters_of(reader())) from error
+            raise _not_taken(name, unexpected[1], parameters_of(reader())) from error
         if keywords and "takes no arguments" in str(error):
             raise _not_taken(name, next(iter(keywords)), []) from error
         missing = re.search(r"missing \d+ required .*?'(\w+)'", str(error))
-        if missing and missing[1] in _parameters_of(reader()) and missing[1] not in keywords:
+        if missing and missing[1] in parameters_of(reader()) and missing[1] not in keywords:
             raise UsageError(
                 f"{name} needs the argument {missing[1]!r}. Give it with "
                 f"--set task.kwargs.{missing[1]}=VALUE.",
@@ -97,21 +98,6 @@ def _not_taken(name: str, key: str, known: Collection[str]) -> UsageError:
     )
 
 
-def _parameters_of(factory: Any) -> list[str]:
-    """With those that a class passes on to its bases."""
-    bases = factory.__mro__ if isinstance(factory, type) else [factory]
-    names: list[str] = []
-    for each in bases:
-        with suppress(TypeError, ValueError):
-            parameters = inspect.signature(each).parameters.values()
-            names += [
-                p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-            ]
-            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-                break
-    return list(dict.fromkeys(names))
-
-
 def construct(name: str, given: dict[str, Any], ours: dict[str, Any]) -> Any:
     """Its constructor gets the user's `given` keywords, and `ours`."""
     with block_import("gym_notices"):  # or gym would say in every worker that it is old
@@ -120,7 +106,7 @@ def construct(name: str, given: dict[str, Any], ours: dict[str, Any]) -> Any:
 
 def _construct(name: str, given: dict[str, Any], keywords: dict[str, Any]) -> Any:
     module_name, colon, attribute = name.rpartition(":")
-    module = import_custom(module_name) if colon else None
+    module = import_registering(module_name) if colon else None
     import_mujoco()  # after the user's module, which may choose MUJOCO_GL
     if module and (factory := attribute_of(module, attribute)):
         if given and not (
@@ -130,32 +116,78 @@ def _construct(name: str, given: dict[str, Any], keywords: dict[str, Any]) -> An
         return call_constructor(name, factory, keywords, lambda: factory)
     if suite := suite_of(name):
         return import_suite(name, suite.extra).build(name)
-    register_ids_like(attribute)
     if name in VARIANTS:
         return call_constructor(name, VARIANTS[name], keywords, lambda: None)
-    if _is_registered(attribute):
-        make = partial(gymnasium.make, attribute, disable_env_checker=True)
-        return call_constructor(
-            name, make, keywords, lambda: _creator(gymnasium.registry.get(attribute))
-        )
+    if not module:
+        register_ids_like(name)
+    specs = _specs_of(module, gymnasium.registry) if module else gymnasium.registry
+    if spec := _spec_among(specs, attribute):
+        make = partial(gymnasium.make, spec, disable_env_checker=True)
+        return call_constructor(name, make, keywords, lambda: _creator(spec))
     if module is None:
         raise _unknown_env(name)
-    if spec := _gyms_registry().get(attribute):
-        return call_constructor(
-            name, partial(sys.modules["gym"].make, attribute), keywords, lambda: _creator(spec)
+    old_specs = {
+        key: old
+        for key, old in _specs_of(module, _gyms_registry()).items()
+        if module_name == "gym" or not (_is_built_in(old) and key in gymnasium.registry)
+    }
+    if old := old_specs.get(attribute):
+        make = partial(sys.modules["gym"].make, attribute)
+        return call_constructor(name, make, keywords, lambda: _creator(old))
+    if _is_built_in(_spec_among(gymnasium.registry, attribute)):
+        raise UsageError(
+            f"module {module_name!r} does not register {attribute!r}. For Gymnasium's own, give "
+            f"--env {attribute}.",
+            "task.env",
         )
-    defined = names_defined_in(module)
-    specs = {**_gyms_registry(), **gymnasium.registry}
-    registered = [key for key, spec in specs.items() if not _is_built_in(spec)]
-    if not defined + registered:
+    defined = [each for each in names_defined_in(module) if _may_be_an_env(getattr(module, each))]
+    if not (choices := [*defined, *specs, *old_specs]):
         raise UsageError(f"module {module_name!r} neither defines nor registers {attribute!r}.")
-    raise unknown(f"environment in module {module_name}:", attribute, defined + registered)
+    raise unknown(f"environment in module {module_name}:", attribute, choices)
+
+
+_registered: dict[str, dict[str, Any]] = {}  # by module, the specs that importing it added
+
+
+def import_registering(name: str) -> ModuleType:
+    """Note which ids it registers, since another module may later register the same."""
+    is_new, before = name not in sys.modules, dict(gymnasium.registry)
+    module = import_custom(name)
+    if is_new:
+        specs = gymnasium.registry.items()
+        _registered[name] = {key: spec for key, spec in specs if before.get(key) is not spec}
+    return module
+
+
+def _specs_of(module: ModuleType, registry: dict[str, Any]) -> dict[str, Any]:
+    """Those that its import was seen to register, and those that point into its package."""
+    name, file = module.__name__, getattr(module, "__file__", None)
+    package, is_gymnasiums = name.partition(".")[0], registry is gymnasium.registry
+    seen = _registered.get(name) if is_gymnasiums else None
+    if seen is None and file and package not in sys.stdlib_module_names:
+        # Its import was not watched. A user's may have given a built-in class a new id.
+        is_users = not is_installed(file)
+        seen = {key: spec for key, spec in registry.items() if is_users or not _is_built_in(spec)}
+    own = {key: spec for key, spec in registry.items() if _package_of(spec) == package}
+    return own | (seen or {})
+
+
+def _spec_among(specs: dict[str, Any], name: str) -> Any:
+    """Gymnasium takes an id without a version for its latest."""
+    versions = [each for each in specs.values() if each.name == name and not each.namespace]
+    return specs.get(name) or max(versions, key=lambda each: each.version or 0, default=None)
+
+
+def _may_be_an_env(thing: Any) -> bool:
+    is_a_wrapper = isinstance(thing, type) and issubclass(thing, gymnasium.Wrapper)
+    return _is_meant_to_build(thing) and not is_a_wrapper
 
 
 def apply_wrappers(env: gymnasium.Env[Any, Any], settings: TaskSettings) -> gymnasium.Env[Any, Any]:
     """The first of `task.wrappers` is the innermost."""
+    keywords = settings.wrapper_kwargs.values()
     for name in settings.wrappers:
-        wrapper, key = find(name), name.rpartition(":")[2]
+        wrapper, key = find(name), key_of(name)
         if not _is_meant_to_build(wrapper):
             raise UsageError(
                 f"{name} is no wrapper. That is a class with reset and step, or a function of your "
@@ -163,7 +195,7 @@ def apply_wrappers(env: gymnasium.Env[Any, Any], settings: TaskSettings) -> gymn
                 "task.wrappers",
             )
         try:
-            env = wrapper(env, **settings.wrapper_kwargs.values().get(key, {}))
+            env = wrapper(env, **as_annotated(wrapper, env, keywords.get(key, {})))
         except Exception as error:
             advice = f" Its keywords go into task.wrapper_kwargs.{key}."
             raise UsageError(
@@ -174,10 +206,6 @@ def apply_wrappers(env: gymnasium.Env[Any, Any], settings: TaskSettings) -> gymn
         if not (isinstance(env, gymnasium.Env) or has_several_agents(env)):
             raise UsageError(f"{name} returns no gymnasium.Env.", "task.wrappers")
     return env
-
-
-def _home(value: object) -> str:
-    return getattr(value, "__module__", "")
 
 
 def _gyms_registry() -> dict[str, Any]:
@@ -191,15 +219,15 @@ def _creator(spec: Any) -> Any:
     return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
-def _is_built_in(spec: Any) -> bool:
+def _package_of(spec: Any) -> str:
     entry: Any = getattr(spec, "entry_point", "")
-    return (entry if isinstance(entry, str) else _home(entry)).startswith(("gym.", "gymnasium."))
+    return re.split("[.:]", entry if isinstance(entry, str) else getattr(entry, "__module__", ""))[
+        0
+    ]
 
 
-def _is_registered(name: str) -> bool:
-    """Gymnasium takes an id without a version for its latest."""
-    ids = gymnasium.registry
-    return name in ids or any(name == parse_env_id(known)[1] for known in ids if "/" not in known)
+def _is_built_in(spec: Any) -> bool:
+    return _package_of(spec) in ("gym", "gymnasium")
 
 
 def _unknown_env(name: str) -> UsageError:
