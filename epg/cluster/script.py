@@ -19,6 +19,8 @@ from epg.runs.sweep import Plan
 
 TEMPLATE = Path(__file__).with_name("slurm.sbatch")
 END_OF_ITS_HEAD = "# ---- "
+MPI_TYPE = "SLURM_MPI_TYPE"
+FORGET_MPI_TYPE = f"unset {MPI_TYPE}  # the login shell's is for the site's MPI"
 TRAINS_OPTIONS = {key: name for name, key in OPTION_KEYS.items() if name != "split"}
 
 
@@ -77,6 +79,7 @@ def script_for(job: Job, script: Path) -> str:
         *(f"#SBATCH {each}" for each in directives),
         "",
         go_home,
+        *([] if any(MPI_TYPE in each for each in job.directives) else [FORGET_MPI_TYPE]),
         *(["set -e", *setup, "set +eu", go_home] if setup else []),
         "",
         f"python={shlex.quote(sys.executable)}",

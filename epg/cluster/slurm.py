@@ -9,6 +9,7 @@ from statistics import mode
 
 from epg.cluster.size import Partition
 from epg.core.errors import EpgError, UsageError
+from epg.parallel.world import launchers_variables
 from epg.runs.limits import seconds_in
 
 UNKNOWN_PARTITION = Partition(nodes=64, cores=16)
@@ -17,11 +18,14 @@ LONGEST_LIMIT_S = 365 * 86_400
 # Those that would silently win over a script's own lines.
 VARIABLES = {
     "account": "SBATCH_ACCOUNT",
+    "array": "SBATCH_ARRAY_INX",
+    "open-mode": "SBATCH_OPEN_MODE",
     "partition": "SBATCH_PARTITION",
     "requeue": "SBATCH_NO_REQUEUE",
     "signal": "SBATCH_SIGNAL",
     "time": "SBATCH_TIMELIMIT",
 }
+OF_A_JOB = re.compile(r"SLURM_(?:MEM_|CPU|NTASKS|NPROCS|TRES_|GPUS|STEP|PTY_|DISTRIBUTION|PROCID)")
 
 
 def partition_named(names: str | None) -> Partition:
@@ -44,6 +48,8 @@ def sbatch(script: Path) -> str:
     """Return the job's id."""
     given = re.findall(rb"^#SBATCH --([a-z-]+)", script.read_bytes(), re.MULTILINE)
     rivals = {VARIABLES.get(name.decode()) for name in given}
+    if "SLURM_JOB_ID" in os.environ:  # the new job's srun would take this job's sizes for options
+        rivals |= {*launchers_variables(), *filter(OF_A_JOB.match, os.environ)}
     variables = {name: value for name, value in os.environ.items() if name not in rivals}
     command = ["sbatch", "--parsable", str(script.absolute())]
     answer = subprocess.run(command, capture_output=True, text=True, env=variables)

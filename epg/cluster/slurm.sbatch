@@ -3,7 +3,8 @@
 #
 #   sbatch [options of sbatch] launch/slurm.sbatch RUN_FOLDER [options of epg train]
 #
-# `epg submit` writes this script with a head of its own. EPG_PYTHON names the Python.
+# `epg submit` writes this script with a head of its own. EPG_PYTHON names the Python, and
+# EPG_MPI_TYPE a plugin from `srun --mpi=list`, if the one that fits the MPI library will not do.
 # Tested on real SLURM (22.05, one node), with MPICH and Open MPI.
 #SBATCH --job-name=epg
 #SBATCH --ntasks=1
@@ -14,6 +15,7 @@
 #SBATCH --open-mode=append
 
 python=${EPG_PYTHON:-python}
+SLURM_MPI_TYPE=${EPG_MPI_TYPE:-}  # the login shell's is for the site's MPI
 out=${1:?give the run folder, and then any options of epg train}
 train=("${@:2}")
 
@@ -26,10 +28,12 @@ leave() { echo "epg: $2" >&2; exit "$1"; }
 # srun must speak the protocol of the MPI library that mpi4py loads.
 case $("$python" -m mpi4py --mpi-lib-version 2>/dev/null) in
   *CRAY*) plugin= ;;
-  *"Open MPI"*) plugin=pmix ;;
+  *--with-pmix=no*) plugin=pmi2 ;;
+  *"Open MPI"* | *--with-pmix* | *--with-pmi=pmix*) plugin=pmix ;;
   *) plugin=pmi2 ;;
 esac
 plugin=${SLURM_MPI_TYPE:-$plugin}
+unset SLURM_MPI_TYPE
 
 job=${SLURM_JOB_ID:?give this script to sbatch}
 [ "${SLURM_ARRAY_JOB_ID:-}" ] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID

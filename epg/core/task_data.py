@@ -30,7 +30,7 @@ def to_plain(value: Any) -> Any:
     return redact(value if type(value) is str else re.sub(r" at 0x[0-9a-f]+", "", repr(value)))
 
 
-def identity_of(value: Any, depth: int = 3) -> Hashable:
+def identity_of(value: Any, depth: int = 3) -> object:
     """Equal for tasks that differ only in how they are spelt. `depth` is of objects in objects."""
     if isinstance(value, np.ndarray):
         return identity_of(list(value) if value.ndim else value[()], depth)

@@ -58,7 +58,7 @@ def train(**keywords: Any) -> int:
 
     if (world := join_world()) and world.rank:
         return _serve_rank_0(keywords)
-    with errors_shared(keywords["workers"]):
+    with errors_shared():
         from epg import api
 
     return 0 if api.train(**keywords).finished else STOPPED_EARLY

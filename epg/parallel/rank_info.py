@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,8 +72,10 @@ def _cores(count: int) -> str:
 
 
 def _cpu_model() -> str:
+    """With its vector instructions, since virtual machines give several CPUs one name."""
+    first = ""
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        for line in lines:
-            if found := re.match(r"model name\s*:\s*(.*\S)", line):
-                return found[1]
-    return os.uname().machine
+        first = "".join(takewhile(str.strip, lines))
+    name = re.search(r"(?m)^(?:model name|CPU part)\s*:\s*(.*\S)", first)
+    vectors = ", ".join(sorted(set(re.findall(r"\b(?:fma|avx2|avx512f|sve2?)\b", first))))
+    return (name[1] if name else os.uname().machine) + f" ({vectors})" * bool(vectors)

@@ -6,6 +6,7 @@ and take a core from a worker; a barrier would need every sleeper to wake, sever
 
 import math
 import os
+import platform
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
 from epg.core.cgroups import cpu_quota
-from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped
+from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped, UsageError
+from epg.core.redaction import redact
 from epg.core.warnings import warn
 from epg.parallel import signals
 from epg.parallel.backoff import busy_sleep_s, idle_sleep_s
@@ -82,7 +84,6 @@ class Ranks(Executor):
         self, world: MPI.Intracomm, workers: int | None, ends_at: float = math.inf
     ) -> None:
         """`ends_at` is when the job's time is up, by `time.monotonic`."""
-        _await_every_rank(world)
         self._comm = world.Dup()  # keeps our messages apart from a user's own
         self.rank = self._comm.rank
         self.out_of_step = False  # an exchange was broken off, so no other can follow
@@ -312,17 +313,29 @@ class Ranks(Executor):
 
     @contextmanager
     def _abort_if_broken_off(self) -> Iterator[None]:
-        """The other ranks would wait for ever, so leaving Python must end them with MPI_Abort."""
+        """The other ranks would wait for ever, so leaving Python must end them with MPI_Abort.
+
+        Rank 0 never hears of the error then, so another rank tells it itself.
+        """
         try:
             yield
         except BaseException as error:
+            if self.rank and isinstance(error, EpgError | OSError) and not self.out_of_step:
+                warn(f"rank {self.rank} on {platform.node()} ends the job: {error}")
             self.out_of_step = True
             set_abort_status(ABORT_STATUSES.get(type(error), EpgError.exit_status))
             raise
 
 
-def _await_every_rank(world: MPI.Intracomm) -> None:
-    """Asleep, so that the ranks which are still importing have the cores."""
+def meet(world: MPI.Intracomm, error: Exception | None = None) -> None:
+    """Wait for every rank. If any brings an `error`, raise the first on those that bring none."""
     arrival, since = world.Ibarrier(), time.monotonic()
-    while not arrival.Test():
+    while not arrival.Test():  # asleep, so that the ranks which are still importing have the cores
         time.sleep(idle_sleep_s(time.monotonic() - since))
+    told = None
+    if error:
+        place = f"rank {world.rank} on {platform.node()}: " * bool(world.rank)
+        kind = UsageError if isinstance(error, UsageError) else EpgError
+        told = kind(redact(place + (str(error) if isinstance(error, EpgError) else repr(error))))
+    if (first := next(filter(None, world.allgather(told)), None)) and not error:
+        raise first

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from typing import cast
 
 from epg.core.errors import EpgError, Stopped, redacted_error
@@ -32,9 +31,10 @@ def run_on_root(
     Past the `deadline`, by `time.monotonic`, a silent rank is not waited for.
     """
     if workers is not None:
-        workers = check_value("workers", workers, int, WORKERS)
-        needed = workers * LEAST_WORKER_BYTES
-        refuse_beyond_memory(f"{workers:,} workers", needed, "Lower --workers.", "host")
+        with errors_shared():
+            workers = check_value("workers", workers, int, WORKERS)
+            needed = workers * LEAST_WORKER_BYTES
+            refuse_beyond_memory(f"{workers:,} workers", needed, "Lower --workers.", "host")
     world = join_world()  # first, since MPI may set signal handlers of its own
     with signals.catch(signals.ALL if resumable else signals.INTERRUPT):
         if world is None:
@@ -42,8 +42,9 @@ def run_on_root(
                 pool.on_job_warning = pool.warn_once
                 return _unless_stopped(work(pool))
 
-        from epg.parallel.ranks import Ranks  # importing it starts MPI
+        from epg.parallel.ranks import Ranks, meet  # importing it starts MPI
 
+        meet(world)
         with closing(Ranks(world, workers, deadline)) as ranks:
             if ranks.rank > 0:
                 if isinstance(outcome := ranks.serve(), BaseException):
@@ -61,18 +62,16 @@ def run_on_root(
 
 
 @contextmanager
-def errors_shared(workers: int | None) -> Iterator[None]:
-    """For what comes before `run_on_root`, in which other ranks may be waiting already."""
+def errors_shared(_: object = None) -> Iterator[None]:
+    """For what comes before `run_on_root`. One rank's error is then every rank's."""
     try:
         yield
     except Exception as error:
-        if join_world():
-            run_on_root(partial(_raise, error), workers)
+        if world := join_world():
+            from epg.parallel.ranks import meet
+
+            meet(world, error)
         raise
-
-
-def _raise(error: Exception, _: Executor) -> None:
-    raise error
 
 
 def _unless_stopped(result: Result) -> Result:

@@ -30,8 +30,7 @@ def join_world() -> Any:
             f"a launcher started this process, but no MPI library can be loaded. {HOW_TO_GET_MPI}"
         )
     if not mpi.Is_initialized():
-        if _would_abort(mpi):
-            raise _mismatch("the launcher speaks PMIx, as Open MPI's does, but this MPICH does not")
+        _leave_mpich_one_protocol(mpi.Get_library_version())
         if (launched or 1) > 1 and _is_open_mpi_under_hydra(mpi):
             raise _mismatch(
                 f"MPICH's launcher started {launched} ranks, but the library is Open MPI"
@@ -91,11 +90,33 @@ def _load_mpi() -> Any:
         return None
 
 
-def _would_abort(mpi: Any) -> bool:
-    """MPICH lists how it was configured, and speaks PMIx only if that says so."""
-    built = mpi.Get_library_version().lower()
-    lacks_pmix = "mpich configure:" in built and "pmix" not in built
-    return lacks_pmix and "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+def _leave_mpich_one_protocol(library_version: str) -> None:
+    """It aborts if it finds the variables of both PMI and PMIx, or only those that it lacks.
+
+    Both are there when its mpirun starts its helpers by an srun whose default is PMIx.
+    """
+    if not (built := re.search(r"(?im)^mpich configure:(.*)", library_version)):
+        return
+    speaks_pmix = "pmix" in re.sub(r"--without-pmix|--with-pmix=no", "", built[1])
+    is_pmix_alone = "--with-pmix" in built[1] and not re.search("--with-pmi[12]", built[1])
+    by_hydra, given = "MPI_LOCALNRANKS" in os.environ, os.environ.keys()
+    offers_pmi = given & {"PMI_FD", "PMI_PORT"} and (by_hydra or SIZE_VARIABLES[0] not in given)
+    offers_pmix = given & {"PMIX_RANK", "PMIX_NAMESPACE"} and not by_hydra
+    if offers_pmi and not (speaks_pmix and is_pmix_alone):
+        others, versions = "PMIX_", ["x"]
+    elif offers_pmix and speaks_pmix:
+        others, versions = "PMI_", ["1", "2"]
+    elif offers_pmix:
+        raise _mismatch("the launcher speaks PMIx, as Open MPI's does, but this MPICH does not")
+    elif offers_pmi:
+        raise _mismatch(
+            "this MPICH speaks only PMIx, as with --mpi=pmix, but the launcher does not"
+        )
+    else:
+        return
+    for name, value in list(os.environ.items()):
+        if name.startswith(others) or (name == "MPIR_CVAR_PMI_VERSION" and value in versions):
+            del os.environ[name]
 
 
 def _is_open_mpi_under_hydra(mpi: Any) -> bool:

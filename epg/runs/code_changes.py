@@ -23,6 +23,7 @@ from epg.thetas import theta_file
 from epg.thetas.trust import code_named_in
 
 SIMULATORS = ("gymnasium", "mujoco", "numpy")
+COMPILERS = ("jax", "numba", "llvmlite")
 
 
 def code_digest(executor: Executor, settings: Settings) -> str:
@@ -36,6 +37,19 @@ def code_digest(executor: Executor, settings: Settings) -> str:
     foreign = settings[TaskSettings].custom_families()
     digest.update(b"".join(executor.map(_digest_in_worker, foreign) if foreign else []))
     return digest.hexdigest()
+
+
+def platform_of(executor: Executor) -> str:
+    cpus = " and ".join(sorted({rank.cpu for rank in executor.rank_infos}))
+    return f"{cpus}, with {', '.join(f'{name} {version(name)}' for name in COMPILERS)}"
+
+
+def note_other_platform(executor: Executor, folder: RunFolder, start: Checkpoint) -> None:
+    if start.platform not in ("", now := platform_of(executor)):
+        folder.warn(
+            f"epoch {start.position.epoch} ran on {start.platform}, and this resume is on {now}. "
+            "So theta may not be the same, bit for bit, as without the stop."
+        )
 
 
 def rescore_best(

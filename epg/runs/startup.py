@@ -22,7 +22,7 @@ from epg.parallel.settings import ParallelSettings
 from epg.parallel.timeouts import LEAST_S
 from epg.runs import checkpoint, evolved_loss
 from epg.runs.checkpoint import Checkpoint, Position
-from epg.runs.code_changes import code_digest, rescore_best
+from epg.runs.code_changes import code_digest, note_other_platform, platform_of, rescore_best
 from epg.runs.folder import RunFolder
 from epg.runs.lock import Lock
 from epg.runs.metrics import SavedRows, read_rows
@@ -72,6 +72,7 @@ def open_run(
         meta_learns = kind_of(settings.table()) != "policy"
         facts = facts_by_family(executor, settings[TaskSettings])
         start = Checkpoint(settings.table(), Position(), driver.init() | given, {}, code)
+        start = replace(start, platform=platform_of(executor))
         start = replace(start, started_from=ancestry.for_new_run(settings.table(), init))
 
     folder = folder or RunFolder.new(settings)
@@ -191,7 +192,9 @@ def _resume(
         folder.warn(f"{key}, which is secret, has changed since epoch {start.position.epoch}.")
     if (code := code_digest(executor, settings)) != start.code:
         start = replace(rescore_best(executor, settings, shapes, folder, start), code=code)
+    note_other_platform(executor, folder, start)
+    start = replace(start, settings=settings.table(), platform=platform_of(executor))
     if damage:
         folder.warn(f"{damage} {checkpoint.set_aside(folder.checkpoint)}")
     folder.write_config(settings)
-    return OpenRun(folder, lock, settings, driver, replace(start, settings=settings.table()), rows)
+    return OpenRun(folder, lock, settings, driver, start, rows)

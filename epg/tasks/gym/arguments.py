@@ -44,7 +44,8 @@ def _as(annotation: str, value: Any, env: Any) -> Any:
         return find(value)
     if isinstance(value, dict) and "space" in kinds:
         dtype = value.get("dtype", np.float32)
-        return Box(**value | {key: np.array(value[key], dtype)[()] for key in ("low", "high")})
+        low, high = (np.array(value[key], dtype)[()] for key in ("low", "high"))
+        return Box(low, high, **{key: value[key] for key in value.keys() - {"low", "high"}})
     if not isinstance(value, list) or kinds & {"list", "sequence"}:
         return value
     if "obstype" in kinds:
