@@ -66,10 +66,10 @@ def unshown_values(table: Table) -> dict[str, str]:
 
 def digests_of(table: Table) -> dict[str, str]:
     """Of its unshown values. Without this account's key, no guess can be tested against them."""
-    if not ((values := unshown_values(table)) and (account_key := _account_key())):
+    if not ((values := unshown_values(table)) and (key_of_account := account_key())):
         return {}
     return {
-        key: hmac.digest(account_key, f"{key}={value}".encode(), "sha256")[:16].hex()
+        key: hmac.digest(key_of_account, f"{key}={value}".encode(), "sha256")[:16].hex()
         for key, value in (values | {ACCOUNT: ""}).items()
     }
 
@@ -96,7 +96,7 @@ def with_numbered_secrets(table: Table) -> dict[str, Any]:
     return shown
 
 
-def _account_key() -> bytes | None:
+def account_key() -> bytes | None:
     if folder := state_folder("keys"):
         with suppress(OSError):
             if not (file := folder / "digests").exists():

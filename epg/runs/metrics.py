@@ -16,6 +16,7 @@ from epg.core.errors import UsageError
 from epg.core.imports import block_import
 from epg.runs.folder import RunFolder
 from epg.runs.sheet import COUNTS, FRACTIONS, read_sheet
+from epg.runs.start_score import START, with_start
 from epg.thetas.archive import append, atomic_write, naming_write_errors
 
 
@@ -43,11 +44,11 @@ class Events:
 
     def add(self, rows: Sequence[Metrics]) -> None:
         with naming_write_errors(self._folder):
-            for row in rows:
+            for row in with_start(rows):
                 values = [
                     {"tag": name, "simple_value": value}
                     for name, value in row.items()
-                    if name != "epoch" and math.isfinite(value)
+                    if name != "epoch" and not name.startswith(START) and math.isfinite(value)
                 ]
                 self._write(step=int(row["epoch"]), summary={"value": values})
             self._writer.flush()
