@@ -15,10 +15,10 @@ class Segment(NamedTuple):
     observation: np.ndarray  # [T, O]
     output: np.ndarray  # [T, A] means and logits of the policy that acted
     action: np.ndarray  # [T, A] as sampled, before it is brought into the action space
-    reward: np.ndarray  # [T]
+    reward: np.ndarray  # [T] NaN where a step failed: see `rollout/failures.py`
     next_observation: np.ndarray  # [T, O] at an episode's end, its real final observation
     terminated: np.ndarray  # [T] the episode ended by itself, so nothing follows
-    ended: np.ndarray  # [T] terminated, or cut off by a time limit
+    ended: np.ndarray  # [T] terminated, or cut off by a time limit or a failure
 
     @classmethod
     def empty(cls, steps: int, shapes: Shapes) -> "Segment":
@@ -48,18 +48,19 @@ class Segment(NamedTuple):
 
 class EpisodeLengths(NamedTuple):
     current: int = 0  # of the episode under way
-    shortest: float = math.inf  # of those that have ended
+    shortest: float = math.inf  # of those that have terminated
     longest: int = 0  # of all
 
     @property
     def vary(self) -> bool:
         return self.shortest < self.longest
 
-    def after(self, ended: np.ndarray) -> "EpisodeLengths":
-        """`ended` [T] marks the last steps of episodes, among the next T steps."""
+    def after(self, ended: np.ndarray, terminated: np.ndarray) -> "EpisodeLengths":
+        """Of the next T steps. An episode that is cut short could have gone on, so is not short."""
         current, shortest, longest = self
         start = -current
         for end in (ended.nonzero()[0] + 1).tolist():
-            shortest, longest, start = min(shortest, end - start), max(longest, end - start), end
+            shortest = min(shortest, end - start) if terminated[end - 1] else shortest
+            longest, start = max(longest, end - start), end
         current = len(ended) - start
         return EpisodeLengths(current, shortest, max(longest, current))

@@ -38,6 +38,11 @@ class Moments(NamedTuple):
         return cls(len(batch), mean, np.square(batch - mean).sum(0) / len(batch))
 
     @classmethod
+    def of_rewards(cls, reward: np.ndarray) -> "Moments":
+        """Of those among `reward` [T] that were paid: a step that failed has none."""
+        return cls.of(reward[~np.isnan(reward), None])
+
+    @classmethod
     def stored_in(cls, arrays: Mapping[str, np.ndarray], of: str = "observation") -> "Moments":
         rows, mean, variance = (arrays[f"{of}_{name}"] for name in STORED_AS)
         return cls(int(rows), mean, variance)

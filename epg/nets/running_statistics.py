@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from epg.core.segment import EpisodeLengths
+from epg.core.segment import EpisodeLengths, Segment
 from epg.jit.njit import compiled
 from epg.nets.moments import (
     CONSTANT_SCALE,
@@ -55,15 +55,16 @@ class RewardScale:
     """Brings the returns of any environment within easy reach of a fresh value network."""
 
     def __init__(self, centres: bool) -> None:
-        """If it `centres`, it does so for as long as all episodes have had the same length."""
+        """If it `centres`, it does so for as long as no termination has shortened an episode."""
         self._rows_and_squares, self._centres = np.zeros(2), centres
         self._rewards, self._lengths = RunningMoments(Moments.empty(1)), EpisodeLengths()
 
-    def include(self, reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """Count `reward` [T], and return it scaled. Any positive multiple of it gives the same."""
+    def include(self, segment: Segment) -> np.ndarray:
+        """Count its rewards, and return them scaled. Any positive multiple gives the same."""
+        reward = segment.reward
         _scale(reward, self._rows_and_squares, scaled := np.empty(len(reward), np.float32))
         if self._centres:
-            self._lengths = self._lengths.after(ended)
+            self._lengths = self._lengths.after(segment.ended, segment.terminated)
             self._centres = not self._lengths.vary
         if self._centres:
             self._rewards.include(reward[:, None])

@@ -9,8 +9,9 @@ from numba import types
 from numba.experimental import structref
 
 from epg.core.segment import Segment
+from epg.core.settings import LARGEST_NUMBER
 from epg.core.shapes import Shapes
-from epg.jit.njit import compiled
+from epg.jit.njit import all_finite, compiled
 from epg.nets.actor import Actor
 from epg.rollout.compiled_policy import ACTOR, act, scratch_for
 from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, Simulation, State, Task
@@ -33,8 +34,22 @@ _GIVEN = {
 }
 _EPISODES = _EpisodesType([*_GIVEN.items(), ("clock", types.intp)])  # steps of the latest so far
 _SEGMENT = numba.typeof(Segment.empty(1, Shapes(1, 1)))
+IS_SOUND = types.boolean(types.float64, types.float32[::1])
 _BEGIN = _EPISODES(*_GIVEN.values())
 _ROLL = types.intp(_EPISODES, ACTOR, types.float32[:, ::1], _SEGMENT, types.boolean)
+
+
+@compiled(IS_SOUND)
+def is_sound(reward: float, next_observation: np.ndarray) -> bool:
+    return bool(abs(reward) < LARGEST_NUMBER and all_finite(next_observation))
+
+
+@compiled((_SEGMENT, types.intp))
+def mark_failed(out: Segment, t: int) -> None:
+    """As `rollout/failures.py` describes."""
+    out.reward[t], out.terminated[t], out.ended[t] = np.nan, False, True
+    for i in range(out.observation.shape[1]):
+        out.next_observation[t, i] = out.observation[t, i]
 
 
 @compiled(_BEGIN, keeps_arrays=True)
@@ -57,6 +72,8 @@ def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_epis
             for i in range(len(actor.memory)):
                 actor.memory[i] = 0
         observe(state, out.observation[t])
+        if episodes.clock == 0 and not all_finite(out.observation[t]):
+            return t
         if not act(actor, scratch, out.observation[t], noise[t], out.output[t], out.action[t]):
             return t
         for i in range(len(state.ctrl)):
@@ -64,6 +81,8 @@ def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_epis
         out.reward[t], out.terminated[t] = step(state)
         observe(state, out.next_observation[t])
         out.ended[t] = out.terminated[t] or episodes.clock + 1 >= episodes.limit
+        if not is_sound(out.reward[t], out.next_observation[t]):
+            mark_failed(out, t)
         episodes.clock = 0 if out.ended[t] else episodes.clock + 1
         if one_episode and out.ended[t]:
             return t + 1

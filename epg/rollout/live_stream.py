@@ -14,6 +14,7 @@ from epg.rollout.policy import Policy
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Loop, open_task
 from epg.rollout.stream import EnvCursor
+from epg.tasks.env_errors import errors_as_failures
 from epg.tasks.environments import compiled_family, give_task
 from epg.tasks.settings import TaskSettings
 
@@ -50,7 +51,10 @@ class LiveStream:
         else:
             # A simulator may be slow to build, so it is kept. Whenever it is built, it is the same.
             self._loop = self._loop or open_task(self._task, self._seed_of(episode=0))[1]
-            give_task(cast(PythonLoop, self._loop).env, self._task, seed)
+            (loop := cast(PythonLoop, self._loop)).has_its_task = False
+            with errors_as_failures():
+                give_task(loop.env, self._task, seed)
+                loop.has_its_task = True
         self.loop.restart(small_seed(generator(seed, Stream.LEARNING_EPISODES)))
         self.episode_seed = seed
 

@@ -1,5 +1,6 @@
 """Rollouts of any Gymnasium environment."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,17 +9,22 @@ import numpy as np
 
 from epg.core import worker_status
 from epg.core.info_metrics import mean_metrics
+from epg.core.seeds import small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
+from epg.jit.njit import all_finite
 from epg.nets.actor import Actor, JointActor
+from epg.rollout.compiled_loop import IS_SOUND, is_sound, mark_failed
 from epg.rollout.compiled_policy import ACT, act, scratch_for
 from epg.rollout.info_tracker import InfoTracker
 from epg.tasks.answers import flag_of, reward_of
+from epg.tasks.env_errors import errors_as_failures, note_failure
 from epg.tasks.environments import Env
 from epg.tasks.mujoco_import import spoilt_physics
 from epg.tasks.spaces import FlatSpaces
 
 _act_unchecked = act.get_overload(ACT)  # called by name, it would work out its arguments' types
+_is_sound_unchecked = is_sound.get_overload(IS_SOUND)
 PLAIN_NUMBERS, PLAIN_FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
 
 
@@ -33,10 +39,12 @@ class PythonLoop:
         self._spaces = FlatSpaces(env.observation_space, env.action_space)
         self.shapes = self._spaces.shapes
         self.bounded = self._spaces.bounded
+        self.has_its_task = True  # otherwise no episode can begin
         worker_status.note_open(env.close)
 
     def restart(self, seed: int) -> None:
-        self._seed: int | None = seed
+        self._seed: int | None = seed  # of the next reset
+        self._spare_seed = seed  # a reset that fails may not have taken its seed
         self._observation: np.ndarray | None = None  # None between episodes
         self._info.episodes.clear()
         spoilt_physics.clear()
@@ -46,36 +54,62 @@ class PythonLoop:
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         flatten, decode = self._spaces.flatten, self._spaces.decode
-        step, choose = self.env.step, _acting(actor, self.shapes)
+        step: Callable[[Any], Any] = self.env.step
+        choose = _acting(actor, self.shapes)
         rows = zip(
             noise, out.observation, out.output, out.action, out.next_observation, strict=True
         )
         for t, (step_noise, before, output, action, after) in enumerate(rows):
-            if self._observation is None:
-                self._observation = flatten(self.env.reset(seed=self._seed)[0])
-                self._seed = None
+            if self._observation is not None:
+                before[:] = self._observation
+            elif self._reset(before):
                 actor.memory.fill(0)
-                self._info.episodes.append({})
-            before[:] = self._observation
+            else:
+                return t
             if not choose(before, step_noise, output, action):
                 return t
-            observation, reward, terminated, truncated, info = step(decode(action))
-            after[:] = flatten(observation)
-            is_plain = type(reward) in PLAIN_NUMBERS and not spoilt_physics
-            out.reward[t] = reward if is_plain else reward_of(reward, self.env)
+            decoded = decode(action)
+            try:
+                answer = step(decoded)
+            except Exception as error:
+                note_failure(error)
+                reward, terminated, truncated, info = math.nan, False, True, None
+            else:
+                observation, reward, terminated, truncated, info = answer
+                after[:] = flatten(observation)
+            if type(reward) not in PLAIN_NUMBERS or spoilt_physics:
+                reward = reward_of(reward, self.env)
             if type(terminated) not in PLAIN_FLAGS or type(truncated) not in PLAIN_FLAGS:
                 terminated, truncated = (
                     flag_of("terminated", terminated),
                     flag_of("truncated", truncated),
                 )
-            out.terminated[t] = terminated
-            out.ended[t] = ended = terminated or truncated
-            if ended or type(info) is not dict or info:
-                self._info.add(info, ended)
+            if _is_sound_unchecked(float(reward), after):
+                out.reward[t], out.terminated[t] = reward, terminated
+                out.ended[t] = ended = terminated or truncated
+                if ended or type(info) is not dict or info:
+                    self._info.add(info, ended)
+            else:
+                mark_failed(out, t)
+                self._info.episodes[-1], ended = {}, True
             self._observation = None if ended else after
             if ended and one_episode:
                 return t + 1
         return len(noise)
+
+    def _reset(self, observation: np.ndarray) -> bool:
+        """Fill `observation`, and return whether an episode has begun."""
+        seed, self._seed, answer = self._seed, None, None
+        with errors_as_failures():
+            answer = self.env.reset(seed=seed) if self.has_its_task else None
+        if answer is not None:
+            observation[:] = self._spaces.flatten(answer[0])
+            if all_finite(observation):
+                self._observation = observation
+                self._info.episodes.append({})
+                return True
+        self._seed = self._spare_seed = small_seed(np.random.default_rng(self._spare_seed))
+        return False
 
     def close(self) -> None:
         try:

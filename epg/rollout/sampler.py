@@ -1,21 +1,26 @@
 """Collects steps and episodes of one task, through either loop."""
 
+import math
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
+from numba import types
 
 from epg.core.errors import NonFiniteError, UsageError
-from epg.core.seeds import Stream, generator, small_seed
+from epg.core.seeds import Stream, generator, purpose_of, seed_global_generators, small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.jit.njit import all_finite
+from epg.jit.njit import compiled
 from epg.nets.actor import Actor, draw_noise
 from epg.rollout.compiled_loop import CompiledLoop
+from epg.rollout.failures import MOST_FAILED_STARTS, learned_reward, new_reward_record
 from epg.rollout.python_loop import PythonLoop
-from epg.tasks.environments import compiled_family
+from epg.tasks.env_errors import errors_as_failures
+from epg.tasks.environments import compiled_family, draw_task, make_env
 from epg.tasks.reuse import borrow_env
 from epg.tasks.settings import TaskSettings
 
@@ -34,7 +39,8 @@ class Loop(Protocol):
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         """Fill `out`, a row for each row of `noise`, and return how many steps were taken.
 
-        Stop early before a non-finite action and, with `one_episode`, at an episode's end.
+        Stop early if an episode fails to begin, before a non-finite action and, with
+        `one_episode`, at an episode's end. A step that fails is such an end.
         """
 
     def metrics(self) -> dict[str, float]:
@@ -45,16 +51,52 @@ class Loop(Protocol):
 
 
 def open_task(settings: TaskSettings, seed: int, task_index: int | None = None) -> tuple[Any, Loop]:
-    """Draw the task of the job with this seed, and return it with the fastest loop for it."""
-    if family := compiled_family(settings):
-        task = family.draw_task(generator(seed, Stream.TASK), settings, task_index)
-        return task, CompiledLoop(family, task, settings)
-    task, env, release = borrow_env(settings, seed, task_index)
-    try:
-        return task, PythonLoop(env, settings.metrics, release)
-    except UsageError:  # for its spaces
-        env.close()
-        raise
+    """Draw the task of the job with this seed, and return it with the fastest loop for it.
+
+    If the environment fails to be built or to take that task, no episode of the loop can begin.
+    """
+    family = compiled_family(settings)
+    with errors_as_failures():
+        if family:
+            task = family.draw_task(generator(seed, Stream.TASK), settings, task_index)
+            return task, CompiledLoop(family, task, settings)
+        task, env, release = borrow_env(settings, seed, task_index)
+        try:
+            return task, PythonLoop(env, settings.metrics, release)
+        except UsageError:  # for its spaces
+            env.close()
+            raise
+    return _open_failed_task(settings, seed, task_index)
+
+
+def _open_failed_task(
+    settings: TaskSettings, seed: int, task_index: int | None
+) -> tuple[Any, Loop]:
+    """Its environment is built as the process's first was. The task is named, if it can be."""
+    seed_global_generators(0)
+    task, loop = {}, PythonLoop(make_env(settings), settings.metrics)
+    loop.has_its_task = False
+    seed_global_generators(seed)
+    with suppress(Exception):
+        rng = generator(seed, Stream.TASK)
+        task = draw_task(loop.env, settings, rng, task_index, purpose_of(seed))
+    return task, loop
+
+
+def penalised(segment: Segment, record: np.ndarray) -> Segment:
+    """With `learned_reward` for each step."""
+    reward = segment.reward.copy()
+    _penalise(record, reward, segment.terminated, segment.ended)
+    return segment._replace(reward=reward)
+
+
+compiled_learned_reward = compiled()(learned_reward)
+
+
+@compiled((types.float64[::1], types.float64[::1], types.boolean[::1], types.boolean[::1]))
+def _penalise(record: Any, reward: Any, terminated: Any, ended: Any) -> None:
+    for t in range(len(reward)):
+        reward[t] = compiled_learned_reward(record, reward[t], terminated[t], ended[t])
 
 
 class Sampler:
@@ -65,6 +107,7 @@ class Sampler:
         self._loop, self._greedy = loop, greedy
         self.steps = 0
         self.seconds = 0.0
+        self._record = new_reward_record()
 
     def restart(self, rng: np.random.Generator) -> None:
         """Start a new episode. From here on, all randomness comes from `rng`."""
@@ -74,24 +117,21 @@ class Sampler:
     def collect(
         self, actor: Actor, steps: int, one_episode: bool = False, noise: np.ndarray | None = None
     ) -> Segment:
-        """Take `steps` steps, going on from the last call. The `noise` is white unless given."""
-        started = perf_counter()
-        shapes = self._loop.shapes
-        segment = Segment.empty(steps, shapes)
-        if self._greedy:
-            noise = np.zeros_like(segment.action)
-        elif noise is None:
-            noise = draw_noise(self._rng, steps, shapes)
-        taken = self._loop.roll(actor, noise, segment, one_episode)
-        self.steps += taken
-        self.seconds += perf_counter() - started
-        if taken < steps:
-            segment = segment.first(taken)
-            if not (one_episode and segment.ended.any()):
-                raise NonFiniteError("the policy's action is not finite")
-        if not (all_finite(segment.reward) and all_finite(segment.next_observation.ravel())):
-            raise NonFiniteError("a reward or an observation is not finite")
+        """Take `steps` steps, going on from the last call. The `noise` is white unless given.
+
+        With `one_episode`, they are to be scored, so a failure raises `NonFiniteError`. Otherwise
+        they are to be learned from, so it only ends its episode.
+        """
+        segment = self._take(
+            actor, steps, one_episode, noise, 1 if one_episode else MOST_FAILED_STARTS
+        )
+        if one_episode and math.isnan(segment.reward[-1]):
+            raise NonFiniteError("a step failed")
         return segment
+
+    def penalised(self, segment: Segment) -> Segment:
+        """As a learner sees it. Give this all of one learner's segments, in order."""
+        return penalised(segment, self._record)
 
     def episode(self, actor: Actor, horizon: int = 0) -> Iterator[Segment]:
         """Play to the end of an episode, or for `horizon` steps if that is given and sooner."""
@@ -99,6 +139,34 @@ class Sampler:
         while left:
             yield (segment := self.collect(actor, min(EPISODE_CHUNK, left), one_episode=True))
             left = 0 if segment.ended[-1] else left - len(segment.reward)
+
+    def learning_episode(self, actor: Actor) -> Iterator[Segment]:
+        """Play to the end of an episode, which may be a failure."""
+        segment = None
+        while segment is None or not segment.ended[-1]:
+            yield (segment := self._take(actor, EPISODE_CHUNK, True, None, MOST_FAILED_STARTS))
+
+    def _take(
+        self, actor: Actor, steps: int, one_episode: bool, noise: np.ndarray | None, tries: int
+    ) -> Segment:
+        """It gives up once so many `tries` in a row have taken no step."""
+        started, shapes = perf_counter(), self._loop.shapes
+        rest = segment = Segment.empty(steps, shapes)
+        if self._greedy:
+            noise = np.zeros_like(segment.action)
+        elif noise is None:
+            noise = draw_noise(self._rng, steps, shapes)
+        done, left = 0, tries
+        while left:
+            taken = self._loop.roll(actor, noise[done:], rest, one_episode)
+            done, left = done + taken, (tries if taken else left) - 1
+            self.steps += taken
+            if done == steps or (one_episode and taken and segment.ended[done - 1]):
+                self.seconds += perf_counter() - started
+                return segment if done == steps else segment.first(done)
+            rest = Segment(*(column[done:] for column in segment))
+        self.seconds += perf_counter() - started
+        raise NonFiniteError("no episode can begin, or the policy's action is not finite")
 
     def score(self, actor: Actor, seed: int, episodes: int) -> float:
         """The mean return of new episodes, with the seeds that the job of `seed` is scored with."""

@@ -9,14 +9,13 @@ from epg.core.errors import EpgError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
-from epg.core.settings import LARGEST_NUMBER
 from epg.nets.actor import Actor
 from epg.nets.moments import Moments
 from epg.rollout.compiled_policy import act, scratch_for
+from epg.rollout.failures import MOST_FAILED_STARTS
 from epg.rollout.live_stream import LiveStream, live_stream
 from epg.rollout.stream import BehaviourPolicy, EnvCursor, Rollout, RolloutRequest
 
-MOST_FAILURES_IN_A_ROW = 100
 ROWS_FOR_A_DISTANCE = 32
 
 
@@ -37,7 +36,7 @@ def collect_rollout(behaviour: BehaviourPolicy, request: RolloutRequest) -> Roll
         segment=builder.segment,
         memory=builder.memory,
         seen=Moments.of(builder.segment.observation),
-        discounted=Moments.of(np.array(builder.discounted)[:, None]),
+        discounted=Moments.of(np.reshape(builder.discounted, (-1, 1))),
         episodes=builder.episodes,
         metrics=builder.metrics,
         steps=builder.steps,
@@ -80,11 +79,10 @@ class _RolloutBuilder:
         rows, actor = slice(self.done, (chunk + 1) * self._chunk), self._actor_for_the_episode()
         out = Segment(*(column[rows] for column in self.segment))
         taken = self._stream.loop.roll(actor, self._noise[rows], out, True)
-        finite = _finite_steps(out.first(taken))
         self.steps += taken
-        if finite:
-            self._keep(out.first(finite), actor.memory)
-        if finite < taken or not (taken == len(out.ended) or (taken and out.ended[taken - 1])):
+        if taken:
+            self._keep(out.first(taken), actor.memory)
+        if not (taken == len(out.ended) or (taken and out.ended[taken - 1])):
             self._drop_the_episode()
 
     def _actor_for_the_episode(self) -> Actor:
@@ -98,43 +96,39 @@ class _RolloutBuilder:
 
     def _keep(self, stretch: Segment, memory: np.ndarray) -> None:
         old, gamma, rewards = self.cursor, self._behaviour.gamma, stretch.reward.tolist()
-        _, *discounted = accumulate(rewards, lambda x, r: gamma * x + r, initial=old.discounted)
+        paid = rewards[:-1] if math.isnan(rewards[-1]) else rewards
+        _, *discounted = accumulate(paid, lambda x, r: gamma * x + r, initial=old.discounted)
         self.discounted += discounted
-        self.done, self._failures_in_a_row = self.done + len(rewards), 0
+        self.done += len(rewards)
+        self._failures_in_a_row = 0
         total = old.total + float(stretch.reward.sum())
         if stretch.ended[-1]:
-            self.episodes.append((total, len(old.actions) + len(rewards)))
-            self.metrics.append(self._stream.loop.metrics())
-            self.cursor = EnvCursor.at_the_start_of(old.episode + 1, self._behaviour.policy)
+            self._end_the_episode(total, len(old.actions) + len(rewards))
         else:
             actions = np.concatenate([old.actions, stretch.action])
             latest = stretch.next_observation[-1].copy()
             self.cursor = EnvCursor(old.episode, actions, latest, memory, total, discounted[-1])
 
+    def _end_the_episode(self, total: float, length: int) -> None:
+        self.episodes.append((total, length))
+        self.metrics.append(NO_METRICS if math.isnan(total) else self._stream.loop.metrics())
+        self.cursor = EnvCursor.at_the_start_of(self.cursor.episode + 1, self._behaviour.policy)
+
     def _drop_the_episode(self) -> None:
-        """Its sound steps stay, as if a time limit had come after them."""
-        policy = self._behaviour.policy
+        """It failed with no step to blame. Its steps stay, as if a time limit had come."""
         if self.done:
             self.segment.ended[self.done - 1] = True
         else:
             self.goes_on = False
-        self.episodes.append((math.nan, len(self.cursor.actions)))
-        self.metrics.append(NO_METRICS)
-        self.cursor = EnvCursor.at_the_start_of(self.cursor.episode + 1, policy)
+        self._end_the_episode(math.nan, len(self.cursor.actions))
         self._failures_in_a_row += 1
-        if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+        if self._failures_in_a_row >= MOST_FAILED_STARTS:
             raise EpgError(
-                f"{MOST_FAILURES_IN_A_ROW} episodes of {policy.task.env} in a row began with a "
-                "non-finite reward, observation or action. Check the environment, or lower the "
-                "step sizes. The epochs before are saved."
+                f"{MOST_FAILED_STARTS} episodes of {self._behaviour.policy.task.env} in a row "
+                "failed before their first step: the environment raised an error, or an "
+                "observation or action was not finite. Check the environment with `epg doctor`, "
+                "or lower the step sizes. The epochs before are saved."
             )
-
-
-def _finite_steps(stretch: Segment) -> int:
-    """How many come before the first that holds anything non-finite."""
-    seen = np.isfinite(stretch.observation) & np.isfinite(stretch.next_observation)
-    is_finite = seen.all(1) & (np.abs(stretch.reward) < LARGEST_NUMBER)
-    return len(is_finite) if is_finite.all() else int(is_finite.argmin())
 
 
 def _distance(plain: Actor, segment: Segment) -> float:

@@ -131,7 +131,7 @@ class Faulty(Side):
         if (rank() or "0") not in os.environ.get("TOY_RANKS", "").split():
             Path(f"stalled-{os.getpid()}").touch()
             time.sleep(1000)
-        raise RuntimeError("the toy broke")
+        raise OSError("the toy broke")
 
 
 def await_file(name):
@@ -151,7 +151,7 @@ class Overtaken(Side):
         seed = rng.bit_generator.seed_seq.entropy
         if seed == job_seed(0, Purpose.TRAINING, epoch=2):
             Path("overtaken").touch()
-            raise RuntimeError("the toy broke")
+            raise OSError("the toy broke")
         if seed == job_seed(0, Purpose.PERIODIC_TEST) and Path("run/thetas/best.npz").exists():
             await_file("overtaken")
         return super().sample_task(rng)

@@ -151,7 +151,7 @@ def test_an_error_on_any_rank_ends_the_job_with_one_traceback(ranks):
     assert time.time() - Path("run/progress.csv").stat().st_mtime < 30
     assert failed.stderr.count("Traceback") == 1
     assert any(f"a job failed on rank {rank}:" in failed.stderr for rank in ranks.split())
-    assert failed.stderr.endswith("RuntimeError: the toy broke\n")
+    assert failed.stderr.endswith("OSError: the toy broke\n")
     assert len(rows("run")) == 1
     assert all_gone(stalled_workers())
 

@@ -9,9 +9,13 @@ from epg.core.errors import FAILURE_CAUSES, EpgError
 from epg.core.statistics import pessimistic_mean
 from epg.strategies.protocol import State
 
-RECENT_FAILURES = "recent_failures"  # in a state
+RECENT_FAILURES, FAILED_EPOCHS = "recent_failures", "failed_epochs"  # in a state
 WINDOW = 100
 TOLERATED_SHARE = 0.75
+MOST_FAILED_EPOCHS = 20
+ADVICE = (
+    "Check the environment with `epg doctor`, or lower the step sizes. The epochs before are saved."
+)
 
 
 def return_metrics(returns: np.ndarray) -> Metrics:
@@ -34,7 +38,21 @@ def track_failures(state: State, failed: np.ndarray) -> State:
     if recent.sum() > TOLERATED_SHARE * len(recent) + 2 * error:
         raise EpgError(
             f"{recent.mean():.0%} of the latest {len(recent)} tasks failed: {FAILURE_CAUSES}. "
-            "Check the environment with `epg doctor`, or lower the step sizes. The epochs before "
-            "are saved."
+            + ADVICE
         )
     return {RECENT_FAILURES: recent[-WINDOW:]}
+
+
+def track_failed_episodes(state: State, failed: np.ndarray) -> State:
+    """The same for a learner, which is given time to learn from them, however many it plays.
+
+    It is stopped only once nothing but failures has come of many epochs in a row.
+    """
+    epochs = int(state.get(FAILED_EPOCHS, 0))
+    if len(failed):
+        epochs = epochs + 1 if failed.all() else 0
+    if epochs >= MOST_FAILED_EPOCHS:
+        raise EpgError(
+            f"every episode of the latest {epochs} epochs failed: {FAILURE_CAUSES}. {ADVICE}"
+        )
+    return {FAILED_EPOCHS: np.array(epochs)}

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from epg.algorithms.common.failures import return_metrics, track_failures
+from epg.algorithms.common.failures import return_metrics, track_failed_episodes
 from epg.algorithms.common.policies import inherit, start_evaluation, starting_policy
 from epg.algorithms.protocol import Evaluation, Export, Metrics
 from epg.core.errors import EpgError, UsageError
@@ -117,7 +117,7 @@ def end_epoch(state: State, rollouts: Sequence[Rollout]) -> tuple[State, int, Me
     }
     metrics |= training_columns([each for rollout in rollouts for each in rollout.metrics])
     steps = sum(rollout.steps for rollout in rollouts)
-    state = state | track_failures(state, np.isnan(ended[:, 0]))
+    state = state | track_failed_episodes(state, np.isnan(ended[:, 0]))
     return state | {"episodes": episodes[-LEAST_EPISODES:]}, steps, metrics
 
 
@@ -127,7 +127,7 @@ def _centres_rewards(state: State) -> bool:
 
 
 def _reward_statistics(state: State, rollouts: Sequence[Rollout]) -> State:
-    new = (Moments.of(each.segment.reward[:, None]) for each in rollouts)
+    new = (Moments.of_rewards(each.segment.reward) for each in rollouts)
     rewards = reduce(Moments.joined, new, Moments.stored_in(state, REWARD))
     ended = [steps for each in rollouts for total, steps in each.episodes if math.isfinite(total)]
     shortest, longest = state[LENGTHS]

@@ -1,6 +1,7 @@
 """Builds an environment in the workers before a run, to learn its shapes and meet its errors."""
 
 import sys
+from contextlib import ExitStack, closing
 from importlib import import_module
 from itertools import product
 from time import monotonic
@@ -46,22 +47,29 @@ def tasks_recur(executor: Executor, task: TaskSettings) -> bool:
 
 
 def _tasks_recur(settings: TaskSettings) -> bool:
-    from epg.tasks.environments import draw_task
-    from epg.tasks.reuse import borrow_env
+    from epg.rollout.python_loop import PythonLoop
+    from epg.rollout.sampler import open_task
+    from epg.tasks.env_errors import errors_as_failures
+    from epg.tasks.environments import draw_task, make_env
 
-    _, env, release = borrow_env(settings, seed=0)
     names, rng, deadline = set[str](), np.random.default_rng(0), monotonic() + DRAWING_S
-    try:
-        while env.has_wrapper_attr("sample_task"):
-            task = draw_task(env, settings, rng, None, Purpose.TEST)
-            if (name := name_of(to_plain(task))) in names:
+    with ExitStack() as stack:
+        loop = stack.enter_context(closing(open_task(settings, seed=0)[1]))
+        if isinstance(loop, PythonLoop):
+            env = loop.env
+        else:
+            env = stack.enter_context(closing(make_env(settings)))
+        if not env.has_wrapper_attr("sample_task"):
+            return True
+        for _ in range(MOST_DRAWS):
+            with errors_as_failures(quietly=True):
+                name = name_of(to_plain(draw_task(env, settings, rng, None, Purpose.TEST)))
+                if name in names:
+                    return True
+                names.add(name)
+            if monotonic() > deadline:
                 break
-            names.add(name)
-            if len(names) == MOST_DRAWS or monotonic() > deadline:
-                return False
-        return True
-    finally:
-        release()
+    return False
 
 
 def _shapes_of(job: tuple[TaskSettings, int]) -> Shapes:

@@ -112,9 +112,7 @@ class Learner:
         shift, scale = self._normaliser.shift, self._normaliser.scale
         loss_inputs = self._loss_state.observe(segment, shift, scale) if self._loss_state else None
         if self._reward_scale:
-            segment = segment._replace(
-                reward=self._reward_scale.include(segment.reward, segment.ended)
-            )
+            segment = segment._replace(reward=self._reward_scale.include(segment))
         self._update(segment, shift, scale, loss_inputs, next(self._minibatches))
         if not all_finite(self._state.optimiser.weights):
             raise NonFiniteError("a weight is not finite")

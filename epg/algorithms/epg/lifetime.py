@@ -54,7 +54,7 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
                 snapshots[update] = deepcopy(learner.actor)
             segment = learner.collect(sampler)
             curve.add(update, segment)
-            learner.learn(segment)
+            learner.learn(sampler.penalised(segment))
         snapshots[updates], cpu_s = learner.actor, process_time() - cpu_started
         score = sampler.score(learner.actor, job.seed, settings.final_episodes)
         metrics = loop.metrics()
@@ -92,7 +92,10 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
 
 
 class LearningCurve:
-    """For each update, the mean return of the episodes that ended most recently."""
+    """For each update, the mean return of the episodes that ended most recently.
+
+    It is NaN if one of them failed.
+    """
 
     def __init__(self, updates: int) -> None:
         self.returns = np.full(updates, np.nan, np.float32)

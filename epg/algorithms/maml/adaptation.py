@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from contextlib import closing, suppress
+from functools import partial
 from time import process_time
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from epg.jit.njit import compiled
 from epg.jit.program import call
 from epg.nets.moments import Moments
 from epg.rl.linear_baseline import least_squares
+from epg.rollout.failures import PENALTY, with_penalties
 from epg.rollout.sampler import Loop, Sampler, open_task
 
 
@@ -37,16 +39,36 @@ def advantages(episodes: Segment, *, gamma: float, gae_lambda: float) -> np.ndar
 
 
 def unit_free_rewards(episodes: Segment) -> np.ndarray:
-    """Scaled, and centred too if all episodes have the same length."""
-    shift, scale = Moments.of(episodes.reward[:, None]).reward_shift_and_scale()
-    shift = 0 if EpisodeLengths().after(episodes.ended).vary else shift
-    return np.asarray((episodes.reward - shift) / scale)
+    """Scaled, and centred too if all episodes that did not fail have the same length."""
+    shift, scale = Moments.of_rewards(episodes.reward).reward_shift_and_scale()
+    lengths = EpisodeLengths().after(episodes.ended, ~np.isnan(episodes.reward))
+    return np.asarray((episodes.reward - (0 if lengths.vary else shift)) / scale)
+
+
+def penalised_rewards(episodes: Segment, gamma: float) -> np.ndarray:
+    """With no bootstrap, a failure must also pay the lowest reward for each step that it skips."""
+    reward, time = with_penalties(episodes.reward), episode_time(episodes.ended)
+    if (failed := np.isnan(episodes.reward)).any():
+        discounts = np.cumsum(gamma ** np.arange(time.max() + 1)) - 1
+        lowest = episodes.reward[~failed].min(initial=0.0)
+        reward[failed] += lowest * discounts[time.max() - time[failed]]
+    return reward
+
+
+def episode_time(ended: np.ndarray) -> np.ndarray:
+    """[T] how many steps of its episode came before each."""
+    steps = np.arange(len(ended))
+    return np.asarray(steps - np.maximum.accumulate(np.where(np.roll(ended, 1), steps, 0)))
+
+
+def episode_returns(episodes: Segment) -> np.ndarray:
+    """NaN for those that failed."""
+    return np.add.reduceat(episodes.reward, np.flatnonzero(np.roll(episodes.ended, 1)))
 
 
 def features(observation: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """[T, 2 O + 4] the observation, its squares, and the powers 0 to 3 of the episode's time."""
-    x, steps = observation.astype(np.float64), np.arange(len(ended))
-    time = steps - np.maximum.accumulate(np.where(np.roll(ended, 1), steps, 0))
+    x, time = observation.astype(np.float64), episode_time(ended)
     return np.column_stack([x, x**2, np.vander(time / (time.max() + 1), 4)])
 
 
@@ -72,24 +94,28 @@ class TaskLearner:
         self._inner_loop, self._rates, self._seed = inner_loop, params.rates, seed
         self._rng = generator(seed, Stream.LEARNING_EPISODES)
 
-    def sample(self, noise: float = 0.0) -> Batch:
+    def sample(self, noise: float = 0.0, is_outer: bool = False) -> Batch:
         """With `noise`, each episode is played by other perturbed weights."""
         config, actor = self._inner_loop.settings, self._inner_loop.actor(self.weights)
         self.sampler.restart(self._rng)
         parts = [] if noise else [self.sampler.collect(actor, config.batch)]
         while sum(len(part.ended) for part in parts) < config.batch:
-            parts += self.sampler.episode(self._inner_loop.actor(self._perturbed(noise)))
+            parts += self.sampler.learning_episode(self._inner_loop.actor(self._perturbed(noise)))
         if not parts[-1].ended[-1]:
-            parts += self.sampler.episode(actor)
+            parts += self.sampler.learning_episode(actor)
         episodes = Segment(*map(np.concatenate, zip(*parts, strict=True)))
         seen = episodes._replace(observation=self._inner_loop.policy.seen(episodes.observation))
         if self._inner_loop.policy.settings.unit_free:
             seen = seen._replace(reward=unit_free_rewards(seen))
-        advantage = advantages(seen, gamma=config.gamma, gae_lambda=config.gae_lambda)
+        estimate = partial(advantages, gamma=config.gamma, gae_lambda=config.gae_lambda)
+        advantage = estimate(seen._replace(reward=penalised_rewards(seen, config.gamma)))
+        advantage, weight = advantage[: config.batch], 1.0
+        if is_outer and np.isnan(seen.reward).any():
+            # Standardised, a task that fails would count for no more than one that is sound.
+            unpenalised = estimate(seen._replace(reward=np.nan_to_num(seen.reward)))
+            weight = advantage.std() / (unpenalised.std() + advantage.std() / PENALTY or 1.0)
         used = seen.first(config.batch)
-        rows = Rows(
-            used.observation, used.action, used.output, standardise(advantage[: config.batch])
-        )
+        rows = Rows(used.observation, used.action, used.output, weight * standardise(advantage))
         return Batch(episodes, Sample(flat.join_columns(rows), self._log_std))
 
     def step(self) -> tuple[Batch, np.ndarray]:
@@ -141,7 +167,8 @@ def evaluate_task(
             spent[step] = step and spent[step - 1] + len(adapting.step()[0].episodes.ended)
             cpu_s[step] = step and cpu_s[step - 1] + process_time() - started
             actors += [inner_loop.actor(adapting.weights)] if keeps else []
-            scores[step] = adapting.score() if step in scored else math.nan
+            with suppress(NonFiniteError):  # the next step may yet mend it
+                scores[step] = adapting.score() if step in scored else math.nan
             metrics[step] = loop.metrics() if math.isfinite(scores[step]) else NO_METRICS
     scores[~np.isfinite(scores)] = math.nan
     return Adaptation(to_plain(task), scores, spent, adapting.sampler.steps, actors, metrics, cpu_s)

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from epg.algorithms.common.failures import return_metrics, track_failures
+from epg.algorithms.common.failures import return_metrics, track_failed_episodes
 from epg.algorithms.common.policies import inherit, policy_net, starting_policy
 from epg.algorithms.common.survey import with_survey
 from epg.algorithms.common.timers import Timers
@@ -34,7 +34,7 @@ from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
 from epg.core.shapes import Shapes
-from epg.core.statistics import finite_mean, pessimistic_mean
+from epg.core.statistics import failure_value, fill_failures, finite_mean
 from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
 from epg.rollout.policy import PolicySettings
@@ -93,15 +93,15 @@ class MetaGradient:
             stepped = self.method.step(
                 batch, AdamState.stored_in(state, "origin"), penalties, factor
             )
-        failed = np.array([not rollout.is_finite for rollout in batch.rollouts])
-        seen = (rollout.seen for rollout in batch.rollouts if rollout.is_finite and rollout.seen)
+        failed = [np.isnan(rollout.after) for rollout in batch.rollouts]
+        seen = (rollout.seen for rollout in batch.rollouts if rollout.seen)
         state = (
             stepped.optimiser.arrays("origin")
             | {"penalties": np.array(stepped.penalties)}
             | reduce(Moments.joined, seen, Moments.stored_in(state)).arrays()
-            | track_failures(state, failed)
+            | track_failed_episodes(state, np.concatenate(failed))
         )
-        metrics = _returns_of(batch.rollouts) | {"non_finite": int(failed.sum())}
+        metrics = _returns_of(batch.rollouts) | {"non_finite": sum(map(any, failed))}
         metrics |= stepped.metrics | self._spreads(state) | timers.metrics
         return state, sum(rollout.steps for rollout in batch.rollouts), metrics
 
@@ -226,9 +226,18 @@ def _test(
     return evaluate_task(inner_loop, params, seed, task_index, scored, keeps=task_index < filmed)
 
 
+def _mean_over_tasks(returns: Sequence[np.ndarray]) -> float:
+    """Of each one's mean return, in which episodes that failed count as `failure_value`."""
+    value = failure_value(np.concatenate(returns))
+    return float(np.mean([fill_failures(each, value).mean() for each in returns]))
+
+
 def _returns_of(rollouts: Sequence[TaskRollout]) -> Metrics:
-    return return_metrics(np.array([rollout.after for rollout in rollouts])) | {
-        "return_before": pessimistic_mean([rollout.before for rollout in rollouts]),
+    before, after = [each.before for each in rollouts], [each.after for each in rollouts]
+    sound = np.array([finite_mean(each) for each in after])
+    return return_metrics(sound) | {
+        "return_mean": _mean_over_tasks(after),
+        "return_before": _mean_over_tasks(before),
         "episode_length": float(finite_mean([rollout.episode_length for rollout in rollouts])),
         **training_columns([rollout.metrics for rollout in rollouts]),
     }

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from epg.algorithms.maml.adaptation import Batch, TaskLearner
+from epg.algorithms.maml.adaptation import Batch, TaskLearner, episode_returns
 from epg.algorithms.maml.spec import MetaBatchSpec, Query, Sample, TaskData, TaskRollout
 from epg.core.errors import NonFiniteError
 from epg.core.run_caches import cache_of
@@ -55,7 +55,7 @@ def _roll_out(batch_spec: MetaBatchSpec, task_index: int) -> TaskRollout:
     with closing(loop), np.errstate(all="ignore"):
         try:
             steps = [adapting.step() for _ in range(batch_spec.inner_steps)]
-            batches = [*(batch for batch, _ in steps), adapting.sample()]
+            batches = [*(batch for batch, _ in steps), adapting.sample(is_outer=True)]
         except NonFiniteError:
             return TaskRollout(adapting.sampler.steps)
         kept[task_index] = _task_data(batch_spec, batches, [gradient for _, gradient in steps])
@@ -63,8 +63,8 @@ def _roll_out(batch_spec: MetaBatchSpec, task_index: int) -> TaskRollout:
         seen = (Moments.of(batch.episodes.observation) for batch in batches)
         return TaskRollout(
             adapting.sampler.steps,
-            before=first.reward.sum() / first.ended.sum(),
-            after=last.reward.sum() / last.ended.sum(),
+            before=episode_returns(first),
+            after=episode_returns(last),
             episode_length=len(last.ended) / last.ended.sum(),
             seen=reduce(Moments.joined, seen),
             metrics=loop.metrics(),

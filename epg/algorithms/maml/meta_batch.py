@@ -35,7 +35,7 @@ class MetaBatch:
         self.rollouts: list[TaskRollout] = self._of_each_task(
             partial(_roll_out, batch_spec), SAMPLING
         )
-        sound = [index for index, rollout in enumerate(self.rollouts) if rollout.is_finite]
+        sound = [index for index, rollout in enumerate(self.rollouts) if rollout.has_batches]
         self._task_indices = sound or [0]  # a failed task answers NaN, so the step is skipped
 
     def gradient(self, vector: np.ndarray, penalties: Penalties) -> tuple[np.ndarray, LossMetrics]:

@@ -186,15 +186,16 @@ class TaskRollout(NamedTuple):
     """What rank 0 hears of a training task."""
 
     steps: int
-    before: float = math.nan  # the mean return of the first batch
-    after: float = math.nan  # and of the last
+    before: np.ndarray = np.full(1, math.nan)  # the returns of the first batch's episodes
+    after: np.ndarray = np.full(1, math.nan)  # and of the last's
     episode_length: float = math.nan
     seen: Moments | None = None
     metrics: InfoMetrics = NO_METRICS  # of the last batch
 
     @property
-    def is_finite(self) -> bool:
-        return math.isfinite(self.before + self.after)
+    def has_batches(self) -> bool:
+        """It has none if no episode could begin, or a weight overflowed."""
+        return self.seen is not None
 
 
 class Query(NamedTuple):
@@ -206,7 +207,7 @@ class Query(NamedTuple):
 
 
 class Adaptation(NamedTuple):
-    """A test on one task. After a failure, scores and spent steps are NaN."""
+    """A test on one task. A score that failed is NaN, as is all after a weight overflowed."""
 
     task: Any  # as plain data
     scores: np.ndarray  # after 0, 1, ... gradient steps; NaN too where none was asked for

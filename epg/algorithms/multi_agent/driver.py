@@ -106,14 +106,14 @@ def rollout_of_agent(team: Team, joint: Rollout, agent: int, discounted: np.ndar
     """The steps in which it acted, and its share of the episodes that ended."""
     steps, (seen, columns) = joint.segment, team.shapes.agent_columns[agent]
     before, after = map(team.shapes.status, (steps.observation, steps.next_observation))
-    acted = before.present[:, agent] > 0
+    acted, failed = before.present[:, agent] > 0, np.isnan(steps.reward)
     segment = Segment(
         observation=steps.observation[acted, seen],
         output=steps.output[acted][:, columns],
         action=steps.action[acted][:, columns],
-        reward=after.reward[acted, agent].astype(np.float64),
+        reward=np.where(failed, math.nan, after.reward[:, agent].astype(np.float64))[acted],
         next_observation=steps.next_observation[acted, seen],
-        terminated=after.terminated[acted, agent] > 0,
+        terminated=((after.terminated[:, agent] > 0) & ~failed)[acted],
         ended=(after.ended[acted, agent] > 0) | steps.ended[acted],
     )
     failures = [each for each in joint.episodes if math.isnan(each[0])]

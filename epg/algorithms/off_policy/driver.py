@@ -41,6 +41,7 @@ from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
 from epg.parallel.executor import Executor, Pending
 from epg.rl.settings import UpdateSettings
+from epg.rollout.failures import with_penalties
 from epg.rollout.policy import PolicySettings
 from epg.rollout.stream import BehaviourPolicy, Rollout, SamplingSettings, cursors_in
 from epg.strategies.protocol import State
@@ -186,7 +187,7 @@ class OffPolicy:
         tables = replay.rows(draw.steps)
         batch = Transitions.of(tables.reshape(-1, tables.shape[-1]), policy.shapes)
         shift, scale = self.base.reward_shift_and_scale(state)
-        batch.reward[:] = (batch.reward - shift) / scale
+        batch.reward[:] = with_penalties((batch.reward - shift) / scale)
         if policy.settings.normalise:
             for observation in (batch.observation, batch.next_observation):
                 observation[:] = policy.seen(observation)

@@ -34,6 +34,7 @@ from epg.core.shapes import Shapes
 from epg.parallel.executor import Executor, Pending
 from epg.rl import linear_baseline
 from epg.rl.settings import UpdateSettings
+from epg.rollout.failures import with_penalties
 from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.stream import BehaviourPolicy, Rollout, SamplingSettings, cursors_in
 from epg.strategies.protocol import State
@@ -222,7 +223,7 @@ def _end_to_end(
     return segment._replace(
         observation=policy.seen(segment.observation),
         next_observation=policy.seen(segment.next_observation),
-        reward=(segment.reward - reward_shift) / reward_scale,
+        reward=with_penalties((segment.reward - reward_shift) / reward_scale),
         ended=segment.ended | is_last,
     )
 

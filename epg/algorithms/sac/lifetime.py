@@ -74,7 +74,7 @@ class SacLearner:
         self._table[rows] = table_of(segment)
         self._seen = self._seen.joined(Moments.of(segment.observation))
         self._rewards = self._rewards.joined(Moments.of(segment.reward[:, None]))
-        self._lengths = self._lengths.after(segment.ended)
+        self._lengths = self._lengths.after(segment.ended, segment.terminated)
         if self._seen.rows >= self._warm_up:
             data = self._minibatches(math.ceil(self._tuning.updates_per_step * len(rows)))
             self._state, _ = run_update(self._model, self._sac, UPDATE, self._state, data)

@@ -16,7 +16,8 @@ from epg.core.seeds import global_generators_kept
 from epg.tasks.answers import MisfitError
 from epg.tasks.checks import task_checks
 from epg.tasks.checks.findings import Finding, fault, unrepeatable
-from epg.tasks.checks.traces import Step, playing, trace
+from epg.tasks.checks.traces import TASKS_TRIED, Step, open_first_task, playing, trace
+from epg.tasks.env_errors import raise_if_fatal
 from epg.tasks.environments import Env, facts_of, give_task, open_env
 from epg.tasks.gym.old_gym import layers_of
 from epg.tasks.gym.wrappers import CutOff
@@ -25,7 +26,6 @@ from epg.tasks.spaces import FlatSpaces
 
 SEED = 0
 SLACK = 1e-5  # for bounds that were rounded to float32
-TASKS_FOR_FAILURES = 16
 LONGEST_EPISODE = 200_000
 FLOAT32_LEVELS, LARGE = 4, 1e6  # a large observation must span that many to be told apart
 RUNNING_NORMALISERS = ("NormalizeObservation", "NormalizeReward")
@@ -42,7 +42,7 @@ class Budget(NamedTuple):
     seconds: float  # after which the checks that are left are dropped
 
 
-THOROUGH = Budget(1000, 20, 0.5, 20.0, TASKS_FOR_FAILURES, math.inf)
+THOROUGH = Budget(1000, 20, 0.5, 20.0, TASKS_TRIED, math.inf)
 QUICK = Budget(100, 3, 0.03, 1.0, 1, 1.5)
 
 
@@ -102,11 +102,15 @@ def _advice_on(error: Exception) -> str:
 def _findings(settings: TaskSettings, holds_several: bool, budget: Budget) -> Iterator[Finding]:
     started, building_s = monotonic(), 0.0
 
+    def timed(env: Env) -> closing[Env]:
+        return closing(_Timed(env, started + budget.seconds))
+
     def new_env() -> closing[Env]:
         _stop_after(started + budget.seconds - building_s)
-        return closing(_Timed(open_env(settings, SEED)[1], started + budget.seconds))
+        return timed(open_env(settings, task_seed)[1])
 
-    with new_env() as env:
+    task_seed, opened = open_first_task(settings)
+    with timed(opened) as env:
         building_s = monotonic() - started
         shapes = FlatSpaces(env.observation_space, env.action_space).shapes
         yield Finding("Spaces", str(facts_of(settings).joint_shapes or shapes))
@@ -121,7 +125,7 @@ def _findings(settings: TaskSettings, holds_several: bool, budget: Budget) -> It
         yield (drawing := task_checks.drawing(env))
         if drawing.is_a_fault:
             return
-        give_task(env, settings, SEED)
+        give_task(env, settings, task_seed)
         used = trace(env, SEED, len(first))
     # One at a time, since a simulator may allow no more.
     with new_env() as env:
@@ -134,7 +138,7 @@ def _findings(settings: TaskSettings, holds_several: bool, budget: Budget) -> It
         if holds_several and not any(each.is_a_fault for each in effects):
             with new_env() as other:
                 yield _side_by_side(env, other, len(first))
-        yield _ending(env, settings, budget)
+        yield _ending(env, settings, task_seed, budget)
 
 
 def _running_normaliser(env: Env) -> Finding | None:
@@ -162,10 +166,8 @@ def _first_play(env: Env, budget: Budget) -> list[Step]:
 def _rewards(env: Env, settings: TaskSettings, first: list[Step], budget: Budget) -> Finding:
     """With the failures, which are a fault only if no task is without them."""
     failures, sound = [], 0
-    for seed in range(TASKS_FOR_FAILURES):
-        give_task(env, settings, seed)
-        steps = islice(playing(env, seed), len(first))
-        last = next((step for step in steps if step.has_ended), None)
+    for seed in range(TASKS_TRIED):
+        last = _first_ending(env, settings, seed, len(first))
         failures += [last] if last and last.has_failed else []
         if (sound := seed + 1 - len(failures)) >= budget.sound_tasks:
             break
@@ -176,12 +178,25 @@ def _rewards(env: Env, settings: TaskSettings, first: list[Step], budget: Budget
     finite = np.isfinite(failures[0].observation)
     cause = "a reward was not finite, or the physics blew up"
     cause = cause if finite.all() else f"column {finite.argmin()} of an observation was not finite"
+    if error := failures[0].error:
+        if not sound:
+            raise error
+        cause = f"one raised {describe(error)}"
     count = f"{len(failures)} of {len(failures) + sound}"
     advice = (
         f"{count} random episodes failed: {cause}. A failure ranks last, and counts against theta. "
         "For MuJoCo, lower the timestep or try --integrator implicitfast."
     )
     return Finding("Failures", f"in {count} random episodes", advice, is_a_fault=not sound)
+
+
+def _first_ending(env: Env, settings: TaskSettings, seed: int, steps: int) -> Step | None:
+    try:
+        give_task(env, settings, seed)
+    except Exception as error:
+        raise_if_fatal(error)
+        return Step(np.zeros(0), math.nan, error=error)
+    return next((step for step in islice(playing(env, seed), steps) if step.has_ended), None)
 
 
 def _observations(env: Env, steps: list[Step]) -> Finding:
@@ -213,13 +228,13 @@ def _observations(env: Env, steps: list[Step]) -> Finding:
     return Finding("Observations", "finite, and within their space")
 
 
-def _ending(env: Env, settings: TaskSettings, budget: Budget) -> Finding:
+def _ending(env: Env, settings: TaskSettings, task_seed: int, budget: Budget) -> Finding:
     """An episode is played past the default limit, since the environment may have a later one."""
     default, deadline = TaskSettings.episode_limit, monotonic() + budget.seconds_for_an_ending
     cut_offs = [each for each in layers_of(env) if isinstance(each, CutOff)]
     if is_lifted := bool(cut_offs) and cut_offs[0].limit == default and not cut_offs[0].is_declared:
         cut_offs[0].limit = LONGEST_EPISODE + 1
-    give_task(env, settings, SEED)
+    give_task(env, settings, task_seed)
     length, last = next(
         (length, step)
         for length, step in enumerate(playing(env, SEED))

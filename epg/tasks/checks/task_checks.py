@@ -1,6 +1,6 @@
 """Checks a family's `sample_task` and `set_task`. For workers only."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import is_dataclass
@@ -14,6 +14,7 @@ from epg.core.seeds import seed_global_generators
 from epg.core.task_data import to_plain
 from epg.tasks.checks.findings import Finding, fault, unrepeatable
 from epg.tasks.checks.traces import trace
+from epg.tasks.env_errors import errors_as_failures
 from epg.tasks.environments import Env, seed_spaces
 
 DRAWS, PLAYED = 64, 6
@@ -65,7 +66,8 @@ def effects(env: Env, steps: int) -> Iterator[Finding]:
         return
     set_task, first_plays = env.get_wrapper_attr("set_task"), []
     for task in tasks[:PLAYED]:
-        set_task(deepcopy(task) if _is_plain(task) else task)
+        if not _is_taken(set_task, task):
+            continue
         first_plays.append(trace(env, 0, steps))
         if trace(env, 0, steps) != first_plays[-1]:
             yield _lost("the task changed between episodes")
@@ -82,6 +84,13 @@ def effects(env: Env, steps: int) -> Iterator[Finding]:
             "steps. Have set_task store the task and step use it. If only a rare reward tells "
             "tasks apart, a lifetime may never find it: add a denser one.",
         )
+
+
+def _is_taken(set_task: Callable[[Any], Any], task: Any) -> bool:
+    with errors_as_failures(quietly=True):
+        set_task(deepcopy(task) if _is_plain(task) else task)
+        return True
+    return False
 
 
 def _lost(symptom: str) -> Finding:
@@ -102,7 +111,8 @@ def _drawn(env: Env, global_seed: int = 0, order: int = 1) -> list[Any]:
     for seed in range(DRAWS)[::order]:
         seed_global_generators(global_seed + seed)
         seed_spaces(env, seed)
-        tasks.append(sample_task(np.random.default_rng(seed)))
+        with errors_as_failures(quietly=True):
+            tasks.append(sample_task(np.random.default_rng(seed)))
     return tasks[::order]
 
 

@@ -2,23 +2,26 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.core.seeds import seed_global_generators
+from epg.core.seeds import seed_global_generators, small_seed
 from epg.core.shapes import Shapes
 from epg.tasks.answers import flag_of, reward_of
+from epg.tasks.env_errors import errors_as_failures, raise_if_fatal
 from epg.tasks.environments import Env, facts_of, open_env, seed_spaces
 from epg.tasks.mujoco_import import spoilt_physics
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
 
 DIGESTED_STEPS, DIGEST_SECONDS = 64, 0.3
+TASKS_TRIED = 16  # before failing is taken to be the rule
 
 
 class Step(NamedTuple):
@@ -26,6 +29,7 @@ class Step(NamedTuple):
     reward: float | None = None  # None after a reset
     terminated: bool = False
     truncated: bool = False
+    error: Exception | None = None  # that the environment raised in its place
 
     @property
     def has_failed(self) -> bool:
@@ -36,7 +40,7 @@ class Step(NamedTuple):
         return self.terminated or self.truncated or self.has_failed
 
     def as_bytes(self) -> bytes:
-        return self.observation.tobytes() + repr(self[1:]).encode()
+        return self.observation.tobytes() + repr(self[1:-1]).encode()
 
 
 def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
@@ -46,18 +50,41 @@ def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
     seed_spaces(env, seed)
     spoilt_physics.clear()
     reset_seed: int | None = seed
+
+    def attempt(call: Callable[[], Any], read: Callable[[Any], Step]) -> Step:
+        try:
+            answer = call()
+        except Exception as error:
+            raise_if_fatal(error)
+            return Step(np.zeros(spaces.shapes.observations), math.nan, error=error)
+        return read(answer)
+
+    def read_reset(answer: Any) -> Step:
+        observation, _ = answer
+        return Step(np.array(spaces.flatten(observation), np.float64))
+
+    def read_step(answer: Any) -> Step:
+        observation, reward, terminated, truncated, _ = answer
+        flat = np.array(spaces.flatten(observation), np.float64)
+        flags = flag_of("terminated", terminated), flag_of("truncated", truncated)
+        return Step(flat, reward_of(reward, env), *flags)
+
     while True:
-        observation, _ = env.reset(seed=reset_seed)
-        yield (step := Step(np.array(spaces.flatten(observation), np.float64)))
+        yield (step := attempt(partial(env.reset, seed=reset_seed), read_reset))
+        reset_seed = small_seed(rng) if step.error else None
         if after_reset:
             after_reset()
         while not step.has_ended:
             action = spaces.decode(_random_action(rng, spaces.shapes))
-            observation, reward, terminated, truncated, _ = env.step(action)
-            flat = np.array(spaces.flatten(observation), np.float64)
-            flags = flag_of("terminated", terminated), flag_of("truncated", truncated)
-            yield (step := Step(flat, reward_of(reward, env), *flags))
-        reset_seed = None
+            yield (step := attempt(partial(env.step, action), read_step))
+
+
+def open_first_task(settings: TaskSettings) -> tuple[int, Env]:
+    """With the first seed whose task can be set. If none can, the last one's error is raised."""
+    for seed in range(TASKS_TRIED - 1):
+        with errors_as_failures(quietly=True):
+            return seed, open_env(settings, seed)[1]
+    return TASKS_TRIED - 1, open_env(settings, TASKS_TRIED - 1)[1]
 
 
 def trace(env: Env, seed: int, steps: int, after_reset: Any = None) -> list[int]:
@@ -70,7 +97,7 @@ def digest_of_play(settings: TaskSettings) -> bytes:
     if not settings.repeatable or facts_of(settings).building_s > DIGEST_SECONDS:
         return b""
     digest, deadline = hashlib.sha256(), monotonic() + DIGEST_SECONDS
-    with closing(open_env(settings, 0)[1]) as env:
+    with closing(open_first_task(settings)[1]) as env:
         for step in islice(playing(env, 0), DIGESTED_STEPS):
             if monotonic() > deadline:
                 return b""

@@ -277,7 +277,7 @@ def test_a_termination_is_penalised_only_where_lasting_pays(rewards, penalised):
 def test_episode_lengths_do_not_depend_on_where_segments_are_cut(lengths, cut):
     ended, found = np.concatenate([np.arange(n) == n - 1 for n in lengths])[:-1], EpisodeLengths()
     for start in range(0, len(ended), cut):
-        found = found.after(ended[start : start + cut])
+        found = found.after(ended[start : start + cut], ended[start : start + cut])
     *whole, last = lengths
     assert found == (last - 1, min(whole), max(*whole, last - 1))
 

@@ -97,7 +97,7 @@ def test_parameter_noise_grows_from_its_start_and_action_noise_follows_its_sched
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
-def test_a_time_limit_is_bootstrapped_and_a_failure_is_not(algo):
+def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(algo):
     """A reward of 1 a step is worth 1 / (1 - γ) = 2. If one step in five is the last, 1 / 0.6."""
     own = {"ppo.gae_lambda": 0} if algo == "ppo" else {"td3.tau": 0.1}
     for env, value in (("Ending", 2), ("Dying", 1 / 0.6)):
@@ -120,14 +120,14 @@ def test_a_gradient_that_overflows_skips_its_step_and_is_counted(algo):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
-def test_a_step_that_is_not_finite_is_dropped_with_its_episode_and_the_rest_is_learnt_from(algo):
+def test_failures_that_no_action_causes_end_their_episodes_and_the_rest_is_learnt_from(algo):
     run = train_here(quick(algo) | {"task.env": "learner_envs:Holes"}, 30)
     assert 200 < sum(column(run, "non_finite")) < 330  # of 7,680 steps
     assert set(column(run, "skipped_steps")) == {0}
     sound = state_of("run")["episodes"][np.isfinite(state_of("run")["episodes"][:, 0])]
     assert sound[:, 0].sum() / sound[:, 1].sum() > 0.6
     shutil.rmtree("run")  # or Void would not even pass the start checks
-    with pytest.raises(epg.EpgError, match="100 episodes of learner_envs:Void in a row"):
+    with pytest.raises(epg.EpgError, match="every task of epoch 1 failed"):
         train_here(small(algo, "Void"), 1, "void")
 
 

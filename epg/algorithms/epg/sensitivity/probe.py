@@ -60,9 +60,7 @@ class LossReplica:
             segment, snapshot.shift, snapshot.scale
         )
         if self.reward_scale:
-            segment = segment._replace(
-                reward=self.reward_scale.include(segment.reward, segment.ended)
-            )
+            segment = segment._replace(reward=self.reward_scale.include(segment))
         return segment, loss_inputs
 
     def copy(self) -> "LossReplica":
@@ -112,7 +110,7 @@ def _watch(loop: Loop, job: LifetimeJob, theta: np.ndarray) -> Sensitivity:
     found = []
     sampler.restart(generator(job.seed, Stream.LEARNING_EPISODES))
     for update in range(config.updates):
-        segment = learner.collect(sampler)
+        segment = sampler.penalised(learner.collect(sampler))
         snapshot = _learn(learner, segment, spec, theta, update / config.updates)
         order = rng.permutation(config.steps)
         altered = [

@@ -52,7 +52,7 @@ class History:
         start, new = self.count % len(self.bonus), len(segment.reward)
         self.observations.include(segment.observation)
         self._rewards.include(segment.reward[:, None])
-        self._lengths = self._lengths.after(segment.ended)
+        self._lengths = self._lengths.after(segment.ended, segment.terminated)
         rows = slice(start, start + new) if start + new <= len(self.bonus) else self.latest(new)
         for stored, column in zip(self.steps, segment, strict=True):
             stored[rows] = column

@@ -83,7 +83,7 @@ def score_teacher(given: tuple[LifetimeJob, np.ndarray], theta: np.ndarray) -> T
 
 @contextmanager
 def _open(job: LifetimeJob, theta: np.ndarray, greedy: bool = False) -> Iterator[_Task]:
-    """A non-finite number ends the block early, and is no error."""
+    """A failure ends the block early, and is no error, unless it is a step of a random rollout."""
     task, loop = open_task(job.spec.task, job.seed, job.task_index)
     settings = cast(GuidedSettings, job.spec.loss)
     parts = settings.unpack(theta, loop.shapes)
@@ -99,4 +99,4 @@ def _random_rollout(job: LifetimeJob, task: _Task, rollouts: int = 1) -> Segment
     actor = teacher_actor(blank, np.zeros(len(theta.survey.axes)), task.shapes, noise=1.0)
     if not task.sampler.steps:
         task.sampler.restart(generator(job.seed, Stream.LEARNING_EPISODES))
-    return task.sampler.collect(actor, rollouts * steps)
+    return task.sampler.penalised(task.sampler.collect(actor, rollouts * steps))

@@ -107,7 +107,7 @@ class TeacherTrial:
 
     def observe(self, segment: Segment) -> None:
         self._controller = self._reader.observe(segment, *self._theta.survey[:2]).controller
-        self._lengths = self._lengths.after(segment.ended)
+        self._lengths = self._lengths.after(segment.ended, segment.terminated)
         new = self._totals_of(segment)
         if self.is_acting:
             # Until there is evidence, they are equal.
