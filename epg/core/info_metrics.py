@@ -10,6 +10,7 @@ from epg.core.statistics import finite_mean, interval_95, paired_wilson_95, wils
 
 SUCCESS = "success"
 COLUMN_ENDINGS = ("", "_low", "_high")  # of a mean and its interval
+MOST_PARTS = 100  # episodes or agents, that a share is of
 InfoMetrics = Mapping[str, float]  # of an episode, or the means of several
 NO_METRICS: InfoMetrics = {}
 
@@ -35,8 +36,14 @@ def training_columns(records: Sequence[InfoMetrics], suffix: str = "") -> dict[s
 
 
 def is_a_rate(key: str, values: np.ndarray) -> bool:
-    """Success is one, and so is any metric that is only ever true or false."""
-    return key == SUCCESS or bool(np.isin(values[np.isfinite(values)], (0, 1)).all())
+    """Success is one, and so is any metric of trues and falses, or of shares of a few such."""
+    if key == SUCCESS:
+        return True
+    shares = np.unique(values[np.isfinite(values)])
+    if not ((shares >= 0) & (shares <= 1)).all():
+        return False
+    counts = np.outer(range(1, MOST_PARTS + 1), shares)
+    return bool((np.abs(counts - counts.round()) <= 1e-9 * counts).all(1).any())
 
 
 def mean_and_bounds(key: str, values: np.ndarray) -> tuple[float, float, float]:

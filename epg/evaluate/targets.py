@@ -21,6 +21,7 @@ from epg.core.shapes import Shapes
 from epg.core.statistics import failure_value, fill_failures
 from epg.core.task_data import name_of
 from epg.core.warnings import warn
+from epg.evaluate.initial import with_initial
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget, PolicyTarget
 from epg.evaluate.result import EvalResult, EvalTarget, Overrides, is_the_start, run_folder_of
@@ -86,7 +87,7 @@ def selection_scores(
 
 
 def _evaluate(tester: Tester, target: EvalTarget) -> EvalResult:
-    result = target.evaluate(tester)
+    result = with_initial(tester, target.evaluate(tester))
     for row in result.rows:
         if failed := np.isnan(scores := result.scores[row]).sum():
             jobs = "lifetimes" if target.LEARNS else "episodes"

@@ -23,7 +23,7 @@ from epg.thetas import theta_file
 
 TASKS = 8
 PENS = {
-    "evolved loss": {"color": COLOURS[0]},
+    "theta's loss": {"color": COLOURS[0]},
     "PPO's loss on the same steps": {"color": COLOURS[1], "linestyle": "--"},
 }
 
@@ -77,7 +77,7 @@ def draw(path: Path, title: str, lifetimes: Sequence[Sensitivity]) -> None:
         _name(lag, "b", "Credit for a reward", "steps after the action", "change in the push")
         _draw_both(lag, LAGS, finite_mean(every.by_lag.swapaxes(0, 1)))
         _name(agreement, "c", "Agreement with PPO", "update", "cosine of the pushes")
-        draw_band(agreement, updates, every.agreement, **PENS["evolved loss"])
+        draw_band(agreement, updates, every.agreement, **PENS["theta's loss"])
         agreement.set_ylim(-1.05, 1.05)
 
         changes = np.moveaxis(every.change, 1, 3).swapaxes(0, 1)

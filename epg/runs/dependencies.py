@@ -1,10 +1,11 @@
 """What the workers' results depend on beside their settings, and a digest of it on any host."""
 
 import hashlib
+import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import distributions, packages_distributions
 from pathlib import Path
@@ -12,29 +13,52 @@ from typing import NamedTuple
 
 from epg.core import opened_files
 from epg.core.custom_code import is_installed
+from epg.core.redaction import redact
 from epg.jit.cache import folder_for_source
 from epg.parallel.executor import Executor
+from epg.tasks.settings import TaskSettings
 
 OURS = Path(__file__).parents[1]
 COMPILERS = ("jax", "jaxlib", "llvmlite")  # a worker that finds its code in the cache skips these
 NO_FILES = ("/dev/", "/proc/", "/sys/")
-QUOTED = re.compile(r"""(?<=["'])[^"'\s]{1,250}(?=["'])""")
-VARIABLE = re.compile(r"[A-Za-z_]\w*")
+QUOTED = re.compile(r"""(?<=["'])[^"'\n]{1,250}(?=["'])""")
+VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
 class Dependencies(NamedTuple):
-    files: list[str]  # from a folder that modules are imported from, where they lie in one
-    variables: list[str]  # of the environment
+    """A path starts from a folder that modules are imported from, where it lies in one."""
+
+    read: list[str]
+    written: list[str]  # such as the environment's log, which is no input
     packages: list[str]
 
-    def digest(self) -> bytes:
-        """Of each as it is here and now, and of epg's own source."""
-        roots = _roots()
-        contents = [sorted({_content(root / name) for root in roots} - {""}) for name in self.files]
-        values = list(map(os.environ.get, self.variables))
-        installed = list(map(_installed, self.packages))
-        ours = list(map(_content, sorted(OURS.rglob("*.py"))))
-        parts = self, contents, values, installed, ours, sys.version_info[:2]
+    def digest(self, task: TaskSettings) -> bytes:
+        """Of each as it is here and now, and of epg's own source.
+
+        Python sees neither what C code opens nor which variables are read. So a file or a variable
+        also counts if the user's modules or the task's keywords have its name in quotes.
+        """
+        keywords = json.dumps(
+            [task.kwargs.values(), task.wrapper_kwargs.values()], ensure_ascii=False
+        )
+        files = {name: _places_of(name) for name in self.read}
+        sources = [path for name in self.read if name.endswith(".py") for path in files[name]]
+        texts = [
+            (Path(), keywords),
+            *((x.parent, x.read_text("utf-8", "replace")) for x in sources),
+        ]
+        quoted = [(folder, word) for folder, text in texts for word in QUOTED.findall(text)]
+        files |= {name: _places_of(name) for name in _files_among(quoted)}
+        parts = (
+            [
+                (name, sorted(set(map(_content, files[name]))))
+                for name in sorted(files.keys() - self.written)
+            ],
+            sorted({(x, os.environ.get(x, "")) for _, x in quoted if VARIABLE.fullmatch(x)}),
+            list(map(_installed, self.packages)),
+            list(map(_content, sorted(OURS.rglob("*.py")))),
+            sys.version_info[:2],
+        )
         return hashlib.sha256(repr(parts).encode()).digest()
 
 
@@ -45,32 +69,29 @@ class _Seen(NamedTuple):
     since: float
 
 
-def dependencies_of(executor: Executor, settings: str) -> Dependencies | None:
-    """Of all that the workers have run so far. None if a file was edited meanwhile.
-
-    Python sees neither what C code opens nor which variables are read. So whatever the user's
-    modules or `settings` name counts too.
-    """
+def dependencies_of(executor: Executor) -> Dependencies | None:
+    """Of all that the workers have run so far. None if a file was edited meanwhile."""
     seen = []
     for batch in [executor.start_at(i, _seen, None) for i in range(sum(executor.workers))]:
         executor.wait_for_any([batch])
         seen += batch.results()
-    paths = set(filter(_is_the_users, (Path(name) for each in seen for name in each.read)))
-    sources = [path for path in paths if path.suffix == ".py" and path.is_file()]
-    texts = [(path.parent, path.read_text("utf-8", "replace")) for path in sources]
-    quoted = {(folder, word) for folder, text in texts for word in QUOTED.findall(text)}
-    quoted |= {(Path.cwd(), word) for word in QUOTED.findall(settings)}
-    paths |= set(filter(_is_the_users, _files_among(quoted)))
-    paths -= {*_roots(), *(Path(name) for each in seen for name in each.written)}
-    since = min(each.since for each in seen)
-    if any(os.path.isfile(path) and path.stat().st_mtime > since for path in paths):
-        return None
-    variables = {word for _, word in quoted if word.isupper() and VARIABLE.fullmatch(word)}
-    variables |= os.environ.keys() & VARIABLE.findall(settings)
     providers = packages_distributions()
     loaded = {name for each in seen for top in each.packages for name in providers.get(top, ())}
-    names = sorted(set(map(_relative, paths)))
-    return Dependencies(names, sorted(variables), sorted({*loaded, *COMPILERS} - {"epg"}))
+    found = _files_in(seen)._replace(packages=sorted({*loaded, *COMPILERS} - {"epg"}))
+    files = (path for name in found.read for path in _places_of(name) if path.is_file())
+    since = min(each.since for each in seen)
+    return None if any(file.stat().st_mtime > since for file in files) else found
+
+
+def files_used_here() -> Dependencies:
+    """By this process so far."""
+    return _files_in([_seen(None)])
+
+
+def _files_in(seen: Sequence[_Seen]) -> Dependencies:
+    written = {Path(name) for each in seen for name in each.written}
+    read = {Path(name) for each in seen for name in each.read} - written - _roots()
+    return Dependencies(_names_of(read), _names_of(written), packages=[])
 
 
 def _seen(_: None) -> _Seen:
@@ -88,10 +109,21 @@ def _is_the_users(path: Path) -> bool:
     return not (is_ours or is_installed(f"{path}{os.sep}") or str(path).startswith(NO_FILES))
 
 
-def _files_among(quoted: Iterable[tuple[Path, str]]) -> Iterator[Path]:
+def _names_of(paths: Iterable[Path]) -> list[str]:
+    """One that is a secret is left to be found among the keywords."""
+    kept = (path for path in paths if _is_the_users(path) and redact(str(path)) == str(path))
+    return sorted(set(map(_relative, kept)))
+
+
+def _files_among(quoted: Iterable[tuple[Path, str]]) -> Iterator[str]:
     for folder, word in quoted:
-        places = (os.path.abspath(os.path.join(each, word)) for each in (folder, ""))
-        yield from map(Path, filter(os.path.isfile, places))
+        for path in (Path(os.path.abspath(place)) for place in (folder / word, word)):
+            if os.path.isfile(path) and _is_the_users(path):
+                yield _relative(path)
+
+
+def _places_of(name: str) -> list[Path]:
+    return [path for path in {root / name for root in _roots()} if os.path.exists(path)]
 
 
 def _roots() -> set[Path]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from epg.algorithms.protocol import Driver, Evaluation, Metrics
+from epg.config.settings import RunSettings
 from epg.core.settings import Settings
 from epg.core.statistics import pessimistic_mean, selection_key
 from epg.parallel.executor import Pending
@@ -20,6 +21,8 @@ from epg.runs.start_score import START
 from epg.strategies.protocol import State
 from epg.thetas import theta_file
 from epg.thetas.ancestry import STARTED_FROM
+
+SNAPSHOT = "epoch_{:06d}"  # that of epoch 0 is a policy's `initial`. A loss's file holds its own.
 
 
 class Start(NamedTuple):
@@ -70,7 +73,7 @@ class Recorder:
             after, test_return = self._with_test(after, test)
         self._save_theta("last", after)
         if epoch.keeps_a_snapshot:
-            self._save_theta(f"epoch_{position.epoch:06d}", after)
+            self._save_theta(SNAPSHOT.format(position.epoch), after)
         before, self._saved_at = self._saved_at, perf_counter()
         position = replace(after.position, elapsed_s=old.elapsed_s + self._saved_at - before)
         # A metric from `info` keeps its column in an epoch that has no value for it.
@@ -98,6 +101,8 @@ class Recorder:
         position = replace(self.saved.position, start_merit=merit)
         current = replace(self.saved, state=start.state, position=position)
         current, mean = self._with_test(current, test, start.can_be_best)
+        if self.settings[RunSettings].init and not theta_file.is_a_loss(self.settings.table()):
+            self._save_theta(SNAPSHOT.format(0), replace(current, position=position))
         self.folder.log(f"the starting theta's test return is {mean:.6g}")
         columns = {"test_return": mean, **test.columns}
         return current, {START + name: value for name, value in columns.items()}

@@ -61,9 +61,11 @@ def train_run(
             raise
     end = recorder.saved
     finished = called_off or config.progress(end.position.epoch, end.position.train_steps) == 1
+    if outcome := verdict(folder):
+        folder.log(outcome)
     folder.log(f"{'finished' if finished else 'stopped'} after epoch {end.position.epoch}")
     theta = run.driver.export(end.state).theta
-    return Run(folder.path, finished, end.position.epoch, theta, metrics.rows, verdict(folder))
+    return Run(folder.path, finished, end.position.epoch, theta, metrics.rows, outcome)
 
 
 def was_finished(folder: RunFolder, epoch: float) -> bool:

@@ -38,7 +38,7 @@ class _Stored(NamedTuple):
 
     tuning: dict[str, Any]
     dependencies: dict[str, list[str]]
-    digest: str  # of those, and of the settings
+    digest: str  # of those
     cpu: str
     outcome: str  # a digest of a few lifetimes under it, on that CPU
 
@@ -90,9 +90,9 @@ class _Search(NamedTuple):
         return sent.getvalue()
 
     def record(self, tuning: BaselineTuning) -> _Stored | None:
-        if not (found := dependencies_of(self.executor, json.dumps(self.spec.task.values()))):
+        if not (found := dependencies_of(self.executor)):
             return None
-        digest = _one_way(found.digest())
+        digest = self._digest(found)
         return _Stored(tuning._asdict(), found._asdict(), digest, _cpu(), self._outcome(tuning))
 
     def first_that_holds(self, files: Iterable[Path], kind: Any) -> _Stored | None:
@@ -101,7 +101,7 @@ class _Search(NamedTuple):
                 stored = _Stored(**json.loads(file.read_bytes()))
                 tuning, dependencies = kind(**stored.tuning), Dependencies(**stored.dependencies)
                 is_whole = np.isfinite(tuning).all() and len(stored.tuning) == len(tuning)
-                if not (is_whole and _one_way(dependencies.digest()) == stored.digest):
+                if not (is_whole and self._digest(dependencies) == stored.digest):
                     continue
             except (OSError, ValueError, TypeError):
                 continue
@@ -109,6 +109,9 @@ class _Search(NamedTuple):
             if stored.cpu != _cpu() or stored.outcome == self._outcome(tuning):
                 return stored
         return None
+
+    def _digest(self, dependencies: Dependencies) -> str:
+        return _one_way(dependencies.digest(self.spec.task))
 
     def _outcome(self, tuning: BaselineTuning) -> str:
         """It stands for what lies in no file that we know of, such as a server's answers."""

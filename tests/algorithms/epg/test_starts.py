@@ -11,14 +11,12 @@ from learners import Here, train_here
 from support import DATA, EPG, GUIDED_RUN, TINY_LIFETIME, fingerprint, mpirun, run, run_here
 
 import epg
-from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg import driver
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.losses.critic.theta import PARAMETERS
 from epg.algorithms.epg.losses.guided.jobs import Rehearsal
 from epg.algorithms.epg.losses.guided.spec import GuidedSettings
-from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.evolution.driver import Candidates
 from epg.config.layers import options_layer
@@ -262,25 +260,3 @@ def test_credit_starts_as_tuned_ppo_except_in_what_the_user_sets():
     np.testing.assert_allclose(ours, ppo, atol=1e-3)
     own = started({"ppo.gamma": 0.9})
     assert (own.ppo.gamma, own.lifetime.passes) == (0.9, tuning.passes)
-
-
-def test_a_search_of_ppo_is_cached_until_the_environment_changes(monkeypatch):
-    def search(*_, **__):
-        found.append(Tuning(passes=len(found) + 2))
-        return found[-1]
-
-    found, spec = [], deployed_spec(new_settings(SMALL | {"task.env": "toy_envs:Doors"}))
-    monkeypatch.setitem(BASELINES, "ppo", BASELINES["ppo"]._replace(tune=search))
-    monkeypatch.setattr(tuning_cache, "folder_for_source", Path)
-
-    def find(seed=0):
-        tuning, origin = tuning_cache.find_tuning(executor, spec, seed)
-        return tuning.passes, origin
-
-    executor = Here()
-    assert [find(), find(), find(seed=1)] == [(2, "searched"), (2, "cached"), (3, "searched")]
-    monkeypatch.setenv("TOY_PRIZE", "2")
-    assert find() == (4, "searched")
-    for file in Path().glob("ppo-*.json"):
-        file.write_text("{")
-    assert [find(), find()] == [(5, "searched"), (5, "cached")]

@@ -155,7 +155,7 @@ def test_a_baseline_is_tuned_once_and_each_row_has_its_cpu_time(capfd):
     assert report.results.sac.mean > report.results.before.mean
     assert "theta - sac" in capfd.readouterr().out
     again = epg.test("portable", **options | {"against": "sac", "workers": 1}, table=True)
-    assert "SAC's tuning, as searched before" in capfd.readouterr().out
+    assert "SAC's tuning is as searched before" in capfd.readouterr().err
     assert again.results.sac.returns == report.results.sac.returns
 
 
