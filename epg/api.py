@@ -28,7 +28,7 @@ from epg.runs.sweep import Plan, Seeds, Sweep
 from epg.strategies.search_space import SearchSpace
 from epg.thetas import theta_file
 from epg.thetas.theta_file import Theta
-from epg.thetas.trust import code_named_in, remember
+from epg.thetas.trust import code_named_in, remember, uses_of_variables
 
 __all__ = [
     "EpgError",
@@ -84,7 +84,7 @@ def train(
     of runs. SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave runs ready to resume.
     """
     limits = Limits.read(stop_after, max_time)
-    with errors_shared(workers):  # the command line's other ranks check no option
+    with errors_shared():  # the command line's other ranks check no option
         options = _options(
             set,
             algo=algo,
@@ -172,7 +172,7 @@ def load(theta: PathLike, *, trust: bool = False) -> Theta:
     """
     loaded = theta_file.load(theta)
     if trust:
-        remember(code_named_in(loaded.meta["settings"]))
+        remember(code_named_in(table := loaded.meta["settings"]) | uses_of_variables(table))
     return loaded
 
 
@@ -222,9 +222,10 @@ def minimize(
     if not callable(f):
         raise UsageError(f"f must be a function of a vector, not {f!r}.")
     space = SearchSpace.of(starting_vector(x0), sigma, bounds)
-    settings = search_settings(
-        space.start, algo, space.sigma, population, seed, epochs, set, in_parallel=True
-    )
+    with errors_shared():  # one host may have too little memory
+        settings = search_settings(
+            space.start, algo, space.sigma, population, seed, epochs, set, in_parallel=True
+        )
     config = settings[RunSettings]
     return run_on_root(
         lambda executor: minimum_of(f, space, settings, config.seed, config.epochs, executor),

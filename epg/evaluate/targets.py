@@ -174,16 +174,17 @@ def _settings_for(theta: Theta, options: Table, env: str, index: int) -> Setting
 
 def _overrides(theta: Theta, options: Table, settings: Settings) -> Overrides:
     """The settings that the options have changed from a plain test's. None is one that is gone."""
+    hidden = theta_file.secrets_changed_since(theta, settings)
     if not any(options.values()):
-        return {}
+        return hidden
     env = theta.meta["env"] or settings[TaskSettings].env
     families = [each.env for each in TaskSettings.read({"env": env}).families()]
     index = families.index(name) if (name := settings[TaskSettings].env) in families else 0
     plain = _settings_for(theta, {} if theta.meta["env"] else {"task": {"env": env}}, env, index)
     before, after = (flat_settings(hide_secrets(each.table())) for each in (plain, settings))
     # With another environment, its own defaults are no news.
-    asked = {"task.env", *flat_settings(options), *(key for key in before if "kwargs." in key)}
-    return {
+    asked = {"task.env", *flat_settings(options), *(key for key in before if key.count(".") > 1)}
+    return hidden | {
         key: after.get(key)
         for key in before | after
         if key in asked and before.get(key) != after.get(key)

@@ -62,7 +62,7 @@ def run_on_root(
 
 
 @contextmanager
-def errors_shared(_: object = None) -> Iterator[None]:
+def errors_shared() -> Iterator[None]:
     """For what comes before `run_on_root`. One rank's error is then every rank's."""
     try:
         yield

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from epg.config.layers import file_layer, resolve, user_path
-from epg.config.secrets import hide_secrets
+from epg.config.secrets import with_numbered_secrets
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, nearest
-from epg.core.settings import as_text, flat_settings
+from epg.core.settings import as_text
 from epg.core.warnings import warn
 from epg.runs.folder import RunFolder
 from epg.runs.run import was_finished
@@ -84,7 +84,7 @@ def _read(file: Path) -> FoundRun:
         with suppress(UsageError):  # an older release wrote fewer keys, and a newer one more
             table = resolve([table]).table()
     return FoundRun(
-        folder.path if file == folder.progress else file, sheet, flat_settings(hide_secrets(table))
+        folder.path if file == folder.progress else file, sheet, with_numbered_secrets(table)
     )
 
 

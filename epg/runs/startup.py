@@ -34,7 +34,7 @@ from epg.tasks.settings import TaskSettings
 from epg.tasks.split_names import EnvFacts, split_uses
 from epg.thetas import ancestry, reuse
 from epg.thetas.theta_file import Theta, kind_of
-from epg.thetas.trust import code_named_in, remember
+from epg.thetas.trust import code_named_in, remember, uses_of_variables
 
 RUNS_OF_A_PLAN = ("seed-*/checkpoint", "*=*/checkpoint", "*=*/seed-*/checkpoint")
 
@@ -79,7 +79,7 @@ def open_run(
     folder.make()
     with closing(Lock(folder.lock)) as lock:
         is_resumed(folder, resume=False)  # another job may have been quicker
-        remember(code_named_in(settings.table()))
+        remember(code_named_in(settings.table()) | uses_of_variables(settings.table()))
         checkpoint.save(folder.checkpoint, start)
         folder.write_config(settings)
         _describe_tasks(folder, settings[TaskSettings], facts, meta_learns)
@@ -187,7 +187,7 @@ def _resume(
 
     lock.confirm()
     folder.make()
-    remember(code_named_in(settings.table()))
+    remember(code_named_in(settings.table()) | uses_of_variables(settings.table()))
     for key in changed_secrets(settings.table(), start.settings, start.digests):
         folder.warn(f"{key}, which is secret, has changed since epoch {start.position.epoch}.")
     if (code := code_digest(executor, settings)) != start.code:

@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from epg.core.custom_code import SCRIPT, is_custom, is_installed, source_of
-from epg.core.errors import UsageError
-from epg.core.private_files import private_folder
-from epg.core.settings import Table
+from epg.core.errors import UsageError, show
+from epg.core.private_files import state_folder
+from epg.core.secrets import variables_in
+from epg.core.settings import Table, as_text, flat_settings
+from epg.tasks.settings import code_among
 
 KEYS = (("task", "env"), ("lifetime", "loss"), ("evolution", "strategy"))
 CODE_SUFFIXES, MOST_FOLDERS = (".py", ".pyc", ".so"), 500
@@ -24,12 +26,25 @@ def code_named_in(table: Table) -> set[str]:
     names = [name for value in values for name in value.split(",")]
     wrappers = table.get("task", {}).get("wrappers", ())
     names += map(str, wrappers) if isinstance(wrappers, list | tuple) else []
+    names += code_among(table.get("task", {}).get("wrapper_kwargs"))
     return {name.strip() for name in names if is_custom(name)}
+
+
+def uses_of_variables(table: Table) -> set[str]:
+    """A stranger's theta could send one of this account's keys to a server of its choice."""
+    return {f"{key}={as_text(x)}" for key, x in flat_settings(table).items() if variables_in(x)}
 
 
 def require_trust(source: Path, table: Table, given: Table, trust: bool) -> None:
     """`table` came from `source`, except for what the user has `given`."""
     names = sorted(code_named_in(table) - code_named_in(given))
+    uses = uses_of_variables(table) - uses_of_variables(given)
+    for use in [] if trust else sorted(uses):
+        if not any(record.exists() for record in _records(use)):
+            raise UsageError(
+                f"{source} would read an environment variable, for {show(use)}. If you want that, "
+                "add --trust. It is remembered."
+            )
     for name in [] if trust else names:
         # What is not there cannot run, and importing it gives the better message.
         is_there = (module := name.rpartition(":")[0]) == SCRIPT or source_of(module)
@@ -38,7 +53,7 @@ def require_trust(source: Path, table: Table, given: Table, trust: bool) -> None
                 f"{source} would import and call {name}, which this account has not trained with. "
                 "If you trust that code, add --trust. It is remembered."
             )
-    remember(set(names))
+    remember({*names, *uses})
 
 
 def remember(names: set[str]) -> None:
@@ -48,10 +63,9 @@ def remember(names: set[str]) -> None:
 
 
 def _records(name: str) -> Iterator[Path]:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    if not (folder := private_folder(Path(home, "epg"), "trusted")):
+    if not (folder := state_folder("trusted")):
         return
-    for mark in _marks(name.rpartition(":")[0]):
+    for mark in [b""] if variables_in(name) else _marks(name.rpartition(":")[0]):
         yield folder / hashlib.sha256(os.fsencode(name) + b"\0" + mark).hexdigest()
 
 

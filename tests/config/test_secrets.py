@@ -1,10 +1,12 @@
 """A secret's value is in no text and no shared file, and a change to it still shows."""
 
 import json
+import shutil
 import subprocess
 import traceback
 from pathlib import Path
 
+import numpy as np
 import pytest
 from learners import train_here
 from support import EPG, mpirun, run, run_here
@@ -15,7 +17,9 @@ from epg.core.errors import show
 from epg.core.redaction import HIDDEN, redact
 from epg.core.secrets import hide, secrets_in
 from epg.launch.main import main
+from epg.reports.run_groups import seed_groups_in
 from epg.thetas.theta_file import settings_of
+from epg.thetas.trust import remember
 
 KEY = "zq81-Vx7k"
 ARS = {"run.algo": "ars", "evolution.population": 2, "ars.top": 1, "run.test_tasks": 1}
@@ -191,3 +195,50 @@ def test_a_batch_script_has_its_secrets_in_private_files(sweep, monkeypatch, cap
     run_here(*EPG, *printed.decode().split(), "--out=started")
     kwargs = settings_of(epg.load("started"))["task"]["kwargs"]
     assert kwargs == {"api_key": KEY} | ({"token": "second-2"} if sweep else {})
+
+
+def test_a_test_with_another_hidden_value_says_so(monkeypatch):
+    monkeypatch.setenv("DOOR", "first-1")
+    given = {"door_key": "red", "map_key": "hard", "door": "{env:DOOR}"}
+    theta = shutil.copy(train_here(PAID | {"task.kwargs": given}, 1).path / "thetas/last.npz", ".")
+
+    def overrides(theta, **keywords):
+        return epg.test(theta, tasks=1, workers=1, set={"task.kwargs": given | keywords}).overrides
+
+    assert overrides("run") == overrides(theta) == {}
+    monkeypatch.setenv("DOOR", "other-2")
+    assert overrides("run", door_key="blue", map_key="easy") == {
+        "task.kwargs.door": "{env:DOOR}",
+        "task.kwargs.door_key": HIDDEN,
+        "task.kwargs.map_key": "easy",
+    }
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another account").absolute()))
+    epg.load(theta, trust=True)
+    assert overrides(theta) == {"task.kwargs.door_key": HIDDEN}  # for all that it can tell
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"kwargs": {"url": "http://theirs?{env:HOME}"}}, "would read an environment variable"),
+        (
+            {"wrappers": ["hazard_envs:Valve"], "wrapper_kwargs": {"Valve": {"f": "os:system"}}},
+            "would import and call os:system",
+        ),
+    ],
+)
+def test_a_strangers_theta_gets_no_variable_or_function_unless_it_is_trusted(change, cause):
+    theta = epg.load(train_here(PAID, 1))
+    theta.meta["settings"]["task"] |= change
+    np.savez("theirs.npz", meta=json.dumps(theta.meta), theta=theta.theta, **theta.arrays)
+    remember({"hazard_envs:Valve"})
+    with pytest.raises(epg.UsageError, match=cause):
+        epg.test("theirs.npz", workers=1)
+
+
+def test_runs_that_differ_only_in_a_secret_are_not_pooled_as_seeds():
+    for seed, token in enumerate(["first-1", "other-2", "first-1"]):
+        train_here(PAID | {"task.kwargs.token": token}, 1, f"all/{seed}", seed=seed)
+    groups = seed_groups_in(Path("all"))
+    assert [len(group.thetas) for group in groups] == [2, 1]
+    assert all(f"token={HIDDEN}" in group.label for group in groups)
