@@ -64,7 +64,9 @@ def estimate_share(statistic: Statistic, *tables: np.ndarray) -> Estimate:
 
     (seeds, tasks), value, excess = tables[0].shape, statistic(*tables), 0.0
     if seeds > 1 and 0 < value < 1:
-        relative = _variance_along(0, statistic, tables) / (value * (1 - value))
+        # The jackknife, since the noise of resampling would make the interval jitter.
+        without = [statistic(*(np.delete(x, seed, 0) for x in tables)) for seed in range(seeds)]
+        relative = (seeds - 1) * np.nanvar(without) / (value * (1 - value))
         excess = (stdtrit(seeds - 1, 0.975) / Z_95) ** 2 * max(relative - 1 / (seeds * tasks), 0)
     return Estimate(value, *wilson_95(value, float(1 / (1 / tasks + excess))))
 

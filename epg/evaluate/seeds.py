@@ -86,8 +86,13 @@ class SeedResults:
         for key in dict.fromkeys(key for each in metrics for key in each):
             unknown = np.full(returns.shape[1], 0.0 if key == SUCCESS else np.nan)
             values = np.array([each.get(key, unknown) for each in metrics])
-            is_a_share = is_a_rate(key, values) and np.isfinite(values).all()
-            estimates[key] = (estimate_share if is_a_share else estimate)(_mean_of_known, values)
+            known = values[:, np.isfinite(values).any(0)]
+            is_a_share = known.size and is_a_rate(key, known)
+            estimates[key] = (
+                estimate_share(_mean_of_known, known)
+                if is_a_share
+                else estimate(_mean_of_known, values)
+            )
         statistics = (bootstrap.mean, bootstrap.interquartile_mean)
         mean, iqm = (estimate(statistic, returns) for statistic in statistics)
         return RowSummary(mean, iqm, estimates)

@@ -45,7 +45,6 @@ KINDS: dict[ThetaKind, Callable[[Theta, Settings, Shapes, Overrides], EvalTarget
 }
 UNTRAINED = "Training has not changed this theta: it is the one that its run started from"
 TUNINGS = "tunings"  # in a run's folder
-ONLY_FOR_TRAINING = ("critic.start", "guided.origin", "task.repeatable")
 
 
 def evaluate_all(
@@ -216,7 +215,7 @@ def _refuse_unused(options: Table, readable_by_each: Sequence[list[str]]) -> Non
     *some, last = readable = list(dict.fromkeys(chain.from_iterable(readable_by_each)))
     for section, values in options.items():
         for key in values:
-            if f"{section}.{key}" in ONLY_FOR_TRAINING:
+            if f"{section}.{key}" in reuse.ONLY_FOR_TRAINING:
                 raise UsageError(f"{section}.{key} has no effect in test mode. Leave it out.")
             if not _is_among(readable, section, key):
                 raise UsageError(

@@ -18,7 +18,7 @@ from epg.thetas.archive import atomic_write
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 SUFFIXES = (".png", ".svg", ".pdf")
 LONGEST_NAME, LEGEND_WIDTH = 40, 100  # characters
-TITLE_LETTERS_AN_INCH, MOST_LINES, LINE_INCHES = 11, 6, 0.17
+TITLE_LETTERS_AN_INCH, MOST_LINES, LINE_INCHES = 10, 6, 0.17
 DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
     "font.size": 9,

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from epg.core import opened_files
 from epg.core.custom_code import is_installed
 from epg.core.redaction import redact
+from epg.core.secrets import hide_credentials
 from epg.jit.cache import folder_for_source
 from epg.parallel.executor import Executor
 from epg.tasks.settings import TaskSettings
@@ -49,12 +50,13 @@ class Dependencies(NamedTuple):
         ]
         quoted = [(folder, word) for folder, text in texts for word in QUOTED.findall(text)]
         files |= {name: _places_of(name) for name in _files_among(quoted)}
+        variables = sorted({word for _, word in quoted if VARIABLE.fullmatch(word)})
         parts = (
             [
                 (name, sorted(set(map(_content, files[name]))))
                 for name in sorted(files.keys() - self.written)
             ],
-            sorted({(x, os.environ.get(x, "")) for _, x in quoted if VARIABLE.fullmatch(x)}),
+            hide_credentials({name: os.environ.get(name, "") for name in variables}),
             list(map(_installed, self.packages)),
             list(map(_content, sorted(OURS.rglob("*.py")))),
             sys.version_info[:2],

@@ -8,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from epg.algorithms.common.failures import FAILED_EPOCHS
 from epg.algorithms.protocol import Driver, Metrics
 from epg.algorithms.registry import ALGORITHMS
 from epg.config.settings import RunSettings
@@ -86,7 +87,9 @@ class TrainingLoop:
         schedule = run.schedule_progress(done, steps_done)
         before, (state, steps, metrics) = state, self.driver.step(state, done, schedule)
         seconds, start = perf_counter() - started, None
-        if metrics.get("non_finite") and math.isnan(metrics["return_mean"]):
+        # A gradient learner learns from the steps before a failure, and stops by itself.
+        learns_anyway = FAILED_EPOCHS in state and metrics["episode_length"] > 1
+        if metrics.get("non_finite") and math.isnan(metrics["return_mean"]) and not learns_anyway:
             self._stop_if_others_fail_too(state, number)
         if number == 1:
             before = state | before  # with what the first epoch measured, such as a yardstick

@@ -1,8 +1,10 @@
 """Finds a baseline's tuning for a lifetime: shipped, stored from an earlier search, or new."""
 
 import hashlib
+import hmac
 import io
 import json
+import os
 import pickle
 import platform
 from collections.abc import Iterable, Sequence
@@ -19,6 +21,7 @@ from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes
 from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.algorithms.epg.tuning import NO_THETA, BaselineTuning
+from epg.config.secrets import account_key, unshown_values
 from epg.config.settings import RunSettings
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Settings, Table
@@ -60,7 +63,7 @@ def find_tuning(
         _Search(executor, spec, seed),
         [*folders, *filter(None, [folder_for_source()])],
     )
-    key = f"{baseline}-{_one_way(search.settings() + repr(known).encode())}"
+    key = f"{baseline}-{search.key(known)}"
     files = (file for folder in folders for file in sorted(folder.glob(f"{key}-*.json")))
     if stored := search.first_that_holds(files, entry.tuning):
         warn(f"{entry.title}'s tuning is as searched before, with the same code and settings.")
@@ -82,12 +85,12 @@ class _Search(NamedTuple):
     spec: LifetimeSpec
     seed: int
 
-    def settings(self) -> bytes:
-        """All that workers are sent, which includes secrets, and a script's definitions."""
+    def key(self, known: Sequence[BaselineTuning]) -> str:
+        """Of all that workers are sent, which includes secrets, and a script's definitions."""
         pickler = pickle.Pickler(sent := io.BytesIO(), protocol=5)
         pickler.fast = True  # equal values then give equal bytes
-        pickler.dump((self.spec, self.seed))
-        return sent.getvalue()
+        pickler.dump((self.spec, self.seed, known))
+        return self._sealed(sent.getvalue())
 
     def record(self, tuning: BaselineTuning) -> _Stored | None:
         if not (found := dependencies_of(self.executor)):
@@ -111,7 +114,13 @@ class _Search(NamedTuple):
         return None
 
     def _digest(self, dependencies: Dependencies) -> str:
-        return _one_way(dependencies.digest(self.spec.task))
+        return self._sealed(dependencies.digest(self.spec.task))
+
+    def _sealed(self, data: bytes) -> str:
+        """Where there are secrets, only this account can test a guess against the result."""
+        has_secrets = unshown_values({"task": self.spec.task.values()})
+        key = (account_key() or os.urandom(32)) if has_secrets else b""
+        return hmac.digest(key, data, "sha256")[:12].hex()
 
     def _outcome(self, tuning: BaselineTuning) -> str:
         """It stands for what lies in no file that we know of, such as a server's answers."""
@@ -121,11 +130,6 @@ class _Search(NamedTuple):
         for result in run_lifetimes(self.executor, jobs, NO_THETA) if jobs else ():
             digest.update(f"{result.task} {result.score}".encode() + result.curve.tobytes())
         return digest.hexdigest()
-
-
-def _one_way(data: bytes) -> str:
-    """Slow, since a secret may be in `data`, and anyone may read the result."""
-    return hashlib.scrypt(data, salt=b"epg tuning", n=2**14, r=8, p=1, dklen=12).hex()
 
 
 def _cpu() -> str:

@@ -8,7 +8,7 @@ from epg.core.settings import Table, flat_settings
 from epg.tasks.settings import TaskSettings
 from epg.thetas import shipped, theta_file
 from epg.thetas.archive import DamagedFileError
-from epg.thetas.reuse import starts_from_portable
+from epg.thetas.reuse import ONLY_FOR_TRAINING, starts_from_portable
 from epg.thetas.theta_file import Theta
 
 STARTED_FROM = "started_from"  # in a theta's `meta`
@@ -50,7 +50,8 @@ def ancestors_of(theta: Theta) -> list[Ancestor]:
 def as_ancestor(theta: Theta) -> Ancestor:
     used = theta_file.inheritable(theta.meta["settings"])
     split = used.pop("task").get("split", TaskSettings.split)
-    return Ancestor(shipped.label(theta.path), theta.meta["env"] or "", split, flat_settings(used))
+    settings = {key: x for key, x in flat_settings(used).items() if key not in ONLY_FOR_TRAINING}
+    return Ancestor(shipped.label(theta.path), theta.meta["env"] or "", split, settings)
 
 
 def _start_named_in(settings: Table) -> Theta | None:

@@ -31,6 +31,8 @@ from epg.thetas.theta_file import (
     settings_of,
 )
 
+ONLY_FOR_TRAINING = ("critic.start", "guided.origin", "task.repeatable")
+
 
 def inherited_layer(theta: Theta, asked: Table) -> Table:
     """The settings under which `theta` computes what was evolved, to lie under `asked`."""

@@ -1,8 +1,5 @@
 """Environments whose true figures are known."""
 
-import os
-
-import numpy as np
 from hazard_envs import Valve
 
 
@@ -13,11 +10,9 @@ class Shelved(Valve):
         return {"slope": 1 - self.splits.index(split) / 10}
 
 
-class Paid(Valve):
-    """It pays its `wage` and nothing else. With FAIL_AT set to that wage, it fails."""
-
+class Flat(Valve):
     def pay(self, error):
-        return np.nan if os.environ.get("FAIL_AT") == str(self.wage) else self.wage
+        return 0.0
 
 
 class Restful(Valve):

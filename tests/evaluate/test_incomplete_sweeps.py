@@ -81,7 +81,7 @@ def test_a_run_that_fails_on_every_task_loses_and_does_not_end_the_test(sweep):
         arrays = dict(saved) | {"theta": np.resize(np.float32([3e38, -3e38]), broken.theta.size)}
     np.savez(file, **arrays | {"observation_variance": arrays["observation_variance"] * 1e-6})
     report = report_on(sweep)
-    assert report.sweep[1].results.theta.failed == 4
+    assert [cell.results.theta.failed for cell in report.sweep] == [4, 0]
     assert report.winner == "ars.learning_rate=1e-06"
 
 

@@ -29,8 +29,8 @@ def result_of(theta, **options):
 
 
 def test_a_run_that_ends_below_its_start_shows_and_says_it(capfd):
-    options = ["--algo=ars", "--env=figure_envs:Restful", "--population=4", "--workers=1"]
-    run_here(*EPG, *options, "--epochs=2", "--set=ars.learning_rate=1", "--out=run")
+    options = ["--algo=cma", "--env=figure_envs:Restful", "--population=4", "--workers=1"]
+    run_here(*EPG, *options, "--epochs=2", "--out=run")
     _, first, *_, last = capfd.readouterr().out.splitlines()
     start, later = float(rows("run")[0]["start_test_return"]), rows("run")[0]["test_return"]
     assert float(later) < start <= 0
@@ -111,7 +111,7 @@ def test_a_damaged_record_of_ancestors_is_refused():
 
 @pytest.mark.slow
 def test_a_loss_that_evolution_has_not_changed_is_not_called_evolved(capfd):
-    options = ["--env=figure_envs:Paid", "--loss=critic", "--set=critic.rounds=2", "--epochs=1"]
+    options = ["--env=figure_envs:Flat", "--loss=critic", "--set=critic.rounds=2", "--epochs=1"]
     run_here(*EPG, *TINY_LIFETIME, *options, "--out=run")
     test = [*EPG, "test", "run", "--tasks=2", "--workers=1"]
     run_here(*test, "--table=t.tex", "--plot=p.svg")

@@ -30,6 +30,7 @@ def test_no_text_of_a_figure_is_maths_or_lacks_a_glyph():
 def test_a_title_of_any_length_stays_within_its_figure():
     with axes_in(Path("p.png"), "task.kwargs.grid=" + "[1,2]," * 5000, "x", "y") as axes:
         axes.plot([0, 1], label="line")
+    axes.figure.draw_without_rendering()
     title, figure = axes.title.get_window_extent(), axes.figure.bbox
     assert figure.x0 <= title.x0 < title.x1 <= figure.x1
     assert axes.bbox.height > figure.height / 2
