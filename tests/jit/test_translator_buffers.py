@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax, random
+from jax.extend.core import Literal
 from translated import assert_alike, compile_step, run_step
 
 from epg.jit.translator import equations, lower
@@ -122,17 +123,48 @@ def random_program(seed, state, at, depth=2):
     return [square() if rng.random() < 0.8 else old for old in state]
 
 
+def one_by_one(traced, *arguments):
+    """Each primitive on its own. Given a whole program, XLA itself gets 1 in 100 of these wrong."""
+    jaxpr = getattr(traced, "jaxpr", traced)
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
+
+    def find(atoms):
+        return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
+
+    for each in jaxpr.eqns:
+        name, given, parameters = each.primitive.name, find(each.invars), each.params
+        if name == "jit":
+            results = one_by_one(parameters["jaxpr"], *given)
+        elif name == "cond":
+            results = one_by_one(parameters["branches"][int(given[0])], *given[1:])
+        elif name == "scan":  # of one array, into two
+            *given, xs = given
+            step, stacked = -1 if parameters["reverse"] else 1, []
+            for x in xs[::step]:
+                *carry, first, second = one_by_one(parameters["jaxpr"], *given, x)
+                given[len(given) - len(carry) :] = carry
+                stacked.append((first, second))
+            results = [*carry, *np.stack(stacked[::step], 1)]
+        else:
+            results = jax.tree.leaves(each.primitive.bind(*given, **parameters))
+        known.update(zip(each.outvars, results, strict=True))
+    return find(jaxpr.outvars)
+
+
 @pytest.mark.parametrize("seed", range(12))
-def test_random_programs_on_shared_buffers_compute_what_xla_does(seed, monkeypatch):
+def test_random_programs_on_shared_buffers_lose_no_value(seed, monkeypatch):
     if seed % 2:  # as for large arrays
         monkeypatch.setattr(lower, "MOST_ALIGNED_CARRY_BYTES", 0)
     if seed % 3 == 0:  # as for small ones
         monkeypatch.setattr(equations, "LEAST_BUFFER_ITEMS", 10**6)
     state = list(np.random.default_rng(seed).integers(0, 1000, (4, SIDE, SIDE), np.int32))
     function = partial(random_program, seed)
-    code, expected = compile_step(function, state, np.int32(0)), jax.jit(function)
+    code, traced = (
+        compile_step(function, state, np.int32(0)),
+        jax.make_jaxpr(function)(state, np.int32(0)),
+    )
     for at in np.arange(3, dtype=np.int32):
-        assert_alike(run_step(code, state, at), expected(state, at))
+        assert_alike(run_step(code, state, at), one_by_one(traced, *state, at))
 
 
 def write(buffer, at, row):

@@ -8,7 +8,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jax import ad_checkpoint, lax, random
 from jax.extend.core import jaxprs_in_params
-from scipy import special
 from support import quick_property
 from translated import assert_as_xla, native
 
@@ -17,7 +16,9 @@ from epg.jit.translator.arrays import UntranslatableError
 
 RANDOM = np.random.default_rng(0).standard_normal((7, 37), np.float32)
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-20, 2.5, -1, 1], np.float32)
-NEWER = {"one_minus_square", "stack", "unstack"}  # primitives that an older JAX may lack
+# Primitives that only some versions of JAX have.
+NEWER = {"one_minus_square", "stack", "unstack", "empty2", "eval_jaxpr"}
+OLDER = {"closed_call"}
 MODES = "clip", "fill", "promise_in_bounds"
 KEYS = random.split(random.key(3), 2)
 
@@ -188,7 +189,7 @@ def drawing(x):
     made += [keys.at[jnp.array([3, 99])].get(mode="fill"), keys.at[number].set(key)]
     made += lax.scan(lambda k, _: tuple(random.split(k)), key, length=3)
     return (
-        [list(map(random.key_data, made)), random.split(random.PRNGKey(number)), keys == keys[1]],
+        [made, random.split(random.PRNGKey(number)), keys == keys[1]],
         [random.bits(key, (5, 7)), random.bits(key, (3,), jnp.uint8), random.uniform(key, (33,))],
         [random.randint(key, (40,), -3, 1000), random.categorical(key, x), random.choice(key, x)],
         [random.bernoulli(key, 0.3, (20,)), random.gumbel(key, (9,)), random.normal(key, (50, 3))],
@@ -212,6 +213,8 @@ def calls(x):
     placed = lax.with_sharding_constraint(x, jax.sharding.SingleDeviceSharding(jax.devices()[0]))
     same = [jnp.copy(x), lax.optimization_barrier((x, x[0])), jax.device_put(x), placed]
     same.append(lax.empty(x.shape, x.dtype).at[:].set(x))
+    if callable(traced := jax.jit(jnp.sin).trace(x)):  # only in a newer JAX
+        same.append(traced(x))
     in_a_loop = jax.checkpoint(lambda x: lax.map(lambda row: jnp.exp(x[0]) * row, x).std())
     return loss(x), jax.grad(loss)(x), same, jax.grad(in_a_loop)(x)
 
@@ -235,7 +238,7 @@ def test_those_cases_use_every_rule():
 
     used = {name for case in CASES for name in primitives(jax.make_jaxpr(case)(RANDOM).jaxpr)}
     known = {*lower.RULES, *equations.CALLS, *equations.IDENTITIES}
-    assert used ^ known <= (NEWER if jax.__version_info__ < (0, 12, 2) else set())
+    assert used ^ known <= (NEWER if jax.__version_info__ < (0, 12, 2) else OLDER)
 
 
 @pytest.mark.parametrize("dtype", ["uint32", "int8", "uint16"])
@@ -260,7 +263,7 @@ def test_exp_log_and_their_kin_are_within_a_few_ulp():
     sizes = np.concatenate([np.geomspace(1e-30, 3e38, 20_000), np.linspace(1e-3, 89, 80_000)])
     x = np.concatenate([sizes, -sizes, 1 - np.geomspace(1e-7, 1, 5000)]).astype(np.float32)
     exact = {lax.exp: np.exp, lax.expm1: np.expm1, lax.log: np.log, lax.log1p: np.log1p}
-    exact |= {lax.logistic: special.expit}
+    exact |= {lax.logistic: lambda x: 1 / (1 + np.exp(-x))}
     results = native(lambda x: [f(x) for f in exact], x)
     for ours, f in zip(results, exact.values(), strict=True):
         with np.errstate(all="ignore"):

@@ -15,8 +15,16 @@ def compile_step(function, state, *inputs):
     return translate(jax.make_jaxpr(function)(state, *inputs), layouts)
 
 
+def plain_leaves(tree):
+    """A key is two words."""
+    return [
+        jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+        for x in jax.tree.leaves(tree)
+    ]
+
+
 def words(tree):
-    leaves = [np.asarray(leaf).ravel() for leaf in jax.tree.leaves(tree)]
+    leaves = [np.asarray(leaf).ravel() for leaf in plain_leaves(tree)]
     wide = [x.view(np.int32) if x.itemsize == 4 else x.astype(np.int32) for x in leaves]
     return np.concatenate([GUARD, *wide, GUARD])
 
@@ -26,7 +34,7 @@ def run_step(code, state, *inputs):
     Program(code).bound_to(vector[len(GUARD) :], given[len(GUARD) :])()
     np.testing.assert_array_equal(given, words(inputs), "it wrote to its inputs")
     rest = vector[len(GUARD) :]
-    for leaf in jax.tree.leaves(state):
+    for leaf in plain_leaves(state):
         part, rest = np.split(rest, [leaf.size])
         wide = leaf.dtype if leaf.dtype.itemsize == 4 else np.int32
         leaves.append(part.view(wide).reshape(leaf.shape))
@@ -35,15 +43,15 @@ def run_step(code, state, *inputs):
 
 
 def native(function, *arrays):
-    state = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), jax.eval_shape(function, *arrays))
-    return run_step(
-        compile_step(lambda _, *given: function(*given), state, *arrays), state, *arrays
-    )
+    results = jax.eval_shape(function, *arrays)
+    code = compile_step(lambda _, *given: function(*given), results, *arrays)
+    plain = jax.eval_shape(plain_leaves, results)
+    return run_step(code, [np.ones(x.shape, x.dtype) for x in plain], *arrays)
 
 
 def assert_alike(ours, expected, rtol=2e-5, atol=2e-5):
     """Integers and booleans must be equal."""
-    for number, (x, y) in enumerate(zip(ours, jax.tree.leaves(expected), strict=True)):
+    for number, (x, y) in enumerate(zip(ours, plain_leaves(expected), strict=True)):
         if y.dtype == np.float32:
             np.testing.assert_allclose(x, y, rtol, atol, err_msg=f"result {number}")
         else:

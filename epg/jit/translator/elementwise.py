@@ -82,7 +82,7 @@ def _round(x: Lanes, *, rounding_method: Any) -> Lanes:
 
 def _from_libm(name: str, x: Lanes, *others: Lanes) -> Lanes:
     builder, result = x.builder, x.value
-    operands = [each.to(FLOAT32).value for each in (x, *others)]
+    operands = [each.value for each in (x, *others)]
     for lane in map(INT, range(x.count)):
         items = (builder.extract_element(each, lane) for each in operands)
         result = builder.insert_element(result, call(builder, f"{name}f", FLOAT, *items), lane)
@@ -100,7 +100,7 @@ QUICK: dict[str, Callable[..., Lanes]] = {
 }
 _LIBM = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh"),
-    *("atanh", "pow", "cbrt", "exp2", "erf", "erfc", "lgamma", "nextafter"),
+    *("atanh", "cbrt", "exp2", "erf", "erfc", "lgamma", "nextafter"),
 )
 
 # Each takes a vector for each operand; and by keyword, the result's `dtype` and parameters.
@@ -129,6 +129,7 @@ RULES: dict[str, Callable[..., Lanes]] = {
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (x + 1) * (x.like(1) - x),  # which keeps its precision near ±1
     "integer_pow": _integer_power,
+    "pow": lambda x, y: x.intrinsic("pow", y.to(FLOAT32)),  # LLVM knows x ** 0.5 and the like
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": lambda x: x.like(1) / x.intrinsic("sqrt"),
     **{

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
+import jax
 from jax.extend.core import Literal
 
 from epg.jit.translator.arrays import Shape, UntranslatableError
@@ -16,7 +17,8 @@ from epg.jit.translator.indexing import UPDATES
 # The parameter that holds each one's function. All gradients are taken by now.
 CALLS = {
     **dict.fromkeys(("jit", "remat2"), "jaxpr"),
-    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+    **dict.fromkeys(("closed_call", "eval_jaxpr"), "call_jaxpr"),
+    **dict.fromkeys(("custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
 IDENTITIES = {
     *("stop_gradient", "copy", "name", "optimization_barrier", "random_clone"),
@@ -85,8 +87,6 @@ def _inline(traced: Any, inputs: Sequence[Variable], equations: list[Equation]) 
     for each in jaxpr.eqns:
         name, operands = each.primitive.name, list(map(find, each.invars))
         results = list(map(_variable, each.outvars))
-        if name in ("random_split", "random_bits") and not each.ctx.threefry_partitionable:
-            raise UntranslatableError("jax_threefry_partitionable is off")
         if name in CALLS:
             results = _inline(each.params[CALLS[name]], operands, equations)
         elif name in IDENTITIES or (
@@ -95,25 +95,37 @@ def _inline(traced: Any, inputs: Sequence[Variable], equations: list[Equation]) 
             results = operands
         elif name in ("scan", "cond"):
             nested = _scan if name == "scan" else _cond
-            equation, unchanged = nested(operands, results, dict(each.params))
+            equation, unchanged = nested(operands, results, _parameters(each))
             equations.append(equation)
             results = [unchanged.get(result, result) for result in results]
         else:
             reuses = {results[0]: 0} if name in UPDATES else {}
-            equations.append(Equation(name, operands, results, dict(each.params), reuses))
+            equations.append(Equation(name, operands, results, _parameters(each), reuses))
         known.update(zip(each.outvars, results, strict=True))
     return list(map(find, jaxpr.outvars))
+
+
+def _parameters(equation: Any) -> dict[str, Any]:
+    """In the form that the rules take, whichever JAX traced it."""
+    name, parameters = equation.primitive.name, dict(equation.params)
+    if name == "scan" and "ft_in" in parameters:
+        # From JAX 0.11, trees group the operands and the results, where there were two counts.
+        consts, carry, _ = parameters.pop("ft_in").unpack()
+        del parameters["ft_out"]
+        parameters.update(num_consts=len(consts), num_carry=len(carry))
+    if name in ("random_split", "random_bits"):
+        with equation.ctx.manager:  # the settings that it was traced under
+            if not jax.config.values["jax_threefry_partitionable"]:
+                raise UntranslatableError("jax_threefry_partitionable is off")
+        if parameters.get("num_streams") == 1:
+            del parameters["num_streams"]
+    return parameters
 
 
 def _scan(
     operands: list[Variable], results: list[Variable], parameters: dict[str, Any]
 ) -> tuple[Equation, dict[Variable, Variable]]:
     """A carry that never changes becomes a constant. Also return those results' operands."""
-    if "ft_in" in parameters:
-        # From JAX 0.11, trees group the operands and the results, where there were two counts.
-        consts, carry, _ = parameters.pop("ft_in").unpack()
-        del parameters["ft_out"]
-        parameters.update(num_consts=len(consts), num_carry=len(carry))
     body = body_of(parameters["jaxpr"])
     first, count = parameters["num_consts"], parameters["num_carry"]
     same = [i for i in range(count) if body.outputs[i] is body.inputs[first + i]]
