@@ -154,7 +154,7 @@ def one_by_one(traced, *arguments):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_on_shared_buffers_lose_no_value(seed, monkeypatch):
     if seed % 2:  # as for large arrays
-        monkeypatch.setattr(lower, "MOST_ALIGNED_CARRY_BYTES", 0)
+        monkeypatch.setattr(lower, "MOST_COPIED_BYTES", 0)
     if seed % 3 == 0:  # as for small ones
         monkeypatch.setattr(equations, "LEAST_BUFFER_ITEMS", 10**6)
     state = list(np.random.default_rng(seed).integers(0, 1000, (4, SIDE, SIDE), np.int32))

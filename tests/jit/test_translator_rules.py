@@ -18,7 +18,8 @@ RANDOM = np.random.default_rng(0).standard_normal((7, 37), np.float32)
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-20, 2.5, -1, 1], np.float32)
 # Primitives that only some versions of JAX have.
 NEWER = {"one_minus_square", "stack", "unstack", "empty2", "eval_jaxpr"}
-OLDER = {"closed_call"}
+NEWER |= {"call_hi_primitive", "log2", "polynomial"}
+OLDER = {"closed_call", "lt_to", "le_to"}
 MODES = "clip", "fill", "promise_in_bounds"
 KEYS = random.split(random.key(3), 2)
 
@@ -69,7 +70,10 @@ def gradient_through_a_loop(x):
         last, sums = lax.scan(step, rows[0], rows)
         return last.sum() + (sums**2).mean()
 
-    return jax.grad(loss, (0, 1))(x[0] / 4, x / 4)
+    def recurrent(w):
+        return lax.scan(lambda h, row: (jnp.tanh(h @ w + row), 0), x[0, :7], x.T)[0].sum()
+
+    return jax.grad(loss, (0, 1))(x[0] / 4, x / 4), jax.grad(recurrent)(x[:, :7] / 2)
 
 
 def unpacking(x):
@@ -95,7 +99,14 @@ def functions(x):
         [f(abs(x) + 1.5) for f in (lax.rsqrt, lax.acosh, lax.lgamma)],
         [lax.atan2(x, y), lax.rem(x, y), lax.nextafter(x, y).view(jnp.int32), lax.clamp(0.0, x, y)],
         [abs(x) ** (2 * y).astype(int), jax.nn.softplus(x), jax.nn.gelu(x), jax.nn.elu(x)],
+        [jnp.log2(abs(x)), jnp.sinc(x), jax.grad(lambda x: jax.nn.gelu(x, False).sum())(x)],
     )
+
+
+def searching(x):
+    edges, sought = jnp.array([-jnp.inf, -1, 0, 0, 0.5, jnp.nan]), jnp.append(x[0], EXTREMES)
+    found = [jnp.searchsorted(edges, sought, side) for side in ("left", "right")]
+    return found, random.choice(KEYS[0], 7, (20,), p=jax.nn.softmax(x[:, 0]))
 
 
 def integers(x, dtype=jnp.int32):
@@ -221,7 +232,7 @@ def calls(x):
 
 CASES = [arithmetic, moving, along_axes, loops, gradient, gradient_through_a_loop, unpacking]
 CASES += [functions, integers, truths, more_axes, batched_products, gathers, scatters]
-CASES += [branches, drawing, calls]
+CASES += [searching, branches, drawing, calls]
 
 
 @pytest.mark.parametrize("function", CASES)
@@ -237,7 +248,7 @@ def test_those_cases_use_every_rule():
                 yield from primitives(inner)
 
     used = {name for case in CASES for name in primitives(jax.make_jaxpr(case)(RANDOM).jaxpr)}
-    known = {*lower.RULES, *equations.CALLS, *equations.IDENTITIES}
+    known = {*lower.RULES, *equations.CALLS, *equations.IDENTITIES, "call_hi_primitive"}
     assert used ^ known <= (NEWER if jax.__version_info__ < (0, 12, 2) else OLDER)
 
 

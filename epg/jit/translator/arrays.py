@@ -51,6 +51,9 @@ class Computed:
     def reshaped(self, shape: Shape) -> "Computed":
         return replace(self, operands=tuple(each.reshaped(shape) for each in self.operands))
 
+    def transposed(self, axes: Sequence[int]) -> "Computed":
+        return replace(self, operands=tuple(each.transposed(axes) for each in self.operands))
+
     @cached_property
     def shape(self) -> Shape:
         return self.operands[0].shape

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from epg.jit.translator import functions, keys
-from epg.jit.translator.lanes import BOOL, FLOAT, FLOAT32, INT, Dtype, Lanes, call
+from epg.jit.translator.lanes import BOOL, FLOAT, FLOAT32, INT, INT32, Dtype, Lanes, call
 
 
 def add(x: Lanes, y: Lanes) -> Lanes:
@@ -57,6 +57,16 @@ def _unsigned(dtype: Dtype) -> Dtype:
     return np.dtype(f"u{dtype.itemsize}")
 
 
+def _in_total_order(compare: Callable[[Lanes, Lanes], Lanes], *operands: Lanes) -> Lanes:
+    """As a sort does: -0 is less than 0, and NaN is beyond infinity."""
+
+    def rank(x: Lanes) -> Lanes:
+        bits = x.bits_as(INT32)
+        return bits.unless(bits < 0, bits ^ (2**31 - 1))
+
+    return compare(*(rank(each) if each.is_float else each for each in operands))
+
+
 def _select(which: Lanes, chosen: Lanes, *others: Lanes) -> Lanes:
     for number, other in enumerate(others, 1):
         chosen = chosen.unless(which >= number, other)
@@ -100,12 +110,13 @@ QUICK: dict[str, Callable[..., Lanes]] = {
 }
 _LIBM = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh"),
-    *("atanh", "cbrt", "exp2", "erf", "erfc", "lgamma", "nextafter"),
+    *("atanh", "cbrt", "exp2", "log2", "erf", "erfc", "lgamma", "nextafter"),
 )
 
 # Each takes a vector for each operand; and by keyword, the result's `dtype` and parameters.
 RULES: dict[str, Callable[..., Lanes]] = {
     **QUICK,
+    **{f"{name}_to": partial(_in_total_order, QUICK[name]) for name in ("lt", "le")},
     "add_any": add,
     "div": _divide,
     "rem": _remainder,
@@ -128,6 +139,7 @@ RULES: dict[str, Callable[..., Lanes]] = {
     "round": _round,
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (x + 1) * (x.like(1) - x),  # which keeps its precision near ±1
+    "polynomial": lambda x, *rising: reduce(lambda total, c: total * x + c, rising[::-1]),
     "integer_pow": _integer_power,
     "pow": lambda x, y: x.intrinsic("pow", y.to(FLOAT32)),  # LLVM knows x ** 0.5 and the like
     "sqrt": lambda x: x.intrinsic("sqrt"),

@@ -5,6 +5,7 @@ So the last use of every array is known, which is what lets a buffer change in p
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -89,6 +90,8 @@ def _inline(traced: Any, inputs: Sequence[Variable], equations: list[Equation]) 
         results = list(map(_variable, each.outvars))
         if name in CALLS:
             results = _inline(each.params[CALLS[name]], operands, equations)
+        elif name == "call_hi_primitive":
+            results = _inline(_expanded(each), operands, equations)
         elif name in IDENTITIES or (
             name == "convert_element_type" and operands[0].dtype == results[0].dtype
         ):
@@ -105,6 +108,12 @@ def _inline(traced: Any, inputs: Sequence[Variable], equations: list[Equation]) 
     return list(map(find, jaxpr.outvars))
 
 
+def _expanded(equation: Any) -> Any:
+    """A newer JAX keeps some functions, such as `searchsorted`, whole until it compiles them."""
+    expand = partial(equation.primitive.to_lojax, **equation.params)
+    return jax.make_jaxpr(expand)(*(each.aval for each in equation.invars))
+
+
 def _parameters(equation: Any) -> dict[str, Any]:
     """In the form that the rules take, whichever JAX traced it."""
     name, parameters = equation.primitive.name, dict(equation.params)
@@ -119,6 +128,8 @@ def _parameters(equation: Any) -> dict[str, Any]:
                 raise UntranslatableError("jax_threefry_partitionable is off")
         if parameters.get("num_streams") == 1:
             del parameters["num_streams"]
+    if isinstance(parameters.get("accuracy"), jax.lax.AccuracyMode):  # not a tolerance to keep
+        del parameters["accuracy"]
     return parameters
 
 

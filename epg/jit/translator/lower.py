@@ -20,11 +20,11 @@ from epg.jit.translator.arrays import (
 )
 from epg.jit.translator.equations import Body, Equation, Variable, body_of
 from epg.jit.translator.kernel import Kernel
-from epg.jit.translator.lanes import INDEX, INT, INT32, call
+from epg.jit.translator.lanes import FLOAT32, INDEX, INT, INT32, call
 from epg.jit.translator.scope import Scope
 
 FLUSH_TO_ZERO = 0x8040  # x86's control bits, for results and for operands
-MOST_ALIGNED_CARRY_BYTES = 2**18
+MOST_COPIED_BYTES = 2**18  # of an array that is copied only so that a loop reads it faster
 # Parameters that only advise XLA, or that the shapes and types tell too. Any other that a rule does
 # not take must be None, so that a new one of JAX's cannot change a meaning unnoticed.
 IGNORED_PARAMETERS = {
@@ -123,9 +123,12 @@ def _scan(
     kernel, end = scope.kernel, num_consts + num_carry
     for i in [*range(num_consts), *range(end, len(operands))]:
         operands[i] = kernel.stored(operands[i])
+    for i, variable in enumerate(jaxpr.inputs[:num_consts]):
+        if _is_turned_for_products(jaxpr, variable):  # once, and not in every step
+            operands[i] = kernel.copy(operands[i].transposed((1, 0))).transposed((1, 0))
     for i, result in enumerate(equation.results[:num_carry], num_consts):
         is_buffer = jaxpr.lineage(jaxpr.outputs[i - num_consts])[-1] is jaxpr.inputs[i]
-        if is_buffer or size_in_bytes(result.shape, operands[i].dtype) > MOST_ALIGNED_CARRY_BYTES:
+        if is_buffer or size_in_bytes(result.shape, operands[i].dtype) > MOST_COPIED_BYTES:
             scope.own(operands, i, result)
         else:  # weights, say: every step reads them whole, which is quicker from aligned memory
             operands[i] = kernel.copy(operands[i])
@@ -138,6 +141,19 @@ def _scan(
         targets = [*carry, *(each.at(row) for each in outputs)]
         _write(kernel, jaxpr, arguments, targets, scope.pinned(*fixed, *inputs))
     return [*carry, *outputs]
+
+
+def _is_turned_for_products(body: Body, matrix: Variable) -> bool:
+    """Whether only products read it, and all sum along its rows, as a gradient's do of weights."""
+    if len(matrix.shape) != 2 or size_in_bytes(matrix.shape, FLOAT32) > MOST_COPIED_BYTES:
+        return False
+    summed = {
+        each.name == "dot_general" and tuple(each.parameters["dimension_numbers"][0][side])
+        for each in body.equations
+        for side, operand in enumerate(each.operands)
+        if operand is matrix
+    }
+    return summed == {(1,)}
 
 
 def _new(kernel: Kernel, variable: Variable) -> Stored:

@@ -35,8 +35,10 @@ def _reverse(kernel: Kernel, x: Array, *, dimensions: Shape) -> Stored:
     return kernel.stored(x).part(start, x.shape, steps)
 
 
-def _transpose(kernel: Kernel, x: Array, *, permutation: Shape) -> Stored:
-    return kernel.stored(x).transposed(permutation)
+def _transpose(kernel: Kernel, x: Array, *, permutation: Shape) -> Array:
+    """An outer product, say, is as quickly computed the other way round."""
+    is_quick = all(each.strides[a] in (0, 1) for each in x.sources for a in permutation[-1:])
+    return (x if is_quick else kernel.stored(x)).transposed(permutation)
 
 
 def _slice(
