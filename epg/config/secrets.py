@@ -84,15 +84,15 @@ def changed_secrets(table: Table, saved: Table, saved_digests: Any) -> dict[str,
     return {key: shown[key] for key in unshown_values(table) if now[key] != before.get(key)}
 
 
-_numbers: dict[str, int] = {}
+_numbers: dict[str, dict[str, int]] = {}  # by setting and value
 
 
 def with_numbered_secrets(table: Table) -> dict[str, Any]:
     """Flat settings, by which runs that differ only in a secret can still be told apart."""
     shown, values = flat_settings(hide_secrets(table)), flat_settings(table)
     for key in (key for key in shown if shown[key] != values[key]):
-        number = _numbers.setdefault(f"{key}={values[key]}", len(_numbers) + 1)
-        shown[key] = f"{shown[key]} {number}"
+        numbers = _numbers.setdefault(key, {})
+        shown[key] = f"{shown[key]} {numbers.setdefault(str(values[key]), len(numbers) + 1)}"
     return shown
 
 

@@ -95,6 +95,8 @@ class Choice(NamedTuple):
                     option = "--loss with --algo epg, ppo or evolved"
                 has_a_twin = not self.strategy and _is_among(read, self.algo, key)
                 advice = f"Leave it out, with any preset that sets it, or use {option}."
+                if _has_several_families(table) and option in ("--loss guided", "--loss paper"):
+                    advice = f"Leave it out, or give --env one family, with {option}."
                 raise UsageError(
                     f"{name}.{key} is a setting of {owner}, and has no effect on {reader}. "
                     + (f"Did you mean '{self.algo}.{key}'?" if has_a_twin else advice),
@@ -159,12 +161,16 @@ def without_other_losses(layer: Table, saved: Table) -> Table:
 def _loss_of(table: Table) -> str:
     """The default, `guided`, is for one family."""
     lifetime = table.get("lifetime", {})
-    if "," not in str(table.get("task", {}).get("env")):
+    if not _has_several_families(table):
         return LifetimeSettings.read(lifetime).loss
     if (loss := str(lifetime.get("loss", "critic"))) not in LOSSES and not is_custom(loss):
         with blame("lifetime.loss"):
             raise unknown("lifetime.loss", loss, [x for x in LOSSES if LOSSES[x].portable])
     return loss
+
+
+def _has_several_families(table: Table) -> bool:
+    return "," in str(table.get("task", {}).get("env"))
 
 
 def without_ppo_keys(layer: Table) -> Table:

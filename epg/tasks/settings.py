@@ -30,6 +30,11 @@ def key_of(wrapper: str) -> str:
     return wrapper.rpartition(":")[2]
 
 
+def _choices_read_by(env: str) -> tuple[str, ...]:
+    """Only building a user's own tells whether it is a robot, or has splits."""
+    return keys_read_by(env) or ("integrator", "split") * is_custom(env)
+
+
 def code_among(keywords: Any) -> list[str]:
     """Each module:Name among the wrappers' keywords, which may stand for a function or a space."""
     values = flat_settings(keywords).values() if isinstance(keywords, dict) else ()
@@ -66,9 +71,10 @@ class TaskSettings(Section):
         try:
             return super().read(values)
         except UsageError as error:
-            reads = keys_read_by(env := str(values.get("env", cls.env)))
-            for key in ("integrator", "split", "hold"):
-                if f"task.{key}" in error.keys and reads is not None and key not in reads:
+            env = str(values.get("env", cls.env))
+            reads = {key for name in env.split(",") for key in _choices_read_by(name.strip())}
+            for key in {"integrator", "split", "hold"} - reads:
+                if f"task.{key}" in error.keys:
                     raise UsageError(
                         f"task.{key} has no effect on {env}. Leave it out.", *error.keys
                     ) from None

@@ -123,6 +123,13 @@ def test_gymnasiums_wrappers_do_from_a_config_what_they_do_in_python(name, typed
         np.testing.assert_equal(ours.step(action), theirs.step(action))
 
 
+def test_a_function_that_is_spelt_out_is_refused():
+    given = {"task.wrappers": ["gymnasium.wrappers:TransformReward"]}
+    given |= {"task.wrapper_kwargs.TransformReward.func": "lambda r: r"}
+    with pytest.raises(epg.UsageError, match="is given as module:name"):
+        make_env(resolve([options_layer(given, env="Pendulum-v1")])[TaskSettings])
+
+
 def test_a_wrapper_that_is_dropped_or_replaced_takes_its_keywords_along():
     wrapped = ["task.wrappers=[m:A,m:B]", "task.wrapper_kwargs={A={x=1},B={y=2}}"]
     for wrappers, kept in {"[]": {}, "[m:B,m:C]": {"B": {"y": 2}}}.items():
@@ -153,6 +160,8 @@ def test_a_test_without_its_wrapper_says_so_and_a_scripts_function_reaches_the_w
         ("test portable --env=DirHopper --split=x", "has no effect on DirHopper. Leave it out."),
         ("--env=PointGoal --set=task.split=x", "Choose from: all, right, left."),
         ("--env=PointGoal --integrator=x", "has no effect on PointGoal. Leave it out."),
+        ("--env=CartPole-v1 --integrator=x", "has no effect on CartPole-v1. Leave it out."),
+        ("--env=PointGoal,Maze --set=guided.gates=1", "one family, with --loss guided."),
         ("--set=task.hold=[x]", "has no effect on DirHopper. Leave it out."),
         ("--env=PointGoal,GridGoal --loss=x", "Choose from: critic, credit."),
         ("--algo=ars --set=evolution.strategy=x", "Leave it out, or give a module:Name."),

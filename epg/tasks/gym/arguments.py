@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from epg.core.custom_code import find
+from epg.core.errors import show
 from epg.tasks.settings import CODE_NAME
 
 
@@ -40,7 +41,9 @@ def parameters_of(factory: Any) -> dict[str, inspect.Parameter]:
 
 def _as(annotation: str, value: Any, env: Any) -> Any:
     kinds = set(re.findall(r"\w+", annotation.lower()))
-    if isinstance(value, str) and kinds & {"callable", "space"} and CODE_NAME.fullmatch(value):
+    if isinstance(value, str) and kinds & {"callable", "space"} and "str" not in kinds:
+        if not CODE_NAME.fullmatch(value):
+            raise ValueError(f"a function or a space is given as module:name, not {show(value)}")
         return find(value)
     if isinstance(value, dict) and "space" in kinds:
         dtype = value.get("dtype", np.float32)
