@@ -43,6 +43,7 @@ class Checkpoint:
     code: str = ""  # a digest of the code that `position.best_merit` was measured with
     columns: tuple[str, ...] = ()  # of progress.csv. Any others there are the user's.
     started_from: list[dict[str, Any]] | None = None  # for its thetas; None if it is not known
+    files: list[str] = field(default_factory=list)  # the user's, which `code` covers
     platform: str = ""  # what the last bits depend on, beside the code
     digests: dict[str, str] = field(default_factory=dict)  # of its secrets, once it is loaded
 
@@ -62,6 +63,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         "code": checkpoint.code,
         "columns": checkpoint.columns,
         "started_from": checkpoint.started_from,
+        "files": checkpoint.files,
         "platform": checkpoint.platform,
         "digests": digests_of(checkpoint.settings),
     } | ({BLOCKS: list(lasting)} if lasting else {})
@@ -142,6 +144,7 @@ def _read(path: Path) -> Checkpoint:
             meta.get("code", ""),
             tuple(meta.get("columns", ())),
             meta.get("started_from"),
+            meta.get("files", []),
             meta.get("platform", ""),
             meta.get("digests", {}),
         )

@@ -1,22 +1,26 @@
 """Notices on resume that the code has changed, after which the best theta's score is void."""
 
 import hashlib
+import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 from epg.algorithms.protocol import Export
 from epg.algorithms.registry import builder_for
 from epg.config.settings import RunSettings
-from epg.core.custom_code import is_installed, source_of
+from epg.core.custom_code import source_of
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.core.statistics import pessimistic_mean, selection_key
 from epg.jit.cache import source_digest
 from epg.parallel.executor import Executor
 from epg.runs.checkpoint import Checkpoint
+from epg.runs.dependencies import files_used_here
 from epg.runs.folder import RunFolder
 from epg.tasks.settings import TaskSettings
 from epg.thetas import theta_file
@@ -26,16 +30,24 @@ SIMULATORS = ("gymnasium", "mujoco", "numpy")
 COMPILERS = ("jax", "numba", "llvmlite")
 
 
-def code_digest(executor: Executor, settings: Settings) -> str:
-    """Of epg, the simulators, the user's modules, and a few steps, which stand for their data."""
+def with_code_of_now(executor: Executor, settings: Settings, start: Checkpoint) -> Checkpoint:
+    """Which files a worker has read depends on its jobs, so a resume keeps those of the start."""
+    foreign = settings[TaskSettings].custom_families()
+    if foreign and not start.files:
+        start = replace(start, files=sorted(set(chain(*executor.map(_files_used, foreign)))))
+    return replace(start, code=_code_digest(executor, settings, start.files))
+
+
+def _code_digest(executor: Executor, settings: Settings, files: list[str]) -> str:
+    """Of epg, the simulators, the user's modules and data, and a few steps for all the rest."""
     digest = hashlib.sha256(f"{source_digest()} {list(map(version, SIMULATORS))}".encode())
     for name in sorted(code_named_in(settings.table())):
         with suppress(OSError):
             digest.update(
                 file.read_bytes() if (file := source_of(name.rpartition(":")[0])) else b""
             )
-    foreign = settings[TaskSettings].custom_families()
-    digest.update(b"".join(executor.map(_digest_in_worker, foreign) if foreign else []))
+    if foreign := settings[TaskSettings].custom_families():
+        digest.update(b"".join(executor.map(partial(_digest_in_worker, files), foreign)))
     return digest.hexdigest()
 
 
@@ -72,16 +84,22 @@ def rescore_best(
     return replace(start, position=replace(start.position, best_merit=selection_key(scores)))
 
 
-def _digest_in_worker(task: TaskSettings) -> bytes:
+def _files_used(task: TaskSettings) -> list[str]:
+    from epg.tasks.checks.traces import digest_of_play
+
+    digest_of_play(task)
+    return [name for name in files_used_here().read if _places_of(name)]
+
+
+def _digest_in_worker(names: list[str], task: TaskSettings) -> bytes:
     from epg.tasks.checks.traces import digest_of_play
 
     digest = hashlib.sha256(digest_of_play(task))
-    files = {
-        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
-    }
-    ours = str(Path(__file__).parents[1])
-    for file in sorted(each for each in files if isinstance(each, str)):
-        if not (is_installed(file) or file.startswith(f"{ours}/")):
-            with suppress(OSError):
-                digest.update(Path(file).read_bytes())
+    for file in (file for name in names for file in _places_of(name)[:1]):
+        with suppress(OSError), file.open("rb") as opened:
+            digest.update(hashlib.file_digest(opened, "sha256").digest())
     return digest.digest()
+
+
+def _places_of(name: str) -> list[Path]:
+    return [file for root in (*sys.path, "") if os.path.isfile(file := Path(root, name))]

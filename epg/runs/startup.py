@@ -22,7 +22,7 @@ from epg.parallel.settings import ParallelSettings
 from epg.parallel.timeouts import LEAST_S
 from epg.runs import checkpoint, evolved_loss
 from epg.runs.checkpoint import Checkpoint, Position
-from epg.runs.code_changes import code_digest, note_other_platform, platform_of, rescore_best
+from epg.runs.code_changes import note_other_platform, platform_of, rescore_best, with_code_of_now
 from epg.runs.folder import RunFolder
 from epg.runs.lock import Lock
 from epg.runs.metrics import SavedRows, read_rows
@@ -66,13 +66,12 @@ def open_run(
         given = evolved_loss.state_for(settings)
         shapes = _probe(executor, settings)
         settings = run_start_checks(executor, settings)
-        code = code_digest(executor, settings)
         settings = start_credit_from_ppo(executor, settings, merge(layers))
         settings, driver = driver_for(executor, settings, shapes, init)
         meta_learns = kind_of(settings.table()) != "policy"
         facts = facts_by_family(executor, settings[TaskSettings])
-        start = Checkpoint(settings.table(), Position(), driver.init() | given, {}, code)
-        start = replace(start, platform=platform_of(executor))
+        start = Checkpoint(settings.table(), Position(), driver.init() | given, {})
+        start = with_code_of_now(executor, settings, replace(start, platform=platform_of(executor)))
         start = replace(start, started_from=ancestry.for_new_run(settings.table(), init))
 
     folder = folder or RunFolder.new(settings)
@@ -190,8 +189,9 @@ def _resume(
     remember(code_named_in(settings.table()) | uses_of_variables(settings.table()))
     for key in changed_secrets(settings.table(), start.settings, start.digests):
         folder.warn(f"{key}, which is secret, has changed since epoch {start.position.epoch}.")
-    if (code := code_digest(executor, settings)) != start.code:
-        start = replace(rescore_best(executor, settings, shapes, folder, start), code=code)
+    if with_code_of_now(executor, settings, start).code != start.code:
+        start = rescore_best(executor, settings, shapes, folder, start)
+        start = with_code_of_now(executor, settings, replace(start, files=[]))
     note_other_platform(executor, folder, start)
     start = replace(start, settings=settings.table(), platform=platform_of(executor))
     if damage:

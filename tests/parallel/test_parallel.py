@@ -133,7 +133,7 @@ def test_workers_are_spawned_with_one_thread_and_no_mpi(start_method, variables,
         f"multiprocessing.set_start_method({start_method!r})\n"
         f"multiprocess.set_start_method({start_method!r})\n"
         "epg.train(env='toy_envs:Reporter', epochs=1, population=8, workers=2, updates=3, steps=32,"
-        " set={'lifetime.hidden': [8], 'paper.buffer': 32})\n"
+        " set={'lifetime.hidden': [8], 'paper.buffer': 32}, loss='paper')\n"
     )
     run(*mpirun(2), sys.executable, "script.py", env=UNSET_THREADS | variables)
     workers = [json.loads(file.read_text()) for file in Path().glob("worker-*.json")]

@@ -50,7 +50,7 @@ def test_no_test_task_reaches_training_or_the_choice_of_theta(algo, env, capfd):
         assert 104 <= float(row["test_height"]) <= 113
         assert 0 <= float(row["success_mean"]) <= 1
         assert float(row["test_success_low"]) < float(row["test_success_high"])
-    assert len(events("run", "test_success")) == 2
+    assert [epoch for epoch, _ in events("run", "test_success")] == [0, 1, 2]
     assert Path("run/plots/metrics.png").exists()
 
     report = epg.test("run", tasks=10, workers=1, table=True)
