@@ -24,6 +24,7 @@ class Evaluation(NamedTuple):
     curve: np.ndarray  # the mean learning curve; empty if nothing learns within a test
     columns: Mapping[str, float] = MappingProxyType({})  # for progress.csv, of the episodes' info
     is_comparable: bool = True  # with other epochs'. If not, the newest theta counts as the best.
+    newest_wins_ties: bool = False
 
 
 class Export(NamedTuple):

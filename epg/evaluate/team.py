@@ -9,8 +9,9 @@ import numpy as np
 from epg.algorithms.multi_agent.spec import JointEpisode, returns_of
 from epg.algorithms.multi_agent.team import Team
 from epg.algorithms.protocol import Export
+from epg.core.info_metrics import InfoMetrics
 from epg.evaluate.result import EvalResult, Overrides
-from epg.evaluate.tester import FILMED_EPISODES, Clip, Point, Tester, require_a_success
+from epg.evaluate.tester import FILMED_EPISODES, Clip, Point, Tester
 from epg.tasks.settings import TaskSettings
 from epg.thetas.theta_file import Theta
 
@@ -52,20 +53,25 @@ class TeamTarget:
             rows[pair[1]] = at_random, index, "its agents, when all act at random"
             comparisons.append(pair)
         scores = {name: _returns(episodes, index) for name, (episodes, index, _) in rows.items()}
-        require_a_success({"theta": scores["theta"]}, "episodes")
+        tester.require_a_success(scores["theta"], "episodes")
         actor, filmed = team.greedy(saved).actor(), tester.seeds[:FILMED_EPISODES]
         return EvalResult(
             self,
             tester.seed,
             [each.task for each in together],
             scores,
-            metrics={name: [each.metrics for each in row[0]] for name, row in rows.items()},
+            metrics={name: self._metrics(*row[:2]) for name, row in rows.items()},
             rows={name: row[2] for name, row in rows.items()},
             setup="",
             clips=[[Clip(f"episode {i + 1}", seed, i, actor) for i, seed in enumerate(filmed)]],
             curve=[Point(0, scores["theta"])],
             comparisons=comparisons,
         )
+
+    def _metrics(self, episodes: Sequence[JointEpisode], policy: int | None) -> list[InfoMetrics]:
+        if policy is None:
+            return [dict(each.metrics) for each in episodes]
+        return self.team.metrics_of(episodes, policy)
 
 
 def _returns(episodes: Sequence[JointEpisode], policy: int | None) -> np.ndarray:

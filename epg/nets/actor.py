@@ -1,13 +1,20 @@
 """A policy as plain arrays, which any process can hold without JAX."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from epg.core import flat
 from epg.core.shapes import JointShapes, Shapes
 from epg.nets.network import Network
+
+FORBIDDEN_LOGIT = -1e9  # what a policy's output holds for an option that an action mask forbids
+
+
+def is_forbidden(output: Any) -> Any:
+    """Of the outputs that acted, NumPy's or JAX's."""
+    return output <= FORBIDDEN_LOGIT
 
 
 class Actor(NamedTuple):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from epg.core.shapes import Shapes
+from epg.nets.actor import FORBIDDEN_LOGIT
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -24,6 +25,13 @@ class Distribution:
 
     def at(self, rows: Array | slice) -> "Distribution":
         return Distribution(self.shapes, self.output[rows], self.log_std)
+
+    def without(self, forbidden: Array) -> "Distribution":
+        """The options that are `forbidden` [T, A] have no probability, and take no gradient."""
+        if not self.shapes.choices:
+            return self
+        output = jnp.where(forbidden, FORBIDDEN_LOGIT, self.output)
+        return Distribution(self.shapes, output, self.log_std)
 
     @property
     def mean(self) -> Array:

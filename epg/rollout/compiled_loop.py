@@ -106,6 +106,8 @@ def _by_address(rule: Any) -> Any:
 class CompiledLoop:
     """The `Loop` for one task of a `Family`."""
 
+    forbidden: np.ndarray | None = None
+
     def __init__(self, family: Family, task: Task, settings: TaskSettings) -> None:
         self.shapes, self.bounded = family.shapes, [True] * family.shapes.continuous
         self._key = (settings, repr(task))

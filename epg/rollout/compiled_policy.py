@@ -7,13 +7,14 @@ from numba import types
 
 from epg.jit import tanh
 from epg.jit.njit import compiled
-from epg.nets.actor import Actor
+from epg.nets.actor import FORBIDDEN_LOGIT, Actor
 from epg.nets.network import GATES, LEAST_LOG_STD, MOST_LOG_STD, NORM_GUARD
 
 _VECTOR, _COUNTS = types.float32[::1], types.intp[::1]
 _ARRAYS = [_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR, _VECTOR]
 ACTOR = types.NamedTuple([*_ARRAYS, types.float64, *[types.boolean] * 3, _VECTOR], Actor)
 ACT = types.boolean(ACTOR, types.float32[:, ::1], _VECTOR, _VECTOR, _VECTOR, _VECTOR)
+CHOOSE = types.void(types.boolean[::1], _COUNTS, _VECTOR, _VECTOR, _VECTOR)
 
 
 @compiled()
@@ -164,3 +165,25 @@ def act(
             action[i] = i == best
         start += options
     return True
+
+
+@compiled(CHOOSE)
+def choose_allowed(
+    forbidden: np.ndarray,
+    choices: np.ndarray,
+    noise: np.ndarray,
+    output: np.ndarray,
+    action: np.ndarray,
+) -> None:
+    """After `act`, make each choice again among its options that are not `forbidden` [A]."""
+    end = len(action)
+    for options in choices[::-1]:
+        start, best = end - options, -1
+        for i in range(start, end):
+            if forbidden[i]:
+                output[i] = FORBIDDEN_LOGIT
+            elif best < 0 or output[i] + noise[i] > output[best] + noise[best]:
+                best = i
+        for i in range(start, end):
+            action[i] = i == best
+        end = start

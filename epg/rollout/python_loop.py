@@ -8,22 +8,25 @@ from typing import Any
 import numpy as np
 
 from epg.core import worker_status
-from epg.core.info_metrics import mean_metrics
+from epg.core.info_metrics import InfoMetrics
 from epg.core.seeds import small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite
 from epg.nets.actor import Actor, JointActor
 from epg.rollout.compiled_loop import IS_SOUND, is_sound, mark_failed
-from epg.rollout.compiled_policy import ACT, act, scratch_for
-from epg.rollout.info_tracker import InfoTracker
+from epg.rollout.compiled_policy import ACT, CHOOSE, act, choose_allowed, scratch_for
+from epg.rollout.info_tracker import InfoTracker, TeamTracker
 from epg.tasks.answers import flag_of, reward_of
 from epg.tasks.env_errors import errors_as_failures, note_failure
 from epg.tasks.environments import Env
+from epg.tasks.gym.multi_agent import JointEnv
+from epg.tasks.masks import ActionMasks
 from epg.tasks.mujoco_import import spoilt_physics
 from epg.tasks.spaces import FlatSpaces
 
 _act_unchecked = act.get_overload(ACT)  # called by name, it would work out its arguments' types
+_choose_allowed_unchecked = choose_allowed.get_overload(CHOOSE)
 _is_sound_unchecked = is_sound.get_overload(IS_SOUND)
 PLAIN_NUMBERS, PLAIN_FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
 
@@ -35,10 +38,14 @@ class PythonLoop:
         self, env: Env, metrics: Sequence[str] = (), release: Callable[[], Any] | None = None
     ) -> None:
         """`release` is called in place of the environment's `close`."""
-        self.env, self._info, self._release = env, InfoTracker(metrics), release or env.close
+        self.env, self._release = env, release or env.close
+        self._info = (TeamTracker if isinstance(env.unwrapped, JointEnv) else InfoTracker)(metrics)
         self._spaces = FlatSpaces(env.observation_space, env.action_space)
         self.shapes = self._spaces.shapes
         self.bounded = self._spaces.bounded
+        self._masks = ActionMasks(env.action_space, env)
+        self._choices = np.array(self.shapes.choices, np.intp)
+        self.forbidden: np.ndarray | None = None
         self.has_its_task = True  # otherwise no episode can begin
         worker_status.note_open(env.close)
 
@@ -46,11 +53,11 @@ class PythonLoop:
         self._seed: int | None = seed  # of the next reset
         self._spare_seed = seed  # a reset that fails may not have taken its seed
         self._observation: np.ndarray | None = None  # None between episodes
-        self._info.episodes.clear()
+        self._info.clear()
         spoilt_physics.clear()
 
-    def metrics(self) -> dict[str, float]:
-        return mean_metrics(self._info.episodes)
+    def metrics(self) -> InfoMetrics:
+        return self._info.metrics()
 
     def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         flatten, decode = self._spaces.flatten, self._spaces.decode
@@ -68,6 +75,8 @@ class PythonLoop:
                 return t
             if not choose(before, step_noise, output, action):
                 return t
+            if self.forbidden is not None:
+                _choose_allowed_unchecked(self.forbidden, self._choices, step_noise, output, action)
             decoded = decode(action)
             try:
                 answer = step(decoded)
@@ -89,9 +98,12 @@ class PythonLoop:
                 out.ended[t] = ended = terminated or truncated
                 if ended or type(info) is not dict or info:
                     self._info.add(info, ended)
+                if self.shapes.choices and not terminated:
+                    self.forbidden = self._masks.forbidden(observation, info)
             else:
                 mark_failed(out, t)
-                self._info.episodes[-1], ended = {}, True
+                self._info.fail()
+                ended = True
             self._observation = None if ended else after
             if ended and one_episode:
                 return t + 1
@@ -106,7 +118,8 @@ class PythonLoop:
             observation[:] = self._spaces.flatten(answer[0])
             if all_finite(observation):
                 self._observation = observation
-                self._info.episodes.append({})
+                self._info.begin()
+                self.forbidden = self._masks.forbidden(answer[0], answer[1])
                 return True
         self._seed = self._spare_seed = small_seed(np.random.default_rng(self._spare_seed))
         return False

@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from epg.core.errors import NonFiniteError, UsageError
+from epg.core.info_metrics import InfoMetrics
 from epg.core.seeds import Stream, generator, purpose_of, seed_global_generators, small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
@@ -32,6 +33,7 @@ class Loop(Protocol):
 
     shapes: Shapes
     bounded: list[bool]  # for each continuous action, whether it is clipped to [-1, 1]
+    forbidden: np.ndarray | None  # [A] by the action mask of the latest observation, if it has one
 
     def restart(self, seed: int) -> None:
         """Drop the episode under way, and seed those that follow."""
@@ -43,7 +45,7 @@ class Loop(Protocol):
         `one_episode`, at an episode's end. A step that fails is such an end.
         """
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> InfoMetrics:
         """From `info`: the means over the episodes since `restart`."""
 
     def close(self) -> None:
@@ -173,7 +175,7 @@ class Sampler:
         self.restart(generator(seed, Stream.FINAL_EPISODES))
         return float(np.mean([self.episode_return(actor) for _ in range(episodes)]))
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> InfoMetrics:
         """Of the episodes since `restart`, such as those of the latest `score`."""
         return self._loop.metrics()
 

@@ -121,12 +121,13 @@ class Rollout(NamedTuple):
     stream: int
     cursor: EnvCursor
     segment: Segment
+    next_forbidden: np.ndarray  # [T, A] by the action mask of each next observation
     memory: np.ndarray  # [chunks, H] before each chunk's first step
     seen: Moments
     discounted: Moments  # of `EnvCursor.discounted` after each step
     episodes: list[tuple[float, int]]  # the return (NaN if it failed) and length of each that ended
     metrics: list[InfoMetrics]  # of each of those
-    steps: int  # those that were dropped included
+    steps: int
     diverged: bool  # a replay did not arrive at the cursor, so a new episode was begun
     goes_on: bool  # its first step follows the cursor's last
     distance: float  # that the weight noise moved the actions

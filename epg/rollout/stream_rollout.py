@@ -9,7 +9,7 @@ from epg.core.errors import EpgError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
-from epg.nets.actor import Actor
+from epg.nets.actor import FORBIDDEN_LOGIT, Actor, is_forbidden
 from epg.nets.moments import Moments
 from epg.rollout.compiled_policy import act, scratch_for
 from epg.rollout.failures import MOST_FAILED_STARTS
@@ -34,12 +34,13 @@ def collect_rollout(behaviour: BehaviourPolicy, request: RolloutRequest) -> Roll
         stream=request.stream,
         cursor=builder.cursor,
         segment=builder.segment,
+        next_forbidden=builder.next_forbidden,
         memory=builder.memory,
         seen=Moments.of(builder.segment.observation),
         discounted=Moments.of(np.reshape(builder.discounted, (-1, 1))),
         episodes=builder.episodes,
         metrics=builder.metrics,
-        steps=builder.steps,
+        steps=builder.done,
         diverged=diverged,
         goes_on=builder.goes_on and not diverged,
         distance=_distance(builder.actor, builder.segment) if behaviour.weight_noise else 0.0,
@@ -64,10 +65,11 @@ class _RolloutBuilder:
         self.actor: Actor = behaviour.actor()
         self.cursor, self.segment = cursor, Segment.empty(steps, policy.shapes)
         self.memory = np.zeros((steps // self._chunk, policy.settings.memory), np.float32)
+        self.next_forbidden = np.zeros(self.segment.action.shape, bool)
         self.discounted: list[float] = []
         self.episodes: list[tuple[float, int]] = []
         self.metrics: list[InfoMetrics] = []
-        self.done = self.steps = 0
+        self.done = 0
         self.goes_on = True
 
     def advance(self) -> None:
@@ -79,7 +81,6 @@ class _RolloutBuilder:
         rows, actor = slice(self.done, (chunk + 1) * self._chunk), self._actor_for_the_episode()
         out = Segment(*(column[rows] for column in self.segment))
         taken = self._stream.loop.roll(actor, self._noise[rows], out, True)
-        self.steps += taken
         if taken:
             self._keep(out.first(taken), actor.memory)
         if not (taken == len(out.ended) or (taken and out.ended[taken - 1])):
@@ -99,7 +100,10 @@ class _RolloutBuilder:
         paid = rewards[:-1] if math.isnan(rewards[-1]) else rewards
         _, *discounted = accumulate(paid, lambda x, r: gamma * x + r, initial=old.discounted)
         self.discounted += discounted
-        self.done += len(rewards)
+        start, self.done = self.done, self.done + len(rewards)
+        self.next_forbidden[start : self.done - 1] = is_forbidden(stretch.output[1:])
+        if (forbidden := self._stream.loop.forbidden) is not None:
+            self.next_forbidden[self.done - 1] = forbidden
         self._failures_in_a_row = 0
         total = old.total + float(stretch.reward.sum())
         if stretch.ended[-1]:
@@ -139,5 +143,6 @@ def _distance(plain: Actor, segment: Segment) -> float:
     for observation, output in zip(segment.observation[rows], outputs, strict=True):
         act(plain, scratch, observation, zeros, output, action)
     if len(plain.choices):
+        outputs[is_forbidden(acted)] = FORBIDDEN_LOGIT
         return float((outputs.argmax(1) != acted.argmax(1)).mean())
     return float(np.sqrt(np.square(outputs - acted).mean()))

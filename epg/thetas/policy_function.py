@@ -1,7 +1,7 @@
 """A saved policy as a plain function, in the user's own process. Importing this loads numba."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from epg.config.secrets import refuse_missing_secrets
 from epg.core.errors import EpgError, UsageError, show
 from epg.core.keyword_errors import naming_keywords
 from epg.core.seeds import global_generators_kept
+from epg.core.warnings import warn
 from epg.nets.actor import Actor, draw_noise
-from epg.rollout.compiled_policy import act, scratch_for
+from epg.rollout.compiled_policy import act, choose_allowed, scratch_for
 from epg.rollout.policy import Policy
 from epg.tasks.answers import MisfitError
 from epg.tasks.environments import open_env, refuse_unbuildable
 from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
 from epg.tasks.gym.trial import Trial
+from epg.tasks.masks import ActionMasks, mask_in
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
 from epg.thetas import reuse, theta_file
@@ -30,17 +32,20 @@ from epg.thetas.trust import require_trust
 class _Acting:
     """One actor, between an observation space and an action space."""
 
-    def __init__(self, policy: Policy, saved: Export, spaces: FlatSpaces, rng: Any) -> None:
+    def __init__(
+        self, policy: Policy, saved: Export, spaces: FlatSpaces, masks: ActionMasks, rng: Any
+    ) -> None:
         """With an `rng`, it samples."""
-        actor = policy.actor(saved.theta)
+        actor, self._masks = policy.actor(saved.theta), masks
         if rng:
             actor = _with_noise(actor, saved.arrays)
         self.actor, self._scratch, self._spaces, self._rng = actor, scratch_for(actor), spaces, rng
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, info: Any) -> Any:
         shapes = self._spaces.shapes
         try:
             seen = np.array(self._spaces.flatten(observation), np.float32)
+            forbidden = self._masks.forbidden(observation, info)
         except MisfitError as error:
             raise UsageError(f"this policy takes one observation, but {error}") from None
         noise, output, action = np.zeros((3, shapes.actions), np.float32)
@@ -48,6 +53,8 @@ class _Acting:
             noise = draw_noise(self._rng, 1, shapes)[0]
         if not act(self.actor, self._scratch, seen, noise, output, action):
             raise EpgError(f"the action for the observation {observation!r} is not finite.")
+        if forbidden is not None:
+            choose_allowed(forbidden, self.actor.choices, noise, output, action)
         return self._spaces.decode(action)
 
 
@@ -58,6 +65,15 @@ def _with_noise(actor: Actor, arrays: Mapping[str, np.ndarray]) -> Actor:
     if log_std is not None and log_std.shape == actor.std.shape:
         return actor._replace(std=np.exp(log_std).astype(np.float32))
     raise UsageError("this policy has no noise to sample actions with. Leave seed out.")
+
+
+def _masks_beside_observations(env: Any) -> bool:
+    with global_generators_kept(), suppress(Exception):  # a reset may fail under this seed
+        _, info = env.reset(seed=0)
+        if has_several_agents(env):
+            return any(mask_in(None, each) is not None for each in info.values())
+        return ActionMasks(env.action_space, env).given(None, info) is not None
+    return False
 
 
 class PolicyFunction:
@@ -82,9 +98,10 @@ class PolicyFunction:
             TaskSettings
         ]
         self._learned_on = theta.meta.get(theta_file.LEARNED_ON)
-        if env is None:
-            with closing(self.make_env()) as env:
-                pass  # its spaces outlast it
+        self._needs_info = False
+        if not (is_given := env is not None):
+            self._needs_info = _masks_beside_observations(env := self.make_env())
+            getattr(env, "close", lambda: None)()  # its spaces outlast it
         if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
             raise UsageError(f"env must be an environment that is built already, not {env!r}.")
         saved, rng = (
@@ -98,7 +115,9 @@ class PolicyFunction:
             for agent, index in zip(env.possible_agents, team.shapes.policy_of_agent, strict=True):
                 spaces = FlatSpaces(env.observation_space(agent), env.action_space(agent))
                 policy = team.policy(index, parts[index].arrays)
-                self._agents[agent] = _Acting(policy, parts[index], spaces, rng)
+                self._agents[agent] = _Acting(
+                    policy, parts[index], spaces, ActionMasks(env.action_space(agent)), rng
+                )
             return
         if self._task.trial and not isinstance(env, Trial):
             raise UsageError(
@@ -107,16 +126,28 @@ class PolicyFunction:
             )
         spaces = FlatSpaces(env.observation_space, env.action_space)
         shapes = env.inner_shapes if isinstance(env, Trial) else spaces.shapes
-        self._alone = _Acting(reuse.policy_of(theta, settings, shapes), saved, spaces, rng)
+        masks = ActionMasks(env.action_space, env if is_given else None)
+        self._alone = _Acting(reuse.policy_of(theta, settings, shapes), saved, spaces, masks, rng)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, info: Any = None) -> Any:
+        """`info` came with the observation, and may hold the action mask."""
+        if self._needs_info and info is None:
+            self._needs_info = False
+            warn(
+                f"{self._task.env} masks its actions outside the observation. To keep to the "
+                "masks, call policy(observation, info). An env with action_masks() can be given to "
+                "load_policy instead."
+            )
         if not self._agents:
-            return self._alone(observation)
+            return self._alone(observation, info)
         if not (isinstance(observation, Mapping) and observation.keys() <= self._agents.keys()):
             raise UsageError(
                 f"this policy takes a dict of observations by agent, not {show(observation)}."
             )
-        return {agent: self._agents[agent](seen) for agent, seen in observation.items()}
+        return {
+            agent: self._agents[agent](seen, (info or {}).get(agent))
+            for agent, seen in observation.items()
+        }
 
     def reset(self) -> None:
         """Clear the memory, if it has one, for a new episode."""

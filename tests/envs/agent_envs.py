@@ -68,3 +68,56 @@ class Salaries(Shifts):
 
     def reward(self, agent, action):
         return 10.0 ** self.possible_agents.index(agent)
+
+
+class Exam(Salaries):
+    """Only the first worker passes, and says so just once."""
+
+    def step(self, actions):
+        *answer, infos = super().step(actions)
+        infos["worker_0"] |= {"success": True} if self.clock == 2 else {}
+        return *answer, infos
+
+
+class Sowing:
+    """The sower acts at steps 1 and 4, and is paid 1 a step whether it is there or not.
+
+    Each seed costs 1, and brings 10 at the end. The reaper joins at step 3, with pay from step 1.
+    """
+
+    possible_agents = ("sower", "guard", "reaper")
+
+    def __init__(self, rots=False):
+        self.rots = rots
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def look(self, agents):
+        return {agent: np.float32([self.clock]) for agent in agents}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.clock, self.seeds = ["sower", "guard"], 0, 0
+        return self.look(self.agents), {}
+
+    def step(self, actions):
+        self.clock, sown = self.clock + 1, int(actions.get("sower", 0))
+        self.seeds, is_over = self.seeds + sown, self.clock == 7
+        rewards = {"sower": 1 - sown + 10 * self.seeds * is_over, "reaper": 100}
+        if self.rots and is_over and self.seeds:
+            rewards["guard"] = np.nan
+        following = ["guard"] + ["sower"] * (self.clock == 3) + ["reaper"] * (self.clock >= 2)
+        self.agents = [] if is_over else following
+        terminated = {agent: agent not in self.agents for agent in actions}
+        return self.look({*actions, *self.agents}), rewards, terminated, {}, {}
+
+
+def taking_turns(wrapped=False):
+    from mpe2 import simple_adversary_v3
+    from pettingzoo.utils import BaseParallelWrapper, turn_based_aec_to_parallel
+
+    env = turn_based_aec_to_parallel(simple_adversary_v3.env())
+    return BaseParallelWrapper(env) if wrapped else env

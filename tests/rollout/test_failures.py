@@ -91,6 +91,7 @@ def test_a_failed_step_is_kept_and_the_next_episode_follows(how):
     [
         ("ppo", {"offset": -100.0, "how": "error"}),
         ("trpo", {"offset": 100.0, "unit": 1e-6, "how": "observation"}),
+        ("td3", {"offset": -100.0}),
         ("dqn", {"offset": -100.0, "discrete": True}),
     ],
 )

@@ -12,7 +12,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from epg.algorithms.maml.spec import LossMetrics, MetaParams, ModelSpec, Penalties, Sample, TaskData
+from epg.algorithms.maml.spec import (
+    LossMetrics,
+    MetaParams,
+    ModelSpec,
+    Penalties,
+    Rows,
+    Sample,
+    TaskData,
+)
+from epg.nets.actor import is_forbidden
 from epg.nets.distribution import Distribution, times_fisher
 from epg.nets.forward import outputs, tensors_of
 from epg.rl.ppo import plain_policy_loss, surrogate
@@ -22,10 +31,11 @@ from epg.rl.ppo import plain_policy_loss, surrogate
 class MetaLosses:
     model: ModelSpec
 
-    def policy(self, weights: Array, observation: Array) -> Distribution:
+    def policy(self, weights: Array, rows: Rows) -> Distribution:
         net, shapes = self.model.net, self.model.shapes
         *tensors, log_std = tensors_of(weights, [*net.layout, (shapes.continuous,)])
-        return Distribution(shapes, outputs(net, tensors, observation), log_std)
+        policy = Distribution(shapes, outputs(net, tensors, rows.observation), log_std)
+        return policy.without(is_forbidden(rows.output))
 
     def inner_loss(self, weights: Array, sample: Sample) -> tuple[Array, Array]:
         """-mean(A log π) or -mean(A π / π_old), and the policy's outputs [T, A].
@@ -33,7 +43,7 @@ class MetaLosses:
         At π_old the two have the same gradient, but not the same Hessian.
         """
         rows = self.model.rows_of(sample.table)
-        new = self.policy(weights, rows.observation)
+        new = self.policy(weights, rows)
         log_prob = new.log_prob(rows.action)
         if not self.model.inner_ratio:
             return -(log_prob * rows.advantage).mean(), new.output
@@ -61,7 +71,7 @@ class MetaLosses:
     def measures(self, params: MetaParams, penalties: Penalties, data: TaskData) -> LossMetrics:
         weights, inner_kl = self.adapted(params, data)
         rows, old = self.model.rows_of(data.outer.table), self._acted(data.outer)
-        new = self.policy(weights, rows.observation)
+        new = self.policy(weights, rows)
         log_ratio = new.log_prob(rows.action) - old.log_prob(rows.action)
         objective = "clip" if self.model.clipped else "plain"
         loss = surrogate(objective, log_ratio, rows.advantage, penalties.clip)
@@ -82,10 +92,10 @@ class MetaLosses:
 
     def curvature(self, params: MetaParams, vector: MetaParams, data: TaskData) -> MetaParams:
         """The outer KL's Hessian times `vector`, at the parameters that acted."""
-        observation = self.model.rows_of(data.outer.table).observation
+        rows = self.model.rows_of(data.outer.table)
 
         def policy_at(there: MetaParams) -> Distribution:
-            return self.policy(self.adapted(there, data)[0], observation)
+            return self.policy(self.adapted(there, data)[0], rows)
 
         product: MetaParams = times_fisher(self.model.shapes, policy_at, params, vector)
         return product

@@ -68,7 +68,7 @@ class IndependentSearches:
         for i, (name, evolution) in enumerate(zip(team.names, self.evolutions, strict=True)):
             scored = Scored.of(returns_of(episodes, i), 0, tasks)
             told, own = evolution.tell(states[i], scored, evolution.rank(scored, epoch), progress)
-            states[i] = states[i] | told
+            states[i], own = states[i] | told, own | training_columns(team.metrics_of(episodes, i))
             metrics |= {f"{key}_{name}": value for key, value in own.items()}
         failures = track_failures(state, first.failures_by_task(Scored.of(scores, 0, tasks), epoch))
         states = with_observations(states, episodes) if team.settings.normalise else states

@@ -11,7 +11,7 @@ from epg.algorithms.multi_agent.spec import JointEpisode
 from epg.algorithms.protocol import Evaluation, Export
 from epg.core import blocks
 from epg.core.errors import UsageError
-from epg.core.info_metrics import periodic_test_columns
+from epg.core.info_metrics import InfoMetrics, periodic_test_columns
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Settings
 from epg.core.shapes import JointShapes
@@ -20,6 +20,7 @@ from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
 from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.stream import BehaviourPolicy
+from epg.rollout.team_metrics import of_agents
 from epg.strategies.protocol import State
 from epg.tasks.settings import TaskSettings
 
@@ -96,7 +97,10 @@ class Team:
     def evaluate(
         self, executor: Executor, export: Export, seed: int, tasks: int
     ) -> Pending[Evaluation]:
-        """A return may fall because opponents improve, so the newest theta counts as the best."""
+        """Where a return may fall because opponents improve, the newest theta counts as the best.
+
+        It does so in a tie too, since a policy that plays itself for a fixed prize always ties.
+        """
         seeds = periodic_test_seeds(seed, tasks)
         pending = self.start_episodes(executor, self.greedy(self.split(export)), seeds)
 
@@ -107,10 +111,20 @@ class Team:
                 f"test_return_{name}": x for name, x in zip(self.names, returns, strict=True)
             }
             columns |= periodic_test_columns([each.metrics for each in episodes])
+            for index, name in enumerate(self.names if len(self.names) > 1 else ()):
+                columns |= periodic_test_columns(self.metrics_of(episodes, index), f"_{name}")
             scores, steps = np.array([e.score for e in episodes]), sum(e.steps for e in episodes)
-            return Evaluation(scores, steps, np.zeros(0), columns, is_comparable=False)
+            sound = [each.returns for each in episodes if math.isfinite(each.score)]
+            is_one_side = all(np.nanmax(each) == np.nanmin(each) for each in sound)
+            return Evaluation(
+                scores, steps, np.zeros(0), columns, is_one_side, newest_wins_ties=True
+            )
 
         return evaluation
+
+    def metrics_of(self, episodes: Sequence[JointEpisode], policy: int) -> list[InfoMetrics]:
+        agents = np.flatnonzero(self.shapes.policy_of_agent == policy).tolist()
+        return [of_agents(each.metrics, agents) for each in episodes]
 
     def survey(self, executor: Executor, states: list[State], seed: int) -> tuple[list[State], int]:
         """Fill empty normalisers by random play. Also return the steps taken."""

@@ -140,7 +140,8 @@ class OffPolicy:
                 skipped = trained.policy.skipped + trained.critics.skipped
                 numbers = (finite_mean(losses), finite_mean(values), skipped)
                 found = dict(zip(found, map(float, numbers), strict=True))
-            held = held.with_rows(np.concatenate([table_of(h.segment) for h in collected.taken]))
+            tables = [table_of(h.segment, h.next_forbidden) for h in collected.taken]
+            held = held.with_rows(np.concatenate(tables))
             new = {name: array for name, array in new.items() if not blocks.is_block(name)}
             return new | held.arrays(), found
 

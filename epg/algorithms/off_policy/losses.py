@@ -41,14 +41,15 @@ class OffPolicyLosses:
     ) -> Step:
         """DQN's (Mnih et al. 2015): Q(s, a) goes towards r + γ Q'(s', a'), for the best a'."""
         batch = Transitions.of(table, self.model.shapes)
+        action, _, next_forbidden = batch.unpacked()
         judging = choosing = self.act(target, batch.next_observation)
         if self.model.double:
             choosing = self.act(step.optimiser.weights, batch.next_observation)
 
         def values(weights: Array) -> list[Array]:
-            return [(self.act(weights, batch.observation) * batch.action).sum(1)]
+            return [(self.act(weights, batch.observation) * action).sum(1)]
 
-        next_value = value_of_the_best(choosing, judging)
+        next_value = value_of_the_best(jnp.where(next_forbidden, -jnp.inf, choosing), judging)
         return fit_values(step, hyper, batch, importance, values, next_value, huber)
 
     def critic_step(

@@ -12,6 +12,7 @@ from epg.core.adam import AdamState
 from epg.core.segment import Segment
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
+from epg.nets.actor import is_forbidden
 from epg.nets.network import Network
 from epg.rl.settings import UpdateSettings
 
@@ -46,13 +47,15 @@ class DqnSettings(Section):
 
 
 Method = DdpgSettings | DqnSettings
+# Added to an option's 0 or 1 in the table, so that masks take no room where there are none.
+FORBIDDEN, NEXT_FORBIDDEN = 2.0, 4.0
 
 
 class Transitions(NamedTuple):
     """B steps. The replay buffer holds them as a table."""
 
     observation: Any  # [B, O]
-    action: Any  # [B, A] within [-1, 1], or one-hot
+    action: Any  # [B, A] within [-1, 1], or one-hot with the masks: see `unpacked`
     reward: Any
     next_observation: Any
     terminated: Any
@@ -62,12 +65,22 @@ class Transitions(NamedTuple):
         widths = [shapes.observations, shapes.actions, None, shapes.observations, None]
         return cls(*flat.split_columns(table, widths))
 
+    def unpacked(self) -> tuple[Any, Any, Any]:
+        """[B, A] the action alone, and which options were forbidden before it and after it."""
+        after = self.action >= NEXT_FORBIDDEN
+        action = self.action - NEXT_FORBIDDEN * after
+        before = action >= FORBIDDEN
+        return action - FORBIDDEN * before, before, after
 
-def table_of(steps: Segment) -> np.ndarray:
-    """An action is stored as the environment took it."""
-    action, after = steps.action.clip(-1, 1), steps.next_observation
+
+def table_of(steps: Segment, next_forbidden: Any = False) -> np.ndarray:
+    """An action is stored as the environment took it, with the action masks in its one-hots."""
+    masks = FORBIDDEN * is_forbidden(steps.output) + NEXT_FORBIDDEN * next_forbidden
+    action = np.where(masks, masks + steps.action, steps.action.clip(-1, 1))
     return flat.join_columns(
-        Transitions(steps.observation, action, steps.reward, after, steps.terminated)
+        Transitions(
+            steps.observation, action, steps.reward, steps.next_observation, steps.terminated
+        )
     )
 
 

@@ -11,6 +11,7 @@ from epg.algorithms.epg.losses.credit.losses import apply_credit, credit_terms, 
 from epg.algorithms.on_policy.spec import Hyperparams, LossMetrics, ModelSpec, Rows
 from epg.core.adam import AdamState
 from epg.core.statistics import standardise
+from epg.nets.actor import is_forbidden
 from epg.nets.distribution import Distribution, times_fisher
 from epg.nets.forward import gru_cell, gru_sequence, outputs, tensors_of
 from epg.rl import linear_baseline
@@ -116,7 +117,8 @@ class OnPolicyLosses:
             memory = gru_sequence(tensors, first[:, 0], observation, ended)
             inputs = jnp.concatenate([inputs, memory.reshape(len(inputs), -1)], axis=1)
         output = outputs(net, tensors[:-1], inputs)
-        return Forward(Distribution(self.model.shapes, output, tensors[-1]), inputs)
+        policy = Distribution(self.model.shapes, output, tensors[-1])
+        return Forward(policy.without(is_forbidden(rows.output)), inputs)
 
     def value(self, weights: Array, inputs: Array) -> Array:
         """[T]. A linear baseline is fitted by least squares, and takes no gradient."""

@@ -4,7 +4,7 @@ Discrete choices are summed over, not sampled (Christodoulou 2019).
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,9 +56,10 @@ class SacLosses:
     ) -> Step:
         """Each Q(s, a) goes towards r + γ (min Q′(s′, a′) + α H(s′)), with a′ ~ π(s′)."""
         batch = Transitions.of(table, self.model.shapes)
-        following = self.sample(policy, batch.next_observation, noise)
+        action, _, next_forbidden = batch.unpacked()
+        following = self.sample(policy, batch.next_observation, noise, next_forbidden)
         next_value = self.soft_value(targets, batch.next_observation, following, dropout[0])
-        continuous, chosen = jnp.split(batch.action, [self.model.shapes.continuous], axis=1)
+        continuous, chosen = jnp.split(action, [self.model.shapes.continuous], axis=1)
 
         def values(weights: Array) -> list[Array]:
             heads = self.heads(weights, batch.observation, continuous, dropout[1])
@@ -75,8 +76,13 @@ class SacLosses:
         dropout: Array | None,
         critics: Array,
     ) -> AdamState:
-        seen = Transitions.of(table, self.model.shapes).observation
-        given = (hyper.target_entropy, seen, noise, dropout, critics)
+        batch, target = Transitions.of(table, self.model.shapes), hyper.target_entropy
+        forbidden = batch.unpacked()[1]
+        # A target that is out of reach would drive the temperature up without end.
+        for at in self.model.shapes.choice_columns:
+            share_allowed = 1 - jnp.where(forbidden[:, at], 1.0, 0.0).mean(1)
+            target += hyper.choice_entropy * jnp.log(share_allowed).mean()
+        given = (target, batch.observation, noise, dropout, critics, forbidden)
         gradient = jax.grad(self.policy_loss)(policy.weights, *given)
         return adam_step([policy], [gradient], hyper.learning_rate, hyper.max_gradient_norm)[0]
 
@@ -88,19 +94,24 @@ class SacLosses:
         noise: Array,
         dropout: Array | None,
         critics: Array,
+        forbidden: Any = False,
     ) -> Array:
         """-(min Q(s, a) + α H(s)) for the policy, and log α (H - target) for the temperature."""
-        sample = self.sample(weights, observation, noise)
+        sample = self.sample(weights, observation, noise, forbidden)
         excess = jax.lax.stop_gradient(sample.entropy.mean() - target_entropy)
         value = self.soft_value(critics, observation, sample, dropout)
         return sample.log_temperature * excess - value.mean()
 
-    def sample(self, weights: Array, observation: Array, noise: Array) -> Sample:
+    def sample(
+        self, weights: Array, observation: Array, noise: Array, forbidden: Any = False
+    ) -> Sample:
         net, shapes = self.model.net, self.model.shapes
         head = [(net.widths[-2], shapes.continuous), (shapes.continuous,), ()]
         *tensors, head_weights, head_biases, log_alpha = tensors_of(weights, [*net.layout, *head])
         hidden = last_hidden(net, tensors, observation)
-        policy = Distribution(shapes, last_layer(net, tensors, hidden), head_biases)
+        policy = Distribution(shapes, last_layer(net, tensors, hidden), head_biases).without(
+            forbidden
+        )
         action, entropy = policy.mean, jnp.zeros(len(observation))
         if shapes.continuous:
             log_std = jnp.clip(hidden @ head_weights + head_biases, LEAST_LOG_STD, MOST_LOG_STD)

@@ -82,3 +82,4 @@ class Hyperparams(NamedTuple):
     max_gradient_norm: Any
     gamma: Any
     target_entropy: Any
+    choice_entropy: Any = 0.0  # its share of the highest, for where a mask lowers that

@@ -19,7 +19,7 @@ def run_update(
         np.random.default_rng(data.seed),
     )
     numbers = [rate, update.max_gradient_norm, sac.gamma, sac.target_entropy(model.shapes)]
-    hyper = Hyperparams(*np.array(numbers, np.float32))
+    hyper = Hyperparams(*np.array([*numbers, sac.choice_entropy], np.float32))
     first = Step(state.critics, np.float32(0), np.float32(0), data.importance[0])
     critic_step = CompiledStep(MethodSpec(model, "critic_step"), first, hyper, in_subprocess=False)
     policy_step = CompiledStep(

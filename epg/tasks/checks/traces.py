@@ -16,6 +16,7 @@ from epg.core.shapes import Shapes
 from epg.tasks.answers import flag_of, reward_of
 from epg.tasks.env_errors import errors_as_failures, raise_if_fatal
 from epg.tasks.environments import Env, facts_of, open_env, seed_spaces
+from epg.tasks.masks import ActionMasks
 from epg.tasks.mujoco_import import spoilt_physics
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     terminated: bool = False
     truncated: bool = False
     error: Exception | None = None  # that the environment raised in its place
+    forbidden: np.ndarray | None = None  # by its action mask
 
     @property
     def has_failed(self) -> bool:
@@ -40,7 +42,7 @@ class Step(NamedTuple):
         return self.terminated or self.truncated or self.has_failed
 
     def as_bytes(self) -> bytes:
-        return self.observation.tobytes() + repr(self[1:-1]).encode()
+        return self.observation.tobytes() + repr(self[1:4]).encode()
 
 
 def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
@@ -50,6 +52,7 @@ def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
     seed_spaces(env, seed)
     spoilt_physics.clear()
     reset_seed: int | None = seed
+    masks = ActionMasks(env.action_space, env)
 
     def attempt(call: Callable[[], Any], read: Callable[[Any], Step]) -> Step:
         try:
@@ -60,14 +63,18 @@ def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
         return read(answer)
 
     def read_reset(answer: Any) -> Step:
-        observation, _ = answer
-        return Step(np.array(spaces.flatten(observation), np.float64))
+        observation, info = answer
+        flat = np.array(spaces.flatten(observation), np.float64)
+        return Step(flat, forbidden=masks.forbidden(observation, info))
 
     def read_step(answer: Any) -> Step:
-        observation, reward, terminated, truncated, _ = answer
+        observation, reward, terminated, truncated, info = answer
         flat = np.array(spaces.flatten(observation), np.float64)
         flags = flag_of("terminated", terminated), flag_of("truncated", truncated)
-        return Step(flat, reward_of(reward, env), *flags)
+        step = Step(flat, reward_of(reward, env), *flags)
+        if step.terminated or step.has_failed:
+            return step
+        return step._replace(forbidden=masks.forbidden(observation, info))
 
     while True:
         yield (step := attempt(partial(env.reset, seed=reset_seed), read_reset))
@@ -75,7 +82,7 @@ def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
         if after_reset:
             after_reset()
         while not step.has_ended:
-            action = spaces.decode(_random_action(rng, spaces.shapes))
+            action = spaces.decode(_random_action(rng, spaces.shapes, step.forbidden))
             yield (step := attempt(partial(env.step, action), read_step))
 
 
@@ -105,9 +112,13 @@ def digest_of_play(settings: TaskSettings) -> bytes:
     return digest.digest()
 
 
-def _random_action(rng: np.random.Generator, shapes: Shapes) -> np.ndarray:
+def _random_action(
+    rng: np.random.Generator, shapes: Shapes, forbidden: np.ndarray | None
+) -> np.ndarray:
     action = np.zeros(shapes.actions, np.float32)
     action[: shapes.continuous] = rng.standard_normal(shapes.continuous)
     for options in shapes.choice_columns:
-        action[rng.integers(options.start, options.stop)] = 1
+        columns = np.arange(options.start, options.stop)
+        allowed = columns if forbidden is None else columns[~forbidden[options]]
+        action[allowed[rng.integers(len(allowed))]] = 1
     return action

@@ -14,11 +14,21 @@ from gymnasium import spaces
 from epg.core.errors import UsageError, show, unknown
 from epg.core.shapes import Agent, JointShapes, Shapes
 from epg.tasks.answers import MisfitError, flag_of, one_number
+from epg.tasks.masks import MASK, mask_in
 from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
 
 FORWARDED = ("sample_task", "set_task", "splits", "tasks")
 MOST_AGENTS = 1000
+AGENTS, TOOK_PART = (
+    "agents",
+    "took_part",
+)  # in a joint `info`: each agent's own, and a flag for each
+TURN = "active_agent"  # which PettingZoo's turn_based_aec_to_parallel adds to infos
+TURN_BASED = (
+    "is turn-based, and epg needs agents that act at the same time. Give the package's own "
+    "parallel_env, if it has one: turn_based_aec_to_parallel would ignore most actions."
+)
 
 
 def has_several_agents(env: Any) -> bool:
@@ -36,7 +46,6 @@ class JointEnv(gymnasium.Env[np.ndarray, Any]):
         _refuse_unfit(settings.env, parallel)
         self._parallel, self._ids = parallel, list(parallel.possible_agents)
         self._index = {agent: i for i, agent in enumerate(self._ids)}
-        self._keys = ("success", "is_success", *settings.metrics)
         self._spaces = [
             FlatSpaces(parallel.observation_space(agent), parallel.action_space(agent))
             for agent in self._ids
@@ -68,7 +77,8 @@ class JointEnv(gymnasium.Env[np.ndarray, Any]):
         self._see(answer[0])
         if not self._status.present.any():
             raise MisfitError("reset left the list `agents` empty. Fill it with those that start.")
-        return self._latest.copy(), {}
+        self._masks: list[Any] = [None] * len(self._ids)
+        return self._latest.copy(), self._info(*answer)
 
     def step(self, action: Any) -> Any:
         status, before = self._status, self._mean_return()
@@ -91,7 +101,7 @@ class JointEnv(gymnasium.Env[np.ndarray, Any]):
         status.steps[:] += acted
         is_over = not status.present.any()
         terminated = is_over and bool(status.terminated[acted].all())
-        reward, info = self._mean_return() - before, self._mean_info(infos)
+        reward, info = self._mean_return() - before, self._info(observations, infos)
         return self._latest.copy(), reward, terminated, is_over and not terminated, info
 
     def render(self) -> Any:
@@ -116,13 +126,21 @@ class JointEnv(gymnasium.Env[np.ndarray, Any]):
         totals = self._status.total[self._status.steps > 0]
         return float(totals.sum() / max(len(totals), 1))
 
-    def _mean_info(self, infos: Mapping[Any, Any]) -> dict[str, float]:
-        given = [each for each in infos.values() if each and isinstance(each, Mapping)]
-        means = {}
-        for key in self._keys if given else ():
-            if values := [each[key] for each in given if each.get(key) is not None]:
-                means[key] = float(np.mean([one_number(f"info[{key!r}]", x) for x in values]))
-        return means
+    def _info(self, observations: Mapping[Any, Any], infos: Any) -> dict[str, Any]:
+        """What is listed under no agent's name is of them all."""
+        infos = infos if isinstance(infos, Mapping) else {}
+        infos = {name: each for name, each in infos.items() if isinstance(each, Mapping) and each}
+        if any(TURN in each for each in infos.values()):
+            raise MisfitError(f"its infos name an {TURN}, so it {TURN_BASED}")
+        shared = {k: x for name in infos if name not in self._index for k, x in infos[name].items()}
+        for i, agent in enumerate(self._ids):
+            if agent in observations:
+                is_done = self._status.terminated[i] and not self._status.present[i]
+                self._masks[i] = None if is_done else mask_in(observations[agent], infos.get(agent))
+        own = [{**shared, **infos.get(agent, {})} for agent in self._ids]
+        has_a_mask = any(each is not None for each in self._masks)
+        masks = tuple(self._masks) if has_a_mask else None
+        return {AGENTS: own, TOOK_PART: self._status.steps > 0, MASK: masks}
 
 
 def assign_policies(shapes: Mapping[str, Shapes], settings: TaskSettings) -> list[Agent]:
@@ -156,11 +174,8 @@ def assign_policies(shapes: Mapping[str, Shapes], settings: TaskSettings) -> lis
 
 
 def _refuse_unfit(name: str, env: Any) -> None:
-    if hasattr(env, "agent_iter"):
-        raise UsageError(
-            f"{name} is turn-based, and epg needs agents that act at the same time. Give the "
-            "package's parallel_env, if it has one."
-        )
+    if hasattr(env, "agent_iter") or type(env).__name__ == "turn_based_aec_to_parallel_wrapper":
+        raise UsageError(f"{name} {TURN_BASED}")
     if not (agents := getattr(env, "possible_agents", None)):
         raise UsageError(f"{name} must list every agent that may take part in possible_agents.")
     if len(set(map(str, agents))) < len(agents):

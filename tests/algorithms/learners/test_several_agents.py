@@ -11,6 +11,7 @@ from support import DATA, EPG, fingerprint, mpirun, run
 
 import epg
 from epg.algorithms.multi_agent.team import unnest
+from epg.algorithms.off_policy.spec import Transitions
 from epg.core.shapes import Shapes
 from epg.doctor.env_checkup import examine_env
 from epg.evaluate.targets import evaluate_all, prepare
@@ -57,7 +58,7 @@ def test_each_policy_gets_the_steps_and_the_returns_of_its_own_agents_alone():
         assert set(table[:, table.shape[1] // 2]) == {10**index}
         assert table[:, -1].sum() == (24 if name == "worker_1" else 0)  # the others are truncated
     assert last["return_mean"] == last["test_return"] == pytest.approx((10 + 50 + 700 + 10_000) / 4)
-    assert (last["episodes"], last["episode_length"], last["clock_mean"]) == (24, 10, 10)
+    assert (last["episodes"], last["episode_length"], last["clock_mean"]) == (24, 10, 8.75)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,66 @@ def test_a_failure_ends_the_episode_for_all_and_is_no_return():
     assert last["return_min_boss"] == last["return_max_boss"] == 10_000
 
 
+def test_each_agents_episode_has_its_own_metrics_and_each_policy_its_own_columns():
+    for algo in ("es", "dqn"):
+        settings = team(algo, "Exam") | {"task.metrics": ["clock"]}
+        last = train_here(settings, 1, algo).history[-1]
+        assert last["success_mean"] == last["test_success"] == 1 / 4
+        assert last["success_mean_worker"] == pytest.approx(1 / 3, abs=0.02)
+        assert last["test_success_worker"] == pytest.approx(1 / 3)
+        assert last["success_mean_boss"] == last["test_success_boss"] == 0
+        assert last["test_clock_worker"] == pytest.approx((10 + 5 + 10) / 3)
+    (result,) = evaluate_all(here := Here(), prepare(here, [epg.load("es")], {}, True), 0, 2, [])
+    rates = [result.metrics_of(row)["success"] for row in ("theta", "policy_worker", "alone_boss")]
+    np.testing.assert_allclose(np.mean(rates, 1), [1 / 4, 1 / 3, 0])
+
+
+@pytest.mark.parametrize("steps", [1, 3, 21])
+def test_an_agents_steps_have_all_that_it_was_paid_while_it_was_away(steps):
+    settings = small("dqn") | {"task.env": "agent_envs:Sowing", "sampling.streams": 1}
+    settings |= {"sampling.steps": steps, "replay.rounds": 21 // steps, "replay.warm_up": 999}
+    train_here(settings, 2, stop_after=1)
+    train_here(settings, 2)
+    sower, _, reaper = (
+        Transitions.of(each["replay.tail"], Shapes(1, 0, (2,)))
+        for each in unnest(state_of("run"), 3)
+    )
+    first, second = sower.action[:, 1].reshape(6, 2).T
+    assert (
+        sower.reward.tolist()
+        == np.c_[3 - first, 4 - second + 10 * (first + second)].ravel().tolist()
+    )
+    assert sower.observation[:2, 0].tolist() == [0, 3]
+    assert sower.next_observation[0, 0] == 3
+    assert sower.terminated.tolist() == [0, 1] * 6
+    assert reaper.reward.tolist() == [300, 100, 100, 100, 100] * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rots", "best"), [(False, 25), (True, 7)])
+def test_an_agent_learns_from_what_comes_after_it_has_left_even_a_failure(rots, best):
+    settings = small("ppo") | {"task.env": "agent_envs:Sowing", "task.kwargs.rots": rots}
+    run = train_here(settings | {"ppo.learning_rate": 3e-3}, 10)
+    assert run.history[-1]["test_return_sower"] == best
+    assert run.history[-1]["non_finite"] < 4
+    train_here(settings | {"ppo.learning_rate": 3e-3}, 10, "parts", stop_after=3)
+    train_here({}, None, "parts")
+    assert fingerprint("parts") == fingerprint("run")
+
+
+@pytest.mark.parametrize("policies", ["shared", "separate"])
+def test_the_best_theta_is_the_best_unless_there_are_sides(policies):
+    settings = {"run.algo": "es", "task.env": "masked_envs:Market", "task.policies": policies}
+    settings |= {"evolution.population": 2, "es.learning_rate": 1.0, "run.test_every": 1}
+    returns = column(
+        train_here(settings | {"run.test_tasks": 2, "es.sigma": 10.0}, 6), "test_return"
+    )
+    assert returns[-1] < max(returns)
+    assert returns[epg.load("run/thetas/best.npz").meta["epoch"] - 1] == (
+        max(returns) if policies == "shared" else returns[-1]
+    )
+
+
 @pytest.mark.slow
 def test_a_packages_environment_is_trained_filmed_and_played_from_python(capfd):
     options = {"task.env": "mpe2.simple_adversary_v3:parallel_env", "task.kwargs.N": 3}
@@ -177,6 +238,8 @@ def test_agents_share_a_policy_by_their_names_if_their_spaces_agree(keys, names)
     ("settings", "message"),
     [
         ("ppo mpe2.simple_adversary_v3:env task.kwargs.N=2", "is turn-based"),
+        ("ppo agent_envs:taking_turns", "is turn-based"),
+        ("ppo agent_envs:taking_turns task.kwargs.wrapped=true", "is turn-based"),
         ("epg agent_envs:Shifts", "has several agents, which epg cannot take. Use --algo es,"),
         ("rl2 agent_envs:Shifts", "which rl2 cannot take"),
         ("ppo agent_envs:Shifts task.policies=shared", "worker_0 and boss cannot share"),
