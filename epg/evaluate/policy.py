@@ -1,6 +1,6 @@
 """Tests a finished policy by its episodes, and one that adapts by its gradient steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -98,6 +98,8 @@ class AdaptingTarget:
         scores = {name: after[step] for name, step in steps_of.items()}
         metrics = {name: [test.metrics[step] for test in tests] for name, step in steps_of.items()}
         spec = spec_of_about(config.steps * config.batch, self.task)
+        if hidden := inner_loop.policy.settings.hidden:  # a lifetime's policy cannot be linear
+            spec = replace(spec, lifetime=replace(spec.lifetime, hidden=hidden))
         baselines = tester.baselines(spec, range(len(tests))[:FILMED_TASKS])
         tester.require_a_success(scores["theta"], "tasks")
         # In a table, `theta` and `prior` would only repeat two of the steps.

@@ -93,7 +93,9 @@ def _evaluate(tester: Tester, target: EvalTarget) -> EvalResult:
             warn(
                 f"{failed} of {len(scores)} {jobs} for {row!r} failed, which counts against theta."
             )
-    are_distinct = len(set(map(name_of, result.tasks))) == len(result.tasks)
+    own = target.theta.meta.get(theta_file.LEARNED_ON)
+    tasks = [*result.tasks, *([own.get("task")] if isinstance(own, dict) else [])]
+    are_distinct = len(set(map(name_of, tasks))) == len(tasks)
     is_unseen = are_distinct and not tasks_recur(tester.executor, target.task)
     notes = [*[UNTRAINED] * is_the_start(target.theta), *result.notes]
     splits = _splits_of(tester.executor, target.task)

@@ -115,10 +115,12 @@ def _test_seeds(
             rivals.setdefault((folder, task), []).append(pooled)
 
     tables, reports, drawn = list[Results](), list[Report](), list[SeedResults]()
+    sweeps = []
     for (folder, _), cells in rivals.items():
         absent = {each.label: each.missing for each in folders[folder] if not each.thetas}
         if len(cells) > 1 or (absent and len(folders[folder]) == len(absent) + 1):
             sweep = SweepResults(folder, cells, *_selection(executor, cells, asked), absent)
+            sweeps.append(sweep)
             tables += [sweep_table(sweep), seed_table(sweep.leader)]
             reports.append(sweep_report(sweep))
             drawn += sorted(cells, key=lambda cell: cell is not sweep.leader)
@@ -129,7 +131,7 @@ def _test_seeds(
             drawn.append(alone)
     _show(tables, asked)
     if asked.plot:
-        plot_seeds(asked.plot, drawn)
+        plot_seeds(asked.plot, drawn, sweeps)
     if script:
         videos.film(script, [filmed := drawn[0].results[0]])
         warn(f"the video is of {filmed.name}.")

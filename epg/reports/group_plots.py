@@ -24,6 +24,7 @@ UNITS: dict[str, dict[str, float]] = {  # the largest that the axis reaches twic
     "epochs": {"epoch": 1},
     "time": {"time (seconds)": 1, "time (minutes)": 60, "time (hours)": 3600},
 }
+START_MARKER = {"marker": "D", "markersize": 5, "fillstyle": "none", "linestyle": ""}
 MOST_POINTS = 5000
 FEW_POINTS = 15  # they get markers
 LEGEND_WIDTH = 84  # in letters
@@ -49,8 +50,16 @@ def plot_runs(
     for name, of_group in zip(names, curves, strict=True):
         if not len(align(of_group)[0]):
             warn(f"the runs of {name} share no stretch of {x}, so each is drawn by itself.")
-    _draw(path, title, x, Y_TITLES.get(column, y), names, curves)
+    starts = [_start_of(group) for group in groups] if column == "return_mean" else []
+    _draw(path, title, x, Y_TITLES.get(column, y), names, curves, starts)
     return groups
+
+
+def _start_of(group: Group) -> float:
+    """The mean of its runs' tests of their starting thetas. NaN unless each has one."""
+    if not all("test_return" in run.sheet.names for run in group.runs):
+        return np.nan
+    return float(np.mean([column_from_the_start(x.sheet, "test_return")[0] for x in group.runs]))
 
 
 def curve_of(run: FoundRun, x: str, y: str) -> Curve:
@@ -88,7 +97,13 @@ def _with_values(runs: Sequence[FoundRun], x: str, y: str) -> list[FoundRun]:
 
 
 def _draw(
-    path: Path, title: str, x: str, y_title: str, names: Sequence[str], groups: list[list[Curve]]
+    path: Path,
+    title: str,
+    x: str,
+    y_title: str,
+    names: Sequence[str],
+    groups: list[list[Curve]],
+    starts: Sequence[float],
 ) -> None:
     end = max(curve.x[-1] for curves in groups for curve in curves)
     x_title = [name for name, size in UNITS[x].items() if size == 1 or end >= 2 * size][-1]
@@ -96,6 +111,7 @@ def _draw(
         fill(name + (f" ({len(curves)} seeds)" if len(curves) > 1 else ""), LEGEND_WIDTH)
         for name, curves in zip(names, groups, strict=True)
     ]
+    labels += ["test of the start"] * bool(np.isfinite(starts).any())
     columns = int(np.clip(LEGEND_WIDTH // (max(map(len, labels)) + 8), 1, 4))
     lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
     with figure_in(path, 5.5, 3.3 + 0.17 * lines) as figure:
@@ -107,6 +123,10 @@ def _draw(
             _draw_group(axes, [Curve(each.x / unit, each.y) for each in curves], pen(number))
             for number, curves in enumerate(groups)
         ]
+        for number in np.flatnonzero(np.isfinite(starts)):
+            axes.plot(0, starts[number], color=pen(number)["color"], **START_MARKER)
+        if len(labels) > len(handles):
+            handles += axes.plot([], [], color="0.3", **START_MARKER)
         figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
 
 

@@ -27,6 +27,7 @@ from epg.reports.tables import (
 )
 
 UNLEARNED = ("before", "prior", "teacher")  # a table shows no gain over these
+UNFINISHED = "{} is unfinished: it has not run to its end, and is tested as it is"
 NO_THETA = "{} is missing: it has no theta, and is left out"
 
 
@@ -155,13 +156,14 @@ def sweep_report(sweep: SweepResults) -> Report:
     return as_report(seed_report(sweep.leader) | of_them_all)
 
 
-def plot_seeds(path: Path, groups: Sequence[SeedResults]) -> None:
+def plot_seeds(path: Path, groups: Sequence[SeedResults], sweeps: Sequence[SweepResults]) -> None:
     """Theta of each of these groups, and the controls of the first."""
     first = groups[0]
     every = [each.first for each in groups]
     lines = [
         (
             (as_label(each.name) if groups[1:] else "theta")
+            + "; the winner" * any(each is sweep.winner for sweep in sweeps)
             + particulars(each.first, every)
             + _losses_of(each),
             each,
@@ -189,7 +191,9 @@ def plot_seeds(path: Path, groups: Sequence[SeedResults]) -> None:
         means.set(xlabel="mean return; dots: the seeds", ylim=(len(lines) - 0.5, -0.5))
         iqms.set_xlabel("interquartile mean")
         title = f"{every[0].target.task.env}, {what_was_tested(*every)}"
-        figure.suptitle(f"{title}: 95% intervals over seeds and tasks", fontsize=10, wrap=True)
+        title += ": 95% intervals over seeds and tasks"
+        title += "".join(f". Missing: {name}" for sweep in sweeps for name in sweep.absent)
+        figure.suptitle(title, fontsize=10, wrap=True)
 
 
 def _with_interval(name: str, interval: str, estimate: Estimate) -> dict[str, Any]:
@@ -208,7 +212,9 @@ def _cpu_seconds(pooled: SeedResults) -> dict[str, float]:
 
 def _heading(name: str, pooled: SeedResults) -> str:
     first, count = pooled.first, len(pooled.results)
-    tested = f"{name} on {first.target.task.env}: {count} seed{'s' * (count > 1)}"
+    planned = count + len(pooled.missing)
+    seeds = f"{count} of " * (count < planned) + f"{planned} seed{'s' * (planned > 1)}"
+    tested = f"{name} on {first.target.task.env}: {seeds}"
     return ", ".join(
         filter(None, [tested, what_was_tested(first), first.setup, f"test seed {first.seed}"])
     )
@@ -242,7 +248,7 @@ def _notes(pooled: SeedResults) -> list[str]:
 
 def _caveats(pooled: SeedResults) -> list[str]:
     notes = list(map(NO_THETA.format, pooled.missing))
-    notes += [f"{run} has not run to its end, and is tested as it is" for run in pooled.unfinished]
+    notes += map(UNFINISHED.format, pooled.unfinished)
     if (count := len(pooled.results)) == 1:
         notes.append("One is too few seeds to tell: its intervals cover the tasks alone")
     elif count < ENOUGH_SEEDS:

@@ -22,7 +22,7 @@ LATIN_LETTERS = set(map(chr, range(0xC0, 0x100))) - set("ÐðÞþ") | {"²"}
 LATEX_WORDS = {
     **{"\\": "textbackslash", "^": "textasciicircum", "~": "textasciitilde"},
     **{"<": "textless", ">": "textgreater", "|": "textbar"},
-    **{'"': r"texttt{\char34}", "`": r"texttt{\char18}"},  # or they would be curly quotes
+    **{'"': r"texttt{\char34}", "`": "`"},  # or they would be curly quotes
 }
 
 
@@ -112,8 +112,7 @@ def _inert(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    """GitHub also makes links of addresses, and pictures of words between colons."""
-    return re.sub(r"([\\`*_\[\]<>|&~$#@!]|:(?=\S)|(?<=www)\.)", r"\\\1", legible(text))
+    return re.sub(r"([\\`*_\[\]<>|&~$#@!])", r"\\\1", legible(text))
 
 
 def _markdown_paragraph(text: str) -> str:

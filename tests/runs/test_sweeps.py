@@ -93,7 +93,7 @@ def test_each_run_equals_its_single_run_across_a_stop(refusal):
     options |= {"seeds": range(2), "sweep": {"ppo.gamma": [0.5, 0.9]}}
     assert not epg.train(**options, stop_after=1).finished
     report = epg.test("all", tasks=2, workers=1, table="t.md")
-    assert len(report.unfinished) == 2
+    assert (len(report.unfinished), report.winner) == (4, None)
     assert "has not run to its end" in Path("t.md").read_text()
     runs = epg.train(**options, resume=True, callbacks=seen.append)
     assert runs.finished

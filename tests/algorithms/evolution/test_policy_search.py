@@ -142,7 +142,7 @@ def test_an_epoch_grows_to_its_least_steps_and_a_horizon_cuts_only_training():
     assert (row["episodes"], row["train_steps"], row["env_steps"]) == (
         26,
         512 + 520,
-        512 + 520 + 8 * 32,
+        512 + 520 + 2 * 8 * 32,  # with the tests of the start and of epoch 1
     )
 
 
