@@ -13,6 +13,7 @@ from epg.config.citations import cite_files
 from epg.config.layers import PathLike, user_path
 from epg.config.settings import RunSettings
 from epg.core.errors import EpgError, Stopped, UsageError
+from epg.core.redaction import redact
 from epg.core.warnings import warn
 from epg.parallel.executor import Executor, OutOfTimeError
 from epg.parallel.sharing import run_together
@@ -81,7 +82,7 @@ def train_all(executor: Executor, asked: Training, plan: Plan) -> Runs:
             failures[names[number]] = error
             # A refusal that all seeds share is said once, at the end, which comes at once.
             if not isinstance(error, UsageError) or (plan.cells and is_unsaid):
-                warn(f"{names[number]} failed, and the others go on: {error}")
+                warn(f"{names[number]} failed, and the others go on: {redact(str(error))}")
 
     try:
         with show_progress_of_all(names) as shower, suppress(OutOfTimeError):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from epg.config.settings import RunSettings
 from epg.core.errors import Stopped, WriteError
+from epg.core.redaction import redact
 from epg.parallel.executor import Executor, OutOfTimeError
 from epg.parallel.rank_info import layout_warnings
 from epg.parallel.settings import ParallelSettings
@@ -57,7 +58,7 @@ def train_run(
             raise Stopped(stop.cause, f"{when}. {how_to_go_on(folder.path)}") from None
         except (Exception, KeyboardInterrupt) as error:
             with suppress(WriteError):  # the first error says more
-                folder.log(f"ended by {type(error).__name__}: {error}")
+                folder.log(f"ended by {type(error).__name__}: {redact(str(error))}")
             raise
     end = recorder.saved
     finished = called_off or config.progress(end.position.epoch, end.position.train_steps) == 1

@@ -118,9 +118,10 @@ def test_neither_a_run_nor_a_test_fails_for_its_pictures_or_its_page(folder, cap
         blocked.mkdir()
     before = folder.report.read_bytes()
     assert epg.train(out=NAME, resume=True, workers=1).finished
+    of_training = capfd.readouterr().err
     run_here(*TEST)
     printed = capfd.readouterr()
-    assert printed.err.count("was not brought up to date") == 3
+    assert (of_training + printed.err).count("was not brought up to date") == 3
     assert "Report:" not in printed.out
     assert folder.report.read_bytes() == before
 
