@@ -21,6 +21,7 @@ KEYS_OF_DATA = {
     *("map", "level", "task", "filter", "sort"),
 }
 PLAIN_WORDS = re.compile(r"(?:[A-Za-z][a-z]{,11}(?:[ _/-]|$)){,3}")
+RANDOM = re.compile(r"(?=[A-Za-z]{,15}\d)[A-Za-z\d]{16}")
 USER_IN_A_URL = re.compile(r"://(?:[^/\s:@]*:([^/\s]+)|([^/\s:@]{16,}))@")
 # As in a URL's query, an option, a header, JSON or TOML. The value may hold further ones.
 ASSIGNMENT = re.compile(
@@ -33,9 +34,10 @@ class Secrecy(IntEnum):
     """What a name says of its value."""
 
     NONE = 0
-    UNLIKELY = 1  # `keys`: secret unless it is a plain word
-    LIKELY = 2  # `door_key`: hidden, but a plain word is not looked for in other text
-    CERTAIN = 3
+    OF_DATA = 1  # `map_key`: secret only if it is long and random
+    UNLIKELY = 2  # `keys`: secret unless it is a plain word
+    LIKELY = 3  # `door_key`: hidden, but a plain word is not looked for in other text
+    CERTAIN = 4
 
 
 def hide(value: Any) -> Any:
@@ -77,9 +79,11 @@ def _secrecy_of(name: str) -> Secrecy:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
     if SECRET_NAME.search("_".join(words)):
         return Secrecy.CERTAIN
-    if KEYS_OF_DATA & set(words):
+    if words[-1] not in VAGUE_WORDS | VAGUE_PLURALS:
         return Secrecy.NONE
-    return Secrecy.LIKELY if words[-1] in VAGUE_WORDS else Secrecy(words[-1] in VAGUE_PLURALS)
+    if KEYS_OF_DATA & set(words):
+        return Secrecy.OF_DATA
+    return Secrecy.LIKELY if words[-1] in VAGUE_WORDS else Secrecy.UNLIKELY
 
 
 Substitute = Callable[[str, bool], str]  # for a secret, given whether it is sure to be one
@@ -119,6 +123,7 @@ def _secrecy_after(before: Any, length: int) -> Secrecy:
 
 def _is_secret(text: str, secrecy: Secrecy) -> bool:
     least = Secrecy.LIKELY if PLAIN_WORDS.fullmatch(text) else Secrecy.UNLIKELY
+    least = Secrecy.OF_DATA if RANDOM.search(text) else least
     return secrecy >= least and bool(text) and not VARIABLE.search(text)
 
 

@@ -69,12 +69,18 @@ def test_a_secret_is_found_and_the_rest_is_kept(keywords):
 
 
 def test_ordinary_keywords_are_no_secrets():
-    plain = {"obs_key": "state", "map_key": "8x8", "max_tokens": 5, "monkey": "x"}
+    plain = {
+        "obs_key": "robot0_eye_in_hand_image",
+        "map_key": "8x8",
+        "max_tokens": 5,
+        "monkey": "x",
+    }
     plain |= {"use_token": True, "keys": ["position", "speed"], "items": ["key", "door"]}
     plain |= {"url": "http://host:80/a@b?level=2", "api_key": "{env:K}", "token_size": 3}
     plain |= {"db": "postgres://me:{env:K}@db?key={env:K}", "entry": "my_secret:Env"}
     assert hide(plain) == plain
     assert hide({"password": 1234, "door_key": "red"}) == {"password": HIDDEN, "door_key": HIDDEN}
+    assert hide({"map_key": "AIzaSy4x9Qw7Lm2Zr8Tb"}) == {"map_key": HIDDEN}
     assert secrets_in({"door_key": "red"}, {}) == []
 
 
