@@ -114,10 +114,10 @@ def _time_lifetime(shapes: Shapes, spec: LifetimeSpec, seed: int, updates: int) 
 
 def _episode_limit(task: TaskSettings) -> int:
     """0 if only the environment's code knows."""
-    from epg.tasks.environments import compiled_family, make_env
+    from epg.tasks.environments import compiled_family, make_any_env
 
     if family := compiled_family(task):
         return family.episode_limit
-    with closing(make_env(task)) as env:
+    with closing(make_any_env(task)) as env:
         limit = env.spec and env.spec.max_episode_steps
     return limit if limit and limit != TaskSettings.episode_limit else 0

@@ -126,6 +126,7 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.fps = steps_per_s / self.stride
         self.shots: list[tuple[Image.Image, float]] = []
         self._camera: MujocoCamera | None = None
+        self._steps, self._total = 0, 0.0
 
     def reset(self, **keywords: Any) -> Any:
         started = self.env.reset(**keywords)
@@ -134,7 +135,7 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
             view = self.env.get_wrapper_attr("video_view") if has_a_view else None
             self._camera = MujocoCamera(*simulation, view)
         self.shots, self._steps, self._total = [], 0, 0.0
-        self._shoot()
+        self.shoot()
         return started
 
     def step(self, action: Any) -> Any:
@@ -142,7 +143,7 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._steps += 1
         self._total += float(np.sum(np.asarray(reward)))
         if terminated or truncated or self._steps % self.stride == 0:
-            self._shoot()
+            self.shoot()
         return stepped
 
     def close(self) -> None:
@@ -150,7 +151,7 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._camera.close()
         self.env.close()
 
-    def _shoot(self) -> None:
+    def shoot(self) -> None:
         pixels = np.asarray(self._camera() if self._camera else self.env.render())
         if pixels.dtype.kind in "bf" and pixels.max() <= 1:
             pixels = 255.0 * pixels

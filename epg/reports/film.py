@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import cast
 
@@ -16,10 +16,13 @@ from epg.core.errors import NonFiniteError, UsageError
 from epg.core.seeds import Stream, generator
 from epg.evaluate.tester import Clip
 from epg.nets.actor import Actor
-from epg.reports.camera import PANEL_SIZE, Filmed, filmable_env, is_mujoco
+from epg.reports.camera import DEFAULT_FPS, PANEL_SIZE, Filmed, filmable_env, is_mujoco
 from epg.reports.video_spec import Scene, Script
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler
+from epg.tasks.checks.traces import open_first_task, playing
+from epg.tasks.env_errors import errors_as_failures
+from epg.tasks.settings import TaskSettings
 
 MOST_FRAMES = 400
 HOLD_END_S = 1.0
@@ -33,13 +36,12 @@ Frames = list[tuple[Image.Image, float]]
 def check_filmable(script: Script) -> bool:
     """Raise if the film could not be made or shown. Return whether it shows MuJoCo bodies."""
     _choose_display(script)
-    with closing(filmable_env(script.task, seed=0)) as env:
+    with closing(filmable_env(script.task, _first_sound_seed(script.task))) as env:
         if not is_mujoco(env):
             try:
-                Filmed(env).reset(seed=0)
-                env.action_space.seed(0)
-                env.step(env.action_space.sample())
-                env.render()  # some draw more once they have an action to show
+                for step in islice(playing(env, 0), 2):  # some draw more once they have an action
+                    if not step.has_failed:
+                        Filmed(env).shoot()
             except Exception as error:
                 raise UsageError(f"{script.task.env} cannot be rendered: {error}") from error
         return is_mujoco(env)
@@ -48,14 +50,20 @@ def check_filmable(script: Script) -> bool:
 def make(script: Script) -> None:
     """A row for each scene, and a column for each take."""
     _choose_display(script)
-    rows, fps = [], 0.0
+    rows, fps = [], float(DEFAULT_FPS)
     for scene in script.scenes:
         row: list[Frames] = []
         for job, clips in groupby(
             scene.clips, lambda c: (c.task or script.task, c.seed, c.task_index)
         ):
-            with closing(Filmed(filmable_env(*job))) as filmed:
-                row += [_film(filmed, clip, scene.greedy) for clip in clips]
+            takes, filmed = list(clips), None
+            with errors_as_failures():
+                filmed = Filmed(filmable_env(*job))
+            if filmed is None:
+                row += [_failed([])] * len(takes)
+                continue
+            with closing(filmed):
+                row += [_film(filmed, clip, scene.greedy) for clip in takes]
                 fps = filmed.fps
         rows.append(row)
     frames = list(_frames(script.scenes, rows))
@@ -70,9 +78,24 @@ def _film(filmed: Filmed, clip: Clip, greedy: bool) -> Frames:
     """The episode has the seed of the first that was scored."""
     sampler = Sampler(PythonLoop(filmed), greedy)
     sampler.restart(generator(clip.seed, Stream.FINAL_EPISODES))
-    with suppress(NonFiniteError):
+    filmed.shots = []
+    try:
         sampler.collect(cast(Actor, clip.actor), MOST_FRAMES * filmed.stride, one_episode=True)
+    except NonFiniteError:
+        return _failed(filmed.shots)
     return filmed.shots
+
+
+def _failed(shots: Frames) -> Frames:
+    """Its last picture, or a blank one, stays with no return."""
+    picture = shots[-1][0] if shots else Image.new("RGB", (PANEL_SIZE, PANEL_SIZE), "white")
+    return [*shots, (picture, math.nan)]
+
+
+def _first_sound_seed(task: TaskSettings) -> int:
+    seed, env = open_first_task(task)
+    env.close()
+    return seed
 
 
 def _frames(scenes: Sequence[Scene], rows: list[list[Frames]]) -> Iterator[Image.Image]:
@@ -89,7 +112,8 @@ def _frames(scenes: Sequence[Scene], rows: list[list[Frames]]) -> Iterator[Image
             for column, shots in enumerate(row):
                 picture, total = shots[min(time, len(shots) - 1)]
                 left = column * PANEL_SIZE
-                caption = f"{scene.clips[column].caption}: return {total:.1f}"
+                outcome = f"return {total:.1f}" if math.isfinite(total) else "failed"
+                caption = f"{scene.clips[column].caption}: {outcome}"
                 frame.paste(picture, (left, top + 2 * CAPTION_HEIGHT))
                 pen.text((left + 8, top + CAPTION_HEIGHT + 3), caption, "white", font)
                 pen.line([left, top + CAPTION_HEIGHT, left, top + row_height], "#202428", 2)

@@ -21,7 +21,7 @@ from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.failures import MOST_FAILED_STARTS, learned_reward, new_reward_record
 from epg.rollout.python_loop import PythonLoop
 from epg.tasks.env_errors import errors_as_failures
-from epg.tasks.environments import compiled_family, draw_task, make_env
+from epg.tasks.environments import compiled_family, draw_task, make_any_env
 from epg.tasks.reuse import borrow_env
 from epg.tasks.settings import TaskSettings
 
@@ -75,8 +75,7 @@ def _open_failed_task(
     settings: TaskSettings, seed: int, task_index: int | None
 ) -> tuple[Any, Loop]:
     """Its environment is built as the process's first was. The task is named, if it can be."""
-    seed_global_generators(0)
-    task, loop = {}, PythonLoop(make_env(settings), settings.metrics)
+    task, loop = {}, PythonLoop(make_any_env(settings), settings.metrics)
     loop.has_its_task = False
     seed_global_generators(seed)
     with suppress(Exception):

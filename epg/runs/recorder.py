@@ -115,9 +115,10 @@ class Recorder:
         if failed := np.isnan(test.scores).sum():
             self.folder.log(f"epoch {position.epoch}: {failed} of the periodic test's tasks failed")
         to_beat = position.best_merit if test.is_comparable else None
-        is_better = not to_beat or selection_key(test.scores) > to_beat
+        merit = selection_key(test.scores)
+        is_better = not to_beat or merit > to_beat or (test.newest_wins_ties and merit == to_beat)
         if can_be_best and math.isfinite(mean) and is_better:
-            position = replace(position, best_merit=selection_key(test.scores))
+            position = replace(position, best_merit=merit)
             self._save_theta("best", replace(current, position=position))
         curves = {**current.curves, position.epoch: test.curve}
         return replace(current, position=position, curves=curves), mean

@@ -61,13 +61,13 @@ def _refuse_seen_test_tasks(task: TaskSettings) -> None:
 
 
 def _refuse_idle_ranges(task: TaskSettings) -> None:
-    from epg.tasks.environments import compiled_family, make_env, mujoco_model_of
+    from epg.tasks.environments import compiled_family, make_any_env, mujoco_model_of
     from epg.tasks.gym.random_physics import has_an_effect
 
     family = compiled_family(task)
     if not (ranges := (family.ranges if family else {}) | task.ranges()):
         return
-    with closing(make_env(task)) as env:
+    with closing(make_any_env(task)) as env:
         for quantity, ends in ranges.items():
             if set(ends) == {1} and quantity not in (family.ranges if family else {}):
                 raise UsageError(f"task.{quantity} changes nothing at [1, 1].", f"task.{quantity}")

@@ -10,6 +10,7 @@ from epg.core.warnings import warn_from_job
 
 # A wrong type of answer is wrong under every seed, and a machine's trouble is no policy's fault.
 FATAL = (EpgError, OSError, MemoryError, ImportError)
+SEEDS_TRIED = 16  # before failing is taken to be the rule
 _noted: set[tuple[type, str, int | None]] = set()
 
 

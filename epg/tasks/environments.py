@@ -24,6 +24,7 @@ from epg.core.seeds import (
     seed_global_generators,
 )
 from epg.core.task_data import to_plain
+from epg.tasks.env_errors import SEEDS_TRIED, raise_if_fatal
 from epg.tasks.family import Family, load_family
 from epg.tasks.family_env import FamilyEnv
 from epg.tasks.gym.lookup import apply_wrappers, construct, import_registering
@@ -154,6 +155,20 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     return env if has_own_limit and has_a_wrapper else CutOff(env, settings)
 
 
+def make_any_env(settings: TaskSettings) -> Env:
+    """Under the first seed of the global generators that its constructor does not fail on."""
+    seed = 0
+    while True:
+        seed_global_generators(seed)
+        before = global_state()
+        try:
+            return make_env(settings)
+        except Exception as error:
+            raise_if_fatal(error)
+            if (seed := seed + 1) == SEEDS_TRIED or global_state() == before:
+                raise
+
+
 def compiled_family(settings: TaskSettings) -> Family | None:
     """None if it does not take the compiled loop. Only building it shows that it is a robot."""
     if settings.takes_the_compiled_loop:
@@ -189,7 +204,7 @@ def refuse_unbuildable(settings: TaskSettings) -> None:
 def refuse_seen_test_tasks(settings: TaskSettings) -> None:
     """For a new run, which may train on another split than the usual, or draw its tasks."""
     if facts_of(settings).splits:
-        with closing(make_env(settings)) as env:
+        with closing(make_any_env(settings)) as env:
             if splits := _splits_of(env):
                 splits.refuse_overlap(settings.env, settings.split, DRAWS_A_SPLIT)
 
@@ -224,7 +239,7 @@ def _build_and_describe(settings: TaskSettings) -> tuple[Env, EnvFacts]:
     """One whose constructor draws from the global generators differs from job to job."""
     seed_global_generators(0)
     before, started = global_state(), monotonic()
-    env, seconds = make_env(settings), monotonic() - started
+    env, seconds = make_any_env(settings), monotonic() - started
     may_reuse = settings.reuse and global_state() == before
     is_dear = seconds > DEAR_S and not isinstance(env.unwrapped, FamilyEnv)
     splits = found.names if (found := _splits_of(env)) else ()

@@ -18,6 +18,7 @@ from epg.nets.actor import Actor, draw_noise
 from epg.rollout.compiled_policy import act, choose_allowed, scratch_for
 from epg.rollout.policy import Policy
 from epg.tasks.answers import MisfitError
+from epg.tasks.checks.traces import open_first_task
 from epg.tasks.environments import open_env, refuse_unbuildable
 from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
 from epg.tasks.gym.trial import Trial
@@ -157,10 +158,12 @@ class PolicyFunction:
     @naming_keywords
     def make_env(self, **keywords: Any) -> Any:
         """Build its environment, set to the task that it learned if it learned only one."""
-        task_key = self._learned_on or {"seed": 0, "turn": None}
         require_trust(self._path, table := {"task": self._task.values()}, {}, self._trust)
         refuse_missing_secrets(self._path, table)
         with global_generators_kept():
             refuse_unbuildable(self._task)
-            env = open_env(self._task, task_key["seed"], task_key["turn"], **keywords)[1]
+            if key := self._learned_on:
+                env = open_env(self._task, key["seed"], key["turn"], **keywords)[1]
+            else:
+                env = open_first_task(self._task, **keywords)[1]
         return env.unwrapped.parallel_env if isinstance(env.unwrapped, JointEnv) else env

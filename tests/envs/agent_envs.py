@@ -79,6 +79,18 @@ class Exam(Salaries):
         return *answer, infos
 
 
+class Wager(Shifts):
+    """What one agent wins, the others lose."""
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (1,))
+
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        mean = np.mean(list(rewards.values()))
+        return seen, {agent: x - mean for agent, x in rewards.items()}, *rest
+
+
 class Sowing:
     """The sower acts at steps 1 and 4, and is paid 1 a step whether it is there or not.
 

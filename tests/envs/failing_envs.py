@@ -38,6 +38,9 @@ class Lottery(gymnasium.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (1,))
     action_space = spaces.Box(-1, 1, (1,))
 
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    render_mode = "rgb_array"
+
     def __init__(self, where="reset", share=0.3):
         self.where, self.share = where, share
         if where == "__init__":
@@ -70,3 +73,6 @@ class Lottery(gymnasium.Env):
             raise OSError("the disk is gone")
         self.clock += 1
         return np.float32([self.np_random.random()]), 1.0, False, self.clock == 5, {}
+
+    def render(self):
+        return np.full((8, 8, 3), 40 * self.clock, np.uint8)

@@ -6,8 +6,10 @@ import failing_envs
 import numpy as np
 import pytest
 from learners import Here, column, small, train_here
+from PIL import Image
 
 import epg
+from epg.algorithms.common.failures import track_failed_episodes
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.maml.adaptation import penalised_rewards
@@ -23,6 +25,7 @@ from epg.rollout.policy import EpisodeOptions, Policy, PolicySettings
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler
 from epg.tasks.checks import env_checks
+from epg.tasks.environments import open_env, refuse_unbuildable
 from epg.tasks.settings import TaskSettings
 
 NAN = math.nan
@@ -160,6 +163,34 @@ def test_the_start_checks_pass_an_environment_whose_first_seed_is_unlucky(where)
     assert not any(each.is_a_fault for each in found)
 
 
+def test_a_constructor_that_is_unlucky_under_the_first_seed_is_given_another():
+    lucky, doomed = (task_of("Lottery", where="__init__", share=x) for x in (0.6, 1.0))
+    with pytest.raises(ValueError, match="unlucky"):
+        open_env(lucky, 0)
+    refuse_unbuildable(lucky)
+    with pytest.raises(epg.UsageError, match=r"cannot build .* unlucky in __init__"):
+        refuse_unbuildable(doomed)
+
+
+def test_a_learner_is_stopped_only_after_many_epochs_of_nothing_but_failures():
+    state = track_failed_episodes({"failed_epochs": np.array(19)}, np.arange(1000) > 0)
+    for _ in range(19):
+        state = track_failed_episodes(state, np.ones(1000, bool))
+    with pytest.raises(epg.EpgError, match="every episode of the latest 20 epochs failed"):
+        track_failed_episodes(state, np.ones(1, bool))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["set_task", "reset"])
+def test_a_video_shows_the_episodes_that_did_not_fail(where):
+    settings = {"run.algo": "ars", "task.env": "failing_envs:Lottery", "task.kwargs.share": 0.0}
+    train_here(settings | {"task.kwargs.where": where}, 1)
+    report = epg.test("run", tasks=8, workers=1, video="v.gif", set={"task.kwargs.share": 0.7})
+    assert None in report.results.theta.returns[:3]
+    with Image.open("v.gif") as video:
+        assert video.n_frames > 1
+
+
 def test_trouble_with_the_machine_is_no_failure_of_a_policy():
     with pytest.raises(OSError, match="the disk is gone"):
         run_episode(
@@ -174,6 +205,7 @@ def test_unlucky_seeds_are_counted_in_training_and_in_the_table_with_their_cause
     assert min(column(run, "non_finite")) > 0
     assert capfd.readouterr().err.count("ValueError: unlucky in set_task") == 1
     theta = epg.test("run", tasks=16, workers=1).results.theta
+    assert epg.load_policy("run").make_env().unwrapped.draw >= 0.3
     assert 0 < theta.failed == 16 - theta.returns.count(5) < 10
     with pytest.raises(epg.EpgError, match="all 4 episodes for 'theta' failed"):
         epg.test("run", tasks=4, workers=1, set={"task.kwargs.share": 1.0})

@@ -50,7 +50,7 @@ def _tasks_recur(settings: TaskSettings) -> bool:
     from epg.rollout.python_loop import PythonLoop
     from epg.rollout.sampler import open_task
     from epg.tasks.env_errors import errors_as_failures
-    from epg.tasks.environments import draw_task, make_env
+    from epg.tasks.environments import draw_task, make_any_env
 
     names, rng, deadline = set[str](), np.random.default_rng(0), monotonic() + DRAWING_S
     with ExitStack() as stack:
@@ -58,7 +58,7 @@ def _tasks_recur(settings: TaskSettings) -> bool:
         if isinstance(loop, PythonLoop):
             env = loop.env
         else:
-            env = stack.enter_context(closing(make_env(settings)))
+            env = stack.enter_context(closing(make_any_env(settings)))
         if not env.has_wrapper_attr("sample_task"):
             return True
         for _ in range(MOST_DRAWS):

@@ -17,7 +17,7 @@ from epg.algorithms.common.policies import (
 from epg.algorithms.common.survey import with_survey
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, Scored, search_needs
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
-from epg.core.errors import UsageError
+from epg.core.errors import FAILURE_CAUSES, UsageError
 from epg.core.info_metrics import training_columns
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
@@ -31,6 +31,7 @@ from epg.strategies.novelty import NoveltySettings, blend, novelty_of, update_ar
 from epg.strategies.protocol import State
 from epg.strategies.ranking import is_flat
 from epg.strategies.registry import STRATEGIES
+from epg.tasks.env_errors import SEEDS_TRIED
 
 
 @dataclass(frozen=True)
@@ -171,12 +172,15 @@ def _behaviour_size(
     """A first episode shows whether the environment gives what is asked for."""
     if options.behaviour != "env":
         return policy.shapes.observations
-    (episode,) = executor.map(partial(play_episode, policy, options, theta), [0])
-    if episode.behaviour is None:
-        raise UsageError(
-            f"{policy.task.env} met NaN or infinity before it gave its first behaviour.", "task.env"
-        )
-    return episode.behaviour.size
+    for seed in range(SEEDS_TRIED):
+        (episode,) = executor.map(partial(play_episode, policy, options, theta), [seed])
+        if episode.behaviour is not None:
+            return episode.behaviour.size
+    raise UsageError(
+        f"{SEEDS_TRIED} episodes of {policy.task.env} failed before any gave a behaviour: "
+        f"{FAILURE_CAUSES}.",
+        "task.env",
+    )
 
 
 def _chosen_columns(novelty: NoveltySettings, size: int, env: str) -> list[int]:

@@ -11,9 +11,11 @@ from epg.core.errors import NonFiniteError
 from epg.core.seeds import Stream, generator
 from epg.core.shapes import JointShapes
 from epg.core.task_data import to_plain
-from epg.nets.moments import FLOAT64_ROUNDING, Moments
+from epg.nets.moments import Moments
 from epg.rollout.sampler import EPISODE_CHUNK, Sampler, open_task
 from epg.rollout.stream import BehaviourPolicy
+
+ROUNDING = 1e-5  # of a sum of float32 rewards, relative to the largest return
 
 
 def play(
@@ -48,6 +50,6 @@ def play(
     last = shapes.status(segment.next_observation[-1])
     took_part = [last.total[(owners == i) & (last.steps > 0)] for i in range(len(seen))]
     returns = np.array([each.mean(dtype=float) if len(each) else math.nan for each in took_part])
-    if abs(total) < FLOAT64_ROUNDING * np.abs(last.total).max():  # a zero-sum game's means must tie
+    if abs(total) < ROUNDING * np.abs(last.total).max():  # a zero-sum game's means must tie
         total = 0.0
     return JointEpisode(to_plain(task), total, sampler.steps, returns, seen, metrics)

@@ -249,8 +249,8 @@ def _update_in_worker(method: OffPolicyMethod, state: TrainState, minibatches: M
 
 
 def _has_bounded_actions(task: TaskSettings) -> bool:
-    from epg.tasks.environments import make_env
+    from epg.tasks.environments import make_any_env
     from epg.tasks.spaces import FlatSpaces
 
-    with closing(make_env(task)) as env:
+    with closing(make_any_env(task)) as env:
         return all(FlatSpaces(env.observation_space, env.action_space).bounded)

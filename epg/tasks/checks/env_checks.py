@@ -16,8 +16,8 @@ from epg.core.seeds import global_generators_kept
 from epg.tasks.answers import MisfitError
 from epg.tasks.checks import task_checks
 from epg.tasks.checks.findings import Finding, fault, unrepeatable
-from epg.tasks.checks.traces import TASKS_TRIED, Step, open_first_task, playing, trace
-from epg.tasks.env_errors import raise_if_fatal
+from epg.tasks.checks.traces import Step, open_first_task, playing, trace
+from epg.tasks.env_errors import SEEDS_TRIED, raise_if_fatal
 from epg.tasks.environments import Env, facts_of, give_task, open_env
 from epg.tasks.gym.old_gym import layers_of
 from epg.tasks.gym.wrappers import CutOff
@@ -42,7 +42,7 @@ class Budget(NamedTuple):
     seconds: float  # after which the checks that are left are dropped
 
 
-THOROUGH = Budget(1000, 20, 0.5, 20.0, TASKS_TRIED, math.inf)
+THOROUGH = Budget(1000, 20, 0.5, 20.0, SEEDS_TRIED, math.inf)
 QUICK = Budget(100, 3, 0.03, 1.0, 1, 1.5)
 
 
@@ -166,7 +166,7 @@ def _first_play(env: Env, budget: Budget) -> list[Step]:
 def _rewards(env: Env, settings: TaskSettings, first: list[Step], budget: Budget) -> Finding:
     """With the failures, which are a fault only if no task is without them."""
     failures, sound = [], 0
-    for seed in range(TASKS_TRIED):
+    for seed in range(SEEDS_TRIED):
         last = _first_ending(env, settings, seed, len(first))
         failures += [last] if last and last.has_failed else []
         if (sound := seed + 1 - len(failures)) >= budget.sound_tasks:

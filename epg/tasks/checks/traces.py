@@ -14,7 +14,7 @@ import numpy as np
 from epg.core.seeds import seed_global_generators, small_seed
 from epg.core.shapes import Shapes
 from epg.tasks.answers import flag_of, reward_of
-from epg.tasks.env_errors import errors_as_failures, raise_if_fatal
+from epg.tasks.env_errors import SEEDS_TRIED, errors_as_failures, raise_if_fatal
 from epg.tasks.environments import Env, facts_of, open_env, seed_spaces
 from epg.tasks.masks import ActionMasks
 from epg.tasks.mujoco_import import spoilt_physics
@@ -22,7 +22,6 @@ from epg.tasks.settings import TaskSettings
 from epg.tasks.spaces import FlatSpaces
 
 DIGESTED_STEPS, DIGEST_SECONDS = 64, 0.3
-TASKS_TRIED = 16  # before failing is taken to be the rule
 
 
 class Step(NamedTuple):
@@ -86,12 +85,12 @@ def playing(env: Env, seed: int, after_reset: Any = None) -> Iterator[Step]:
             yield (step := attempt(partial(env.step, action), read_step))
 
 
-def open_first_task(settings: TaskSettings) -> tuple[int, Env]:
+def open_first_task(settings: TaskSettings, **keywords: Any) -> tuple[int, Env]:
     """With the first seed whose task can be set. If none can, the last one's error is raised."""
-    for seed in range(TASKS_TRIED - 1):
+    for seed in range(SEEDS_TRIED - 1):
         with errors_as_failures(quietly=True):
-            return seed, open_env(settings, seed)[1]
-    return TASKS_TRIED - 1, open_env(settings, TASKS_TRIED - 1)[1]
+            return seed, open_env(settings, seed, **keywords)[1]
+    return SEEDS_TRIED - 1, open_env(settings, SEEDS_TRIED - 1, **keywords)[1]
 
 
 def trace(env: Env, seed: int, steps: int, after_reset: Any = None) -> list[int]:

@@ -188,6 +188,12 @@ def test_the_best_theta_is_the_best_unless_there_are_sides(policies):
     )
 
 
+def test_where_every_theta_ties_the_newest_is_the_best():
+    settings = team("es", "Wager") | {"task.kwargs.kind": "continuous", "run.test_every": 1}
+    train_here(settings | {"task.policies": "shared"}, 3)
+    assert epg.load("run/thetas/best.npz").meta["epoch"] == 3
+
+
 @pytest.mark.slow
 def test_a_packages_environment_is_trained_filmed_and_played_from_python(capfd):
     options = {"task.env": "mpe2.simple_adversary_v3:parallel_env", "task.kwargs.N": 3}
