@@ -239,6 +239,13 @@ def test_a_buffer_is_not_copied(function):
     assert_alike(run_step(compile_step(step, state, at), state, at), jax.jit(step)(state, at))
 
 
+def test_a_large_buffer_is_summed_where_it_lies():
+    buffer, state = np.arange(2**21, dtype=np.int32).reshape(-1, 8), np.zeros(2**18, np.int32)
+    code = compile_step(lambda _, buffer: buffer.sum(1), state, buffer)
+    assert code.scratch_bytes == state.nbytes
+    assert_alike(run_step(code, state, buffer), buffer.sum(1))
+
+
 def test_rows_of_a_buffer_that_is_prefetched():
     buffer, rows = np.arange(2**18, dtype=np.int32).reshape(-1, 32), np.array([5, 8191, 10**9])
     state = np.zeros((3, 32), np.int32)

@@ -282,6 +282,46 @@ def test_exp_log_and_their_kin_are_within_a_few_ulp():
         np.testing.assert_allclose(ours, expected, 3 * 2**-23, 2**-125, err_msg=f.__name__)
 
 
+def random_views(rng, x):
+    """Integers of a random shape, after a few views, joins and sums in random order."""
+
+    def axis():
+        return int(rng.integers(x.ndim))
+
+    def cut(size):
+        return slice(rng.integers(size) // 2, None, rng.choice([1, 1, 2, 3]))
+
+    def regrouped():
+        first = rng.choice([n for n in range(1, x.size + 1) if x.size % n == 0])
+        return x.reshape(rng.permutation([first, x.size // first, 1]))
+
+    steps = [
+        regrouped,
+        regrouped,
+        lambda: x.transpose(rng.permutation(x.ndim)),
+        lambda: x[tuple(map(cut, x.shape))],
+        lambda: jnp.flip(x, axis()),
+        lambda: jnp.broadcast_to(x.max(axis(), keepdims=True), x.shape),
+        lambda: x * 3 + lax.broadcasted_iota(x.dtype, x.shape, axis()),
+        lambda: x - x.sum(tuple({axis(), axis()}), keepdims=True),
+        lambda: jnp.concatenate([x, x ^ 5], axis()),
+        lambda: jnp.take(x, x.ravel()[:3] % 7, axis()),
+        lambda: x.cumsum(axis()),
+    ]
+    for _ in range(7):
+        x = rng.choice(steps)()
+    return x
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_chains_of_views(seed):
+    def chains(x):
+        rng = np.random.default_rng(seed)
+        return [random_views(rng, x) for _ in range(8)]
+
+    assert_as_xla(chains, np.arange(720, dtype=np.int32).reshape(4, 10, 18))
+
+
 def test_keys_that_xla_would_split_otherwise_are_left_to_it():
     with pytest.raises(UntranslatableError, match="is off"):
         native(jax.threefry_partitionable(False)(random.split), random.PRNGKey(0))

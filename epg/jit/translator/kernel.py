@@ -111,8 +111,10 @@ class Kernel:
         return array if isinstance(array, Stored) else self.copy(array)
 
     def readable(self, array: Array) -> Array:
-        """In a form whose `read` is quick."""
-        return self.copy(array) if isinstance(array, Stored) and array.is_column_major else array
+        """In a form whose `read` is quick, if there is room for that."""
+        has_room = size_in_bytes(array.shape, array.dtype) <= MOST_SCRATCH_BYTES // 4
+        is_slow = isinstance(array, Stored) and array.is_column_major
+        return self.copy(array) if is_slow and has_room else array
 
     def copy(self, array: Array) -> Stored:
         self.assign(copy := self.new(array.shape, array.dtype), array)
