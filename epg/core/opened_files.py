@@ -1,5 +1,6 @@
 """Notes the files that a process opens, once it has begun to run a user's code."""
 
+import inspect
 import os
 import sys
 import time
@@ -7,7 +8,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-read: set[str] = set()  # as absolute paths; listed folders and files that were not there count too
+# Absolute paths, each with the file whose import was under way. Listed folders count as read, and
+# so do files that were not there.
+read: set[tuple[str, str]] = set()
 written: set[str] = set()
 
 
@@ -21,5 +24,15 @@ def watch() -> float:
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
     if event in ("open", "os.listdir", "os.scandir", "sqlite3.connect"):
         with suppress(TypeError, OSError):  # a descriptor, or the working directory is gone
-            writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
-            (written if writes else read).add(os.path.abspath(os.fsdecode(arguments[0])))
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT):
+                written.add(path)
+            else:
+                read.add((path, _importing()))
+
+
+def _importing() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name not in ("<module>", "_find_and_load"):
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else ""

@@ -100,7 +100,11 @@ def _seen(_: None) -> _Seen:
     modules = {name: getattr(module, "__dict__", {}) for name, module in sys.modules.copy().items()}
     # A script's definitions travel with the settings.
     files = (each.get("__file__") for name, each in modules.items() if not name.endswith("main__"))
-    read = opened_files.read | {os.path.abspath(file) for file in files if isinstance(file, str)}
+    read = {os.path.abspath(file) for file in files if isinstance(file, str)}
+    # What Python or a library looks at while it loads, such as /usr/lib, differs between hosts.
+    for path, importing in opened_files.read.copy():
+        if not (is_installed(importing) or importing.startswith("<frozen importlib")):
+            read.add(path)
     packages = {name.partition(".")[0] for name in modules}
     return _Seen(read, set(opened_files.written), packages, opened_files.watch())
 

@@ -50,7 +50,7 @@ def test_a_value_that_has_lost_a_run_cannot_win_and_every_format_says_so(sweep, 
         row = next(row for row in csv.DictReader(file) if row["row"] == better.name)
     assert row["remark"] == f"cannot win; 1 of 2 runs {fate}"
     assert str(lost) in row["notes"]
-    assert fate in Path("p.svg").read_text()
+    assert all(word in Path("p.svg").read_text() for word in (fate, "the winner"))
     assert report_on(lost.parent)[fate] == [str(lost)]
 
 

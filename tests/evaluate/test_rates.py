@@ -9,11 +9,6 @@ from epg.evaluate import bootstrap
 from epg.reports.tables import metric_cell
 
 
-@pytest.fixture(autouse=True)
-def _few_resamples(monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 100)
-
-
 def over_seeds(table):
     return bootstrap.estimate_share(bootstrap.mean, np.asarray(table, float))
 

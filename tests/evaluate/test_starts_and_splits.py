@@ -17,7 +17,7 @@ from epg.reports.run_groups import find_runs
 from epg.reports.tables import results_of
 from epg.runs.folder import RunFolder
 from epg.runs.start_score import verdict
-from epg.thetas import archive
+from epg.thetas import ancestry, archive
 
 ARS = {"run.algo": "ars", "evolution.population": 4, "run.test_tasks": 4}
 SHELVED = ARS | {"task.env": "figure_envs:Shelved"}
@@ -106,7 +106,7 @@ def test_a_damaged_record_of_ancestors_is_refused():
     theta = epg.load(GUIDED_RUN)
     theta.meta["started_from"] = [{"name": 1}]
     with pytest.raises(epg.UsageError, match="`started_from` is not valid"):
-        epg.thetas.ancestry.ancestors_of(theta)
+        ancestry.ancestors_of(theta)
 
 
 @pytest.mark.slow

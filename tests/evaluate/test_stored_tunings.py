@@ -82,6 +82,8 @@ def test_a_tuning_holds_until_any_file_variable_package_or_setting_changes(searc
         assert [is_reused(), is_reused()] == [False, True]
         (stored,) = Path("kept").iterdir()
         assert SECRET not in stored.read_text()
+        read = json.loads(stored.read_text())["dependencies"]["read"]
+        assert not any(map(os.path.isabs, read)), "it would not hold on another host"
         for name, text in FILES.items():
             Path(name).write_text(text + "\n# edited")
             assert not holds(), name

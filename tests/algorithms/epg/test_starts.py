@@ -114,14 +114,14 @@ def test_overlapping_rehearsals_have_new_noise_and_lack_only_the_latest_step(
     assert (np.diff([after[n][0] for n in range(7)]) > 0).all()
 
 
-def test_the_start_stays_the_best_if_evolution_only_harms_it(capfd):
+def test_the_start_stays_the_best_if_evolution_only_harms_it():
     ruinous = SMALL | {"es.learning_rate": 3.0, "run.test_tasks": 8, "lifetime.updates": 8}
     train_here(ruinous, 1, loss="critic")
     best = epg.load("run")
     assert best.meta["epoch"] == 0
     np.testing.assert_array_equal(best.theta, PORTABLE.theta)
     start, last = epg.test(["run", "run/thetas/last.npz"], tasks=4, workers=1)
-    assert "still the theta that its evolution started from" in capfd.readouterr().err
+    assert ["has not changed" in str(each.notes) for each in (start, last)] == [True, False]
     assert start.results.theta == start.results.initial == last.results.initial
     assert last.results.theta.mean < last.results.initial.mean
 
