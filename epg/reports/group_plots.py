@@ -123,7 +123,7 @@ def _draw(
             _draw_group(axes, [Curve(each.x / unit, each.y) for each in curves], pen(number))
             for number, curves in enumerate(groups)
         ]
-        for number in np.flatnonzero(np.isfinite(starts)):
+        for number in np.flatnonzero(np.isfinite(starts)).tolist():
             axes.plot(0, starts[number], color=pen(number)["color"], **START_MARKER)
         if len(labels) > len(handles):
             handles += axes.plot([], [], color="0.3", **START_MARKER)
