@@ -12,7 +12,7 @@ def rows_for(task: str, policies: str) -> list[list[str]]:
         evolved(f"{task}-{policies}-{seed}", seed=seed, set={"task.policies": policies}, **options)
         for seed in SEEDS
     ]
-    reports = [tested(run.name, run) for run in runs]
+    reports = [tested(run.name, run / "thetas/last.npz") for run in runs]
     pairs = [("theta", "random")]
     if task != "simple_spread_v4":  # where the mean over opponents says nothing
         names = [row.removeprefix("alone_") for row in reports[0]["results"] if "alone_" in row]

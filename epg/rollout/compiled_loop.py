@@ -9,7 +9,6 @@ from numba import types
 from numba.experimental import structref
 
 from epg.core.segment import Segment
-from epg.core.settings import LARGEST_NUMBER
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite, compiled
 from epg.nets.actor import Actor
@@ -41,7 +40,7 @@ _ROLL = types.intp(_EPISODES, ACTOR, types.float32[:, ::1], _SEGMENT, types.bool
 
 @compiled(IS_SOUND)
 def is_sound(reward: float, next_observation: np.ndarray) -> bool:
-    return bool(abs(reward) < LARGEST_NUMBER and all_finite(next_observation))
+    return bool(abs(reward) < np.inf and all_finite(next_observation))
 
 
 @compiled((_SEGMENT, types.intp))

@@ -9,8 +9,10 @@ from epg.core.errors import EpgError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
+from epg.core.settings import LARGEST_NUMBER
 from epg.nets.actor import FORBIDDEN_LOGIT, Actor, is_forbidden
 from epg.nets.moments import Moments
+from epg.rollout.compiled_loop import mark_failed
 from epg.rollout.compiled_policy import act, scratch_for
 from epg.rollout.failures import MOST_FAILED_STARTS
 from epg.rollout.live_stream import LiveStream, live_stream
@@ -81,6 +83,9 @@ class _RolloutBuilder:
         rows, actor = slice(self.done, (chunk + 1) * self._chunk), self._actor_for_the_episode()
         out = Segment(*(column[rows] for column in self.segment))
         taken = self._stream.loop.roll(actor, self._noise[rows], out, True)
+        if (is_huge := np.abs(out.reward[:taken]) >= LARGEST_NUMBER).any():  # for a float32 update
+            taken = int(is_huge.argmax()) + 1
+            mark_failed(out, taken - 1)
         if taken:
             self._keep(out.first(taken), actor.memory)
         if not (taken == len(out.ended) or (taken and out.ended[taken - 1])):

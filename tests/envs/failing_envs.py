@@ -28,6 +28,8 @@ class Kiln(gymnasium.Env):
         if self.heat > 1:
             if self.how == "error":
                 raise FloatingPointError(f"it cracked at {self.heat}")
+            if self.how == "huge":
+                return seen, 1e300, False, False, {}
             seen, reward = (seen, np.nan) if self.how == "reward" else (seen * np.inf, reward)
         return seen, reward, False, self.clock == LENGTH, {}
 

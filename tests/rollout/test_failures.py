@@ -191,6 +191,15 @@ def test_a_video_shows_the_episodes_that_did_not_fail(where):
         assert video.n_frames > 1
 
 
+def test_a_reward_beyond_float32_is_a_failure_for_a_gradient_learner():
+    settings = small("td3") | {"task.env": "failing_envs:Kiln", "replay.warm_up": 999}
+    nan, huge = (
+        train_here(settings | {"task.kwargs.how": how}, 2, how) for how in ("reward", "huge")
+    )
+    assert 0 < sum(column(huge, "non_finite")) == sum(column(nan, "non_finite"))
+    assert column(huge, "return_mean") == column(nan, "return_mean")
+
+
 def test_trouble_with_the_machine_is_no_failure_of_a_policy():
     with pytest.raises(OSError, match="the disk is gone"):
         run_episode(
