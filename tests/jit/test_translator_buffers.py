@@ -44,6 +44,9 @@ def reading_other_items(a, b):
         lambda a, b: (a.T, b + b[:, :1]),
         lambda a, b: (a[::-1], a),
         lambda a, b: (a, a),
+        lambda a, b: (new := jnp.maximum(a[::-1], 50), new + b),
+        lambda a, b: (jnp.broadcast_to(a[0], a.shape).at[1].set(b[0]), b),
+        lambda a, b: (a, lax.cond(a[0, 1] > 0, lambda x: x.at[0].set(7.0), jnp.negative, a)),
         lambda a, b: (a + 1,) * 2,
     ],
 )

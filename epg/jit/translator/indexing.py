@@ -85,22 +85,19 @@ def _gather(
     fill_value: Any,
 ) -> Stored:
     x, indices, taken = kernel.stored(x), kernel.stored(indices), kernel.new(result, x.dtype)
+    if x.dtype == KEY and fill_value is not None:
+        fill_value = int(fill_value) * (2**32 + 1)  # in both words
     windows = partial(_windows, kernel, x, indices, taken, dimension_numbers)
     if size_in_bytes(x.shape, x.dtype) >= PREFETCHED_FROM_BYTES:
         for window, _, _ in windows():
             _prefetch(kernel, window)
     for window, row, is_inside in windows():
         if _mode(mode) == "FILL_OR_DROP":
-            fill = kernel.constant(_as_item(fill_value, x), x.dtype).broadcast(row.shape, ())
+            fill = kernel.constant(fill_value, x.dtype).broadcast(row.shape, ())
             kernel.assign(row, Computed(x.dtype, partial(_either, is_inside), (window, fill)))
         else:
             kernel.assign(row, window)
     return taken
-
-
-def _as_item(fill_value: Any, x: Stored) -> Any:
-    """JAX fills both words of a key with the largest integer."""
-    return 2**64 - 1 if x.dtype == KEY else fill_value
 
 
 def _either(is_inside: Lanes, item: Lanes, fill: Lanes) -> Lanes:
@@ -112,7 +109,7 @@ def _prefetch(kernel: Kernel, window: Stored) -> None:
     """So that the waits for all rows overlap."""
     size = min(size_in_bytes(window.shape, window.dtype), MOST_PREFETCHED_BYTES)
     hints = INT(0), INT(3), INT(1)  # to read, to keep near, and data
-    for at in [*range(0, size - 4, ALIGNMENT), size - 4] if window.is_contiguous else [0]:
+    for at in [*range(0, size - 1, ALIGNMENT), size - 1] if window.is_contiguous else [0]:
         address = kernel.offset(window.address, at)
         call(kernel.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 

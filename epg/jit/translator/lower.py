@@ -53,7 +53,7 @@ def translate(traced: Any, layouts: Sequence[Layout]) -> machine.Code:
     if [(a.shape, a.dtype) for a in state] != [(v.shape, dtype_of(v.dtype)) for v in body.outputs]:
         raise ValueError("The results differ from the state in their shapes or types.")
     with _tiny_numbers_flushed(kernel):
-        _write(kernel, body, arguments, state, pinned={None})
+        _write(kernel, body, arguments, state, pinned={None})  # which owns all that is read-only
     kernel.builder.ret_void()
     return machine.Code(machine.assemble(str(kernel.module)), kernel.scratch_bytes)
 
@@ -134,7 +134,7 @@ def _scan(
             operands[i] = kernel.copy(operands[i])
     stored = list(map(kernel.stored, operands))
     fixed, carry, inputs = stored[:num_consts], stored[num_consts:end], stored[end:]
-    outputs = [_new(kernel, result) for result in equation.results[num_carry:]]
+    outputs = [kernel.new(v.shape, dtype_of(v.dtype)) for v in equation.results[num_carry:]]
     for step, _ in kernel.tiles(length, 1):
         row = kernel.builder.sub(INDEX(length - 1), step) if reverse else step
         arguments = [*fixed, *carry, *(each.at(row) for each in inputs)]
@@ -154,10 +154,6 @@ def _is_turned_for_products(body: Body, matrix: Variable) -> bool:
         if operand is matrix
     }
     return summed == {(1,)}
-
-
-def _new(kernel: Kernel, variable: Variable) -> Stored:
-    return kernel.new(variable.shape, dtype_of(variable.dtype))
 
 
 def _cond(

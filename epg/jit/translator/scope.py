@@ -84,9 +84,9 @@ class Scope:
 
     def room_for(self, result: Variable, origin: Array | None, taken: Sequence[Stored]) -> Stored:
         """Memory that a branch may read, and then overwrite with `result`."""
+        used = owners(*taken)
         for memory in (origin, self._places.get(result)):
-            is_free = isinstance(memory, Stored) and memory.owner not in owners(*taken)
-            if is_free and isinstance(memory, Stored) and self.vacate(memory, []):
+            if isinstance(memory, Stored) and memory.owner not in used and self.vacate(memory, []):
                 return memory
         return self.kernel.new(result.shape, dtype_of(result.dtype))
 
@@ -95,15 +95,9 @@ class Scope:
         size = prod(memory.shape)
         if size <= MOST_ITEMS_IN_REGISTERS or memory.owner in self._pinned:
             return False
-        readers: list[tuple[Any, Any]] = [
-            (holder, key)
-            for holder, pairs in (
-                (self._known, self._known.items()),
-                (operands, enumerate(operands)),
-            )
-            for key, array in pairs
-            if any(source.owner is memory.owner for source in array.sources)
-        ]
+        holders: list[tuple[Any, Any]] = [(self._known, variable) for variable in self._known]
+        holders += [(operands, number) for number in range(len(operands))]
+        readers = [(each, key) for each, key in holders if memory.owner in owners(each[key])]
         if not memory.is_contiguous or sum(prod(h[key].shape) for h, key in readers) >= size:
             return False
         for holder, key in readers:
