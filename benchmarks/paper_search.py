@@ -10,11 +10,11 @@ from experiments import TUNING_SEED, evolved, kept, print_table, returns, tested
 import epg
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.losses.paper.search import make_convex, noise_scales
-from epg.algorithms.epg.losses.paper.spec import LEAK, HeadColumns, unpack
+from epg.algorithms.epg.paper_search import make_convex, noise_scales
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
 from epg.config.layers import options_layer, preset_layer, resolve
 from epg.core.shapes import Shapes
+from epg.learners.paper.spec import LEAK, HeadColumns, unpack
 from epg.rollout.sampler import Sampler, open_task
 from epg.strategies.ranking import paired_ranks
 

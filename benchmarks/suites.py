@@ -80,8 +80,8 @@ def print_successes(title: str, report: Any) -> None:
 def step_cost() -> None:
     """Ours is all that a rollout takes beyond the calls of the simulator, in the same steps."""
     from epg.algorithms.epg.builder import deployed_spec
-    from epg.algorithms.epg.lifetime import new_learner
     from epg.config.layers import resolve
+    from epg.learners.compiled import CompiledLearner
     from epg.rollout.sampler import Sampler, open_task
 
     spec = deployed_spec(
@@ -100,7 +100,8 @@ def step_cost() -> None:
         return call
 
     simulator.step = timed(simulator.step)
-    actor = new_learner(spec, loop.shapes, epg.load("portable").theta, 0).actor
+    learner = CompiledLearner(spec.source(loop.shapes), epg.load("portable").theta, 0)
+    actor = learner.actor(np.random.default_rng(0))
     sampler, shares = Sampler(loop), []
     for repeat in range(15):
         sampler.restart(np.random.default_rng(repeat))

@@ -1,12 +1,14 @@
 """Evolution strategies and meta-reinforcement learning on MPI.
 
-The names in `__all__` are the whole public interface; every submodule is internal.
+The names in `__all__` are the whole public interface; every other submodule is internal.
 To read the method, start at algorithms/epg/driver.py.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from epg import blocks
     from epg.api import (
         EpgError,
         Strategy,
@@ -26,6 +28,7 @@ __all__ = [
     "Robot",
     "Strategy",
     "UsageError",
+    "blocks",
     "load",
     "load_loss",
     "load_policy",
@@ -39,6 +42,8 @@ def __getattr__(name: str) -> Any:
     # Every worker imports this package, and needs none of the interface.
     if name not in __all__:
         raise AttributeError(f"module 'epg' has no attribute {name!r}")
+    if name == "blocks":
+        return import_module("epg.blocks")
     if name == "Robot":  # a user's module asks for it in every worker
         from epg.tasks.robot.spec import Robot
 

@@ -193,11 +193,11 @@ def load_policy(
 
 
 @naming_keywords
-def load_loss(theta: PathLike) -> Any:
-    """Return a `critic` or a `credit` theta as pure JAX functions, for a training loop of yours."""
+def load_loss(theta: PathLike, *, trust: bool = False) -> Any:
+    """Return a loss that is tied to no family as pure JAX functions, for a loop of yours."""
     from epg.thetas.loss_function import loss_of  # the rest of the API needs no JAX
 
-    return loss_of(theta_file.load(theta))
+    return loss_of(theta_file.load(theta), trust)
 
 
 @naming_keywords

@@ -10,11 +10,10 @@ import epg
 def train(env: gymnasium.Env, seed: int = 0, steps: int = 8192) -> list[float]:
     """Return the episodes' returns."""
     learner = epg.load_loss("portable").learner(env.observation_space, env.action_space, steps)
-    act, update = jax.jit(learner.act), jax.jit(learner.update)
     state, batch, returns = learner.init(jax.random.key(seed)), [], [0.0]
     seen = learner.flatten(env.reset(seed=seed)[0])
     for _ in range(steps):
-        state, action = act(state, seen)
+        state, action = learner.act(state, seen)
         observation, reward, terminated, truncated, _ = env.step(learner.decode(action))
         after = learner.flatten(observation)
         batch.append((seen, np.asarray(action), reward, after, terminated, truncated))
@@ -22,7 +21,7 @@ def train(env: gymnasium.Env, seed: int = 0, steps: int = 8192) -> list[float]:
         if terminated or truncated:
             seen, returns = learner.flatten(env.reset()[0]), [*returns, 0.0]
         if len(batch) == 64:
-            state, batch = update(state, *map(np.array, zip(*batch, strict=True))), []
+            state, batch = learner.update(state, *map(np.array, zip(*batch, strict=True))), []
     return returns[:-1]
 
 

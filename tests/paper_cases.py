@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from epg.learners.paper.spec import Layer
 from epg.rl.experience import Agent
 
 STEPS = 64
@@ -24,10 +25,10 @@ def loss_and_gradients(settings, shapes, theta, records, policy, memory, rows):
             found = starts[0] + np.arange(len(asked)) if len(starts) else each
             return SimpleNamespace(parameters=lambda: policy[found])
 
-        weights = jnp.concatenate([jnp.zeros(64 * 32), jnp.arctanh(memory)])
+        weights = Layer(jnp.zeros((64, 32)), jnp.arctanh(memory))
         experience = SimpleNamespace(observation=newest[:, : shapes.observations], action=newest)
         built = settings.build(shapes)
-        loss_inputs = built.prepare(theta, records, experience)
+        loss_inputs = built.shared(theta, records, STEPS)
         return built(theta, loss_inputs, Agent(look_up, None, weights), experience, rows)
 
     traced = jax.jit(jax.value_and_grad(loss, (0, 1))).lower(policy, memory)

@@ -58,6 +58,7 @@ def test_the_public_surface_is_small():
         "Robot",
         "Strategy",
         "UsageError",
+        "blocks",
         "load",
         "load_loss",
         "load_policy",
@@ -65,4 +66,4 @@ def test_the_public_surface_is_small():
         "test",
         "train",
     ]
-    assert all(callable(getattr(epg, name)) for name in epg.__all__)
+    assert all(callable(getattr(epg, name)) for name in epg.__all__ if name != "blocks")

@@ -15,7 +15,8 @@ from support import ROOT, run
 def test_no_module_imports_itself_by_way_of_others_even_inside_a_function():
     graph = grimp.build_graph("epg", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 200
+    order = list(graphlib.TopologicalSorter(imports).static_order())  # raises at a circle
+    assert order.index("epg.core.seeds") < order.index("epg.api")
 
 
 def test_whatever_the_source_finds_by_name_exists():

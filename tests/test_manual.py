@@ -108,6 +108,12 @@ def test_an_example_runs(example):
         first, last = map(int, re.findall(r"-?\d+", printed))
         assert first < -600 < -350 < last
         assert len(example.read_text().splitlines()) < 40
+    elif example.stem in ("lpg", "recurrent"):
+        means = dict(re.findall(r"^ (\w+) +(-?[\d.]+) ", printed, re.MULTILINE))
+        control, low, high = (
+            ("initial", -20, -5) if example.stem == "lpg" else ("before", -0.3, 0.8)
+        )
+        assert float(means[control]) < low < high < float(means["theta"])
     else:
         assert "before" in printed  # a row of the test's table
         assert epg.load(next(Path("runs").iterdir()) / "thetas/last.npz").meta["epoch"] > 0

@@ -15,10 +15,10 @@ from support import DATA, EPG, TINY_LIFETIME, fingerprint, mpirun, rows, run, ru
 
 import epg
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.losses.custom.spec import CustomLossSpec
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core import custom_code
 from epg.core.settings import Keywords
+from epg.learners.custom import CustomSpec
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
 
@@ -30,7 +30,7 @@ def test_ppo_written_as_a_users_loss_trains_the_policy_that_ppo_does():
     lifetime = LifetimeSettings(updates=3, steps=32, minibatch=16, hidden=(8,), evolve_rate=False)
     ppo = PpoSettings(clip=0.05, kl_weight=0.5, entropy_weight=0.0)
     reference = LifetimeSpec(TaskSettings("PointGoal"), lifetime, ppo, None, 1.0)
-    spec = CustomLossSpec("plug_ins:Clipped", Keywords.read("", {"clip": 0.05}))
+    spec = CustomSpec("plug_ins:Clipped", Keywords.read("", {"clip": 0.05}))
     own = replace(reference, loss=spec, ppo_share=0.0)
 
     def weights(spec, *theta):
@@ -94,7 +94,7 @@ def test_a_stored_run_of_a_users_classes_keeps_their_keywords_and_state():
     ("option", "cause"),
     [
         ("--set=evolution.strategy=plug_ins:Gredy", "Did you mean 'Greedy'?"),
-        ("--set=evolution.strategy=plug_ins:Clipped", "a class with init and ask and tell"),
+        ("--set=evolution.strategy=plug_ins:Clipped", "a class with init, ask and tell"),
         ("--set=evolution.strategy_kwargs.sigma=1", "is for a strategy of your own"),
         ("--callback=plug_ins:Greedy", "a function of one argument"),
         ("--callback=nowhere:f", "cannot import module 'nowhere'"),
@@ -128,7 +128,7 @@ def test_a_wrong_strategy_is_refused_at_the_start(kind, cause):
 )
 def test_a_wrong_loss_is_named(name, keywords, cause):
     lifetime = LifetimeSettings(updates=1, steps=8, hidden=(2,), evolve_rate=False)
-    spec = CustomLossSpec(name, Keywords.read("", keywords))
+    spec = CustomSpec(name, Keywords.read("", keywords))
     spec = LifetimeSpec(TaskSettings("PointGoal"), lifetime, PpoSettings(), spec, 0.0)
     with pytest.raises(epg.UsageError, match=cause):
         run_lifetime(LifetimeJob(spec, 0), np.zeros(1, np.float32))

@@ -9,8 +9,8 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from epg.jit.translator import machine
-from epg.jit.translator.arrays import FLOAT, filled
 from epg.jit.translator.kernel import Kernel
+from epg.jit.translator.lanes import FLOAT32, Lanes
 from epg.jit.translator.products import REGISTER_LANES
 
 # Enough independent sums to keep two units with a latency of 5 busy, and few enough for registers.
@@ -23,14 +23,14 @@ def peak_loop() -> Callable[[], None]:
     kernel = Kernel(1)
     builder, memory = (
         kernel.builder,
-        kernel.view(kernel.arguments[0], (SUMS, REGISTER_LANES), FLOAT, None),
+        kernel.view(kernel.arguments[0], (SUMS, REGISTER_LANES), FLOAT32, None),
     )
     rows = [memory.part((row, 0), (REGISTER_LANES,)) for row in range(SUMS)]
     totals = [kernel.variable(row.read((), REGISTER_LANES)) for row in rows]
-    half = filled(FLOAT, 0.5, REGISTER_LANES)
+    half = Lanes.full(builder, 0.5, FLOAT32, REGISTER_LANES)
     for _ in kernel.tiles(STEPS, 1):
         for total in totals:
-            builder.store(kernel.intrinsic("fmuladd", builder.load(total), half, half), total)
+            builder.store(half.holding(builder.load(total)).times_plus(half, half).value, total)
     for row, total in zip(rows, totals, strict=True):
         row.write((), builder.load(total))
     builder.ret_void()

@@ -5,7 +5,6 @@ generation is compiled, with the number of lifetimes under `vmap` that suits it 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -18,10 +17,9 @@ from evosax.algorithms import Open_ES
 
 from benchmarks.speed.jobs import EPG, running
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
-from epg.algorithms.epg.spec import Hyperparams, LifetimeSpec, TrainState, UpdateSpec
-from epg.core.adam import AdamState
-from epg.core.segment import Segment
+from epg.algorithms.epg.spec import LifetimeSpec
 from epg.core.shapes import Shapes
+from epg.learners.protocol import Steps
 
 ENV, SHAPES, POPULATION = "RandomPendulum", Shapes(3, 1), 32
 SETTINGS = {"lifetime.learning_rate": 0.001, "lifetime.passes": 4, "lifetime.pooled": 1}
@@ -29,54 +27,46 @@ SETTINGS |= {"lifetime.scale_rewards": False, "lifetime.unit_free": False}
 SETTINGS |= {"ppo.gamma": 0.9, "ppo.entropy_weight": 0.0, "run.test_tasks": 1}
 WIDTHS, ROUNDS = (1, 8, 32), 5
 EPISODE, MAX_TORQUE = 200, 2.0
-OBSERVATION_SCALE = np.float32([0.7, 0.7, 4.0])  # it is spared a running normaliser
 
 
 def _lifetime(spec: LifetimeSpec, theta: jax.Array, key: jax.Array) -> jax.Array:
     """A fresh policy learns, and the mean return of its final episodes is returned."""
     own, (env, params) = spec.lifetime, gymnax.make("Pendulum-v1")
-    nets = own.policy_net(SHAPES), own.value_net(SHAPES)
-    update = UpdateSpec(SHAPES, *nets, spec.loss, uses_ppo=False).build()
-    policy, value = (net.initial_weights(np.random.default_rng(0)) for net in nets)
-    start = AdamState.starting_from(np.concatenate([policy, np.zeros(1), value]))
-    count = own.updates * own.passes * own.minibatches
-    hyper = Hyperparams(theta, 0.0, own.learning_rate, count, astuple(spec.ppo))
+    source = spec.source(SHAPES)
+    checked = source.build()
+    learner, theta = checked.learner, checked.theta_of(jnp.append(theta, jnp.array(source.numbers)))
 
-    def collect(weights: jax.Array, place: Any, key: jax.Array, steps: int) -> Any:
-        act = update.agent(weights).policy
+    def collect(state: Any, place: Any, key: jax.Array, steps: int) -> Any:
+        policy = learner.policy(theta, state)
 
         def step(place: Any, drawn: Any) -> Any:
-            (seen, state), (key, noise) = place, drawn
-            now = act(seen[None] / OBSERVATION_SCALE)
-            action = now.mean[0] + jnp.exp(now.log_std) * noise
-            next_seen, state, reward, over, cut, info = env.step(
-                key, state, MAX_TORQUE * action, params
+            (seen, inner), (key, noise) = place, drawn
+            action = policy.output(seen) + policy.std * noise
+            next_seen, inner, reward, over, cut, info = env.step(
+                key, inner, MAX_TORQUE * action, params
             )
-            row = Segment(seen, now.mean[0], action, reward, info["final_observation"], over, cut)
-            return (next_seen, state), row
+            return (next_seen, inner), Steps(
+                seen, action, reward, info["final_observation"], over, cut
+            )
 
         keys = jax.random.split(key, steps + 1)
         return jax.lax.scan(step, place, (keys[1:], jax.random.normal(keys[0], (steps, 1))))
 
     def learn(carry: Any, key: jax.Array) -> Any:
         (state, place), (for_steps, for_rows) = carry, jax.random.split(key)
-        place, segment = collect(state.optimiser.weights, place, for_steps, own.steps)
-        order = jnp.tile(jnp.arange(own.steps), (own.passes, 1))
-        rows = jax.random.permutation(for_rows, order, 1, independent=True).reshape(
-            -1, own.minibatch
-        )
-        return (update(state, hyper, segment, 0.0, OBSERVATION_SCALE, None, rows), place), None
+        place, steps = collect(state, place, for_steps, own.steps)
+        return (learner.update(theta, state, steps, for_rows), place), None
 
-    keys = jax.random.split(key, own.updates + 3)
-    carry = TrainState(start, jnp.float32(0)), env.reset(keys[0], params)
-    weights = jax.lax.scan(learn, carry, keys[3:])[0][0].optimiser.weights
-    _, final = collect(weights, env.reset(keys[1], params), keys[2], own.final_episodes * EPISODE)
+    keys = jax.random.split(key, own.updates + 4)
+    carry = learner.init(theta, keys[3]), env.reset(keys[0], params)
+    state = jax.lax.scan(learn, carry, keys[4:])[0][0]
+    _, final = collect(state, env.reset(keys[1], params), keys[2], own.final_episodes * EPISODE)
     return final.reward.sum() / own.final_episodes
 
 
 def _peer(spec: LifetimeSpec, width: int) -> Callable[[], float]:
     """Each call runs a generation, and gives its mean return."""
-    theta = spec.loss.initial_theta(SHAPES, np.random.default_rng(0))
+    theta = spec.layout(SHAPES).draw(np.random.default_rng(0))
     es = Open_ES(POPULATION, theta, optimizer=optax.adam(0.05), std_schedule=lambda _: 0.1)
     lifetime, params = partial(_lifetime, spec), es.default_params
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg.losses.guided.jobs import Rehearsal
+from epg.algorithms.epg.guided.jobs import Rehearsal
 from epg.core.settings import Settings
 from epg.parallel.batch import Batch, JobSpec, assign_jobs, partition_jobs
 from epg.parallel.executor import Executor, Pending

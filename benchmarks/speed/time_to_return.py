@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import epg
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core
-from epg.algorithms.epg.losses.critic.learner import CriticLearner
+from epg.learners.compiled import CompiledLearner
 from epg.rollout.sampler import Sampler, open_task
 
 ENV, RETURN, SEEDS = "HalfCheetah-v5", 1500, (0, 1, 2)
@@ -48,11 +48,11 @@ def _ours(seed: int) -> Learner:
     sampler, scorer = (Sampler(open_task(spec.task, seed)[1], greedy) for greedy in (False, True))
     sampler.restart(np.random.default_rng(seed))
     shapes = open_task(spec.task, seed)[1].shapes
-    learner = CriticLearner(spec, shapes, portable.theta, seed, is_endless=True)
-
+    learner = CompiledLearner(spec.source(shapes, is_endless=True), portable.theta, seed)
+    actor = learner.actor(np.random.default_rng(seed))
     return (
-        lambda: learner.learn(learner.collect(sampler)),
-        lambda: scorer.score(learner.actor, seed, EPISODES),
+        lambda: learner.update(sampler.collect(actor, SLICE)),
+        lambda: scorer.score(learner.snapshot(), seed, EPISODES),
     )
 
 

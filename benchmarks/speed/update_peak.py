@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
+import jax
 import numpy as np
 
 import epg
@@ -16,8 +17,12 @@ from benchmarks.speed.lifetimes import with_the_shipped_teacher
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
+from epg.core.shapes import Shapes
 from epg.jit.program import CompiledStep
 from epg.jit.translator.machine import cpu_features
+from epg.learners.critic.losses import Batch
+from epg.learners.critic.spec import BATCH, DISCOUNTS
+from epg.learners.critic.update import run_round
 from epg.rollout.sampler import open_task
 from epg.tasks.families import hopper
 
@@ -61,18 +66,31 @@ def _share_of_peak(run: Callable[[], None], operations: int, peak: Callable[[], 
 
 
 def _round_of(env: str) -> tuple[Callable[[], None], int]:
-    """The compiled round, on a short lifetime's last state and batch; and its operations."""
-    spec, loaded = default_plan(env, loss="critic", updates=8), list[Any]()
-    load = CompiledStep.load
+    """One compiled round, on a batch of random numbers; and its operations."""
+    spec, theta, key = (
+        default_plan(env, loss="critic"),
+        epg.load("portable").theta,
+        jax.random.key(0),
+    )
+    learner = spec.source(open_task(spec.task, 0)[1].shapes).build().learner
+    state, rng = learner.init(theta, key), np.random.default_rng(0)
+    hyper = learner.hyperparams(theta, state, state.history)
+    o, a, k = learner.spec.observations, learner.spec.actions, len(DISCOUNTS)
+    batch = Batch(*(rng.random((height, BATCH)) for height in (o, a, k, k, o, a)))
+    networks, *inputs = jax.tree.map(
+        partial(np.array, dtype=np.float32), (state.networks, hyper, batch)
+    )
+    step = CompiledStep(_Round(learner.spec), networks, (np.zeros(1),), in_subprocess=False)
+    step.load(*inputs)
+    return step.run, product_operations(partial(run_round, learner.spec), networks, *inputs)
 
-    def noting(step: CompiledStep, *inputs: Any) -> Any:
-        loaded[:] = step, inputs
-        return load(step, *inputs)
 
-    with patch.object(CompiledStep, "load", noting):
-        run_lifetime(LifetimeJob(spec, 0), epg.load("portable").theta)
-    step, inputs = loaded
-    return step.run, product_operations(step._spec.build(), step.state, (), *inputs)
+@dataclass(frozen=True)
+class _Round:
+    shapes: Shapes
+
+    def build(self) -> Callable[..., Any]:
+        return lambda networks, _, *inputs: run_round(self.shapes, networks, *inputs)
 
 
 def _default_lifetime(operations: int) -> Figure:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from epg.config.migration import is_stored
-from epg.config.sections import refuse_ppo_keys
+from epg.config.sections import refuse_for_a_learner, refuse_ppo_keys
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table, flat_settings
 
@@ -13,6 +13,7 @@ def refuse_without_effect(settings: Settings, given: Iterable[Table]) -> None:
     """A run's own config.toml has every setting, and so asks for none of them."""
     asked = {key for layer in given if not is_stored(layer) for key in flat_settings(layer)}
     refuse_ppo_keys(settings, asked)
+    refuse_for_a_learner(settings, asked)
     for circumstance, keys in _idle_keys(flat_settings(settings.table())):
         for key in sorted(asked.intersection(keys)):
             raise UsageError(f"{key} has no effect {circumstance}. Leave it out.", key)
@@ -49,5 +50,9 @@ def _idle_keys(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         yield "while paper_search.shorten is 1", ["paper_search.span"]
     if get("paper.rewards") is False:
         yield "without paper.rewards", ["paper.scale_rewards"]
+    if algo == "evolved" and "lifetime.loss" in values:
+        yield "on evolved", ["lifetime.updates", "lifetime.final_episodes", "ppo_share.start"]
+        of_the_critic = ["evolved.steps", "evolved.rounds", "evolved.history", "policy.hidden"]
+        yield "under a loss of your own", of_the_critic
     if get("run.init"):
         yield "with --init", ["critic.start", "paper_search.start"]

@@ -14,6 +14,7 @@ from epg.config.citations import FileLayer, cite, cite_files
 from epg.config.migration import migrate
 from epg.config.names import match_case, respell
 from epg.config.sections import Choice, refuse_ppo_keys
+from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError, show, unknown
 from epg.core.settings import Settings, Table
 from epg.core.warnings import warn
@@ -167,9 +168,8 @@ def resolve(layers: Iterable[Table], tuned: Table | None = None) -> Settings:
 
 
 def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
-    chosen = Choice.of(merge(layers))
-    if ALGORITHMS[chosen.algo].takes_a_loss:
-        layers = [_with_the_loss_for(chosen.algo, layer) for layer in layers]
+    algo = Choice.of(merge(layers)).algo
+    chosen = Choice.of(merge(layers := [with_the_loss_for(algo, layer) for layer in layers]))
     chosen.refuse_unread(merge(layers))
     tuned = chosen.fitting_part(tuned or {})
     defaults = [_defaults("algorithms", chosen.algo), tuned, _defaults("losses", chosen.loss)]
@@ -179,11 +179,20 @@ def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
     return settings
 
 
-def _with_the_loss_for(algo: str, layer: Table) -> Table:
-    """`--loss` is read before the algorithm is known."""
+def with_the_loss_for(algo: str, layer: Table) -> Table:
+    """`--loss` is read before the algorithm is known. `evolved` keeps a class in [lifetime] too."""
     lifetime = dict(layer.get("lifetime", {}))
-    loss = {"loss": lifetime.pop("loss")} if "loss" in lifetime else {}
-    return layer | {"lifetime": lifetime, algo: layer.get(algo, {}) | loss}
+    if not (ALGORITHMS[algo].takes_a_loss and "loss" in lifetime):
+        return layer
+    own = layer.get(algo, {})
+    if algo == "evolved" and names_a_class(lifetime["loss"]):
+        return layer | {algo: {"loss": lifetime["loss"]} | own}
+    return layer | {algo: own | {"loss": lifetime.pop("loss")}, "lifetime": lifetime}
+
+
+def names_a_class(loss: Any) -> bool:
+    """As module:Name. A file or folder of that name wins."""
+    return isinstance(loss, str) and is_custom(loss) and not user_path(loss).exists()
 
 
 class _Entry(NamedTuple):

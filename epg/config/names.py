@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from epg.algorithms.epg.losses.registry import LOSSES
+from epg.algorithms.epg.registry import LOSSES
 from epg.config.sections import EVERY_SECTION
 from epg.strategies.registry import STRATEGIES
 from epg.tasks.registry import FAMILIES, GOAL_SPLITS, SUITES

@@ -3,10 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from epg.algorithms.epg.builder import sections_of
-from epg.algorithms.epg.losses.critic.spec import CriticSettings
-from epg.algorithms.epg.losses.guided.spec import GuidedSettings
-from epg.algorithms.epg.losses.registry import LOSSES
+from epg.algorithms.epg.builder import deployed_spec, sections_of
+from epg.algorithms.epg.registry import LOSSES
 from epg.algorithms.epg.spec import LifetimeSettings, PpoShareSettings
 from epg.algorithms.evolution.driver import EvolutionSettings
 from epg.algorithms.registry import ALGORITHMS
@@ -14,6 +12,8 @@ from epg.config.settings import RunSettings
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError, blame, nearest, show, unknown
 from epg.core.settings import Section, Settings, Table, flat_settings
+from epg.learners.critic.spec import CriticSettings
+from epg.learners.guided.spec import GuidedSettings
 from epg.parallel.settings import ParallelSettings
 from epg.rl.settings import PpoSettings
 from epg.strategies.registry import STRATEGIES
@@ -43,12 +43,14 @@ class Choice(NamedTuple):
     strategy: str | None  # None if the algorithm follows gradients
     loss: str | None  # None if the algorithm makes a policy
     base: str | None = None  # of a `guided` loss
+    own_learner: bool = False  # `evolved` trains with a user's class, as a lifetime would
 
     @classmethod
     def of(cls, table: Table) -> "Choice":
         algo, evolution = RunSettings.read(table.get("run", {})).algo, table.get("evolution", {})
         if EvolutionSettings not in ALGORITHMS[algo].sections:
-            return cls(algo, None, None)
+            is_own = algo == "evolved" and is_custom(str(table.get("lifetime", {}).get("loss")))
+            return cls(algo, None, None, own_learner=is_own)
         if ALGORITHMS[algo].kind == "loss":
             strategy = EvolutionSettings.read(evolution).strategy
             loss = _loss_of(table)
@@ -82,6 +84,7 @@ class Choice(NamedTuple):
         of_loss = sections_of(self.loss) if self.loss else ()
         of_base = [CriticSettings] if self.base == "critic" else []
         sections = [*ALGORITHMS[self.algo].sections, *of_strategy, *of_loss, *of_base]
+        sections += [LifetimeSettings, PpoSettings, PpoShareSettings] * self.own_learner
         return [RunSettings, TaskSettings, ParallelSettings, *sections]
 
     def refuse_unread(self, table: Table) -> None:
@@ -178,6 +181,17 @@ def without_ppo_keys(layer: Table) -> Table:
         name: {key: value for key, value in values.items() if f"{name}.{key}" not in PPO_KEYS}
         for name, values in layer.items()
     }
+
+
+def refuse_for_a_learner(settings: Settings, asked: Collection[str]) -> None:
+    """A user's whole learner has only its own keywords. This imports its module."""
+    if LifetimeSettings in settings and deployed_spec(settings).has_own_learner:
+        for key in (key for key in [*PPO_KEYS, "lifetime.hidden"] if key in asked):
+            raise UsageError(
+                f"{key} has no effect on {settings[LifetimeSettings].loss}, which is a whole "
+                "learner. Leave it out. Its constructor takes lifetime.loss_kwargs.",
+                key,
+            )
 
 
 def refuse_ppo_keys(settings: Settings, asked: Collection[str] = ()) -> None:

@@ -19,17 +19,21 @@ def adam(
     ε meets the uncorrected v, as in the original EPG and unlike in Optax.
     """
     first, second = next_moments(gradient, first, second, beta1)
-    return step_from(first, second, count, rate, beta1), first, second
+    return step_from(first, second, corrected_rate(rate, count, beta1)), first, second
 
 
-def next_moments(gradient: Any, first: Any, second: Any, beta1: float) -> tuple[Any, Any]:
-    first = beta1 * first + (1 - beta1) * gradient
-    return first, SECOND_MOMENT_DECAY * second + (1 - SECOND_MOMENT_DECAY) * gradient**2
+def next_moments(
+    gradient: Any, first: Any, second: Any, beta1: float, beta2: float = SECOND_MOMENT_DECAY
+) -> tuple[Any, Any]:
+    return beta1 * first + (1 - beta1) * gradient, beta2 * second + (1 - beta2) * gradient**2
 
 
-def step_from(first: Any, second: Any, count: Any, rate: Any, beta1: float) -> Any:
-    corrected_rate = rate * (1 - SECOND_MOMENT_DECAY**count) ** 0.5 / (1 - beta1**count)
-    return corrected_rate * first / (second**0.5 + EPSILON)
+def corrected_rate(rate: Any, count: Any, beta1: float, beta2: float = SECOND_MOMENT_DECAY) -> Any:
+    return rate * (1 - beta2**count) ** 0.5 / (1 - beta1**count)
+
+
+def step_from(first: Any, second: Any, rate: Any) -> Any:
+    return rate * first / (second**0.5 + EPSILON)
 
 
 MOMENTUM = 0.9

@@ -67,15 +67,18 @@ def find(name: str) -> Any:
     raise UsageError(f"module {module_name!r} does not define {attribute!r}.")
 
 
-def build_custom(name: str, role: str, methods: tuple[str, ...], keywords: dict[str, Any]) -> Any:
+def build_custom(
+    name: str, role: str, methods: tuple[str, ...], keywords: dict[str, Any], *arguments: Any
+) -> Any:
     """A theta file may be the source of `name`, so nothing is called that lacks the methods."""
     kind = find(name)
     if not set(methods) <= set(dir(kind)):
-        raise UsageError(f"{name} is no {role}: that is a class with {' and '.join(methods)}.")
+        listed = f"{', '.join(methods[:-1])} and {methods[-1]}"
+        raise UsageError(f"{name} is no {role}: that is a class with {listed}.")
     if not isinstance(kind, type):
         raise UsageError(f"{name} is built already. Give the {role}'s class, not an object of it.")
     try:
-        return kind(**keywords)
+        return kind(*arguments, **keywords)
     except Exception as error:
         raise UsageError(f"cannot build the {role} {name}: {describe(error)}") from error
 

@@ -63,6 +63,10 @@ class NonFiniteError(ArithmeticError):
     """An episode failed, or a weight overflowed. That fails one job, not the run."""
 
 
+class NotOneHotError(UsageError):
+    """A learner's action for a discrete choice is not a one-hot."""
+
+
 def redacted_error(error: Exception) -> Exception:
     """Itself, unless it or its causes would print a secret."""
     told = "".join(

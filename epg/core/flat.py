@@ -26,6 +26,11 @@ def join(tensors: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(tensors, axis=None, dtype=np.float32)
 
 
+def word_of(dtype: Any) -> np.dtype:
+    """The 4 bytes that compiled code keeps an item in. Booleans and small integers are widened."""
+    return np.dtype(dtype if np.dtype(dtype).itemsize == 4 else np.int32)
+
+
 Widths = Sequence[int | None]  # None for a vector, which takes one column
 
 

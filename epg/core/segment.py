@@ -14,6 +14,7 @@ class Segment(NamedTuple):
 
     observation: np.ndarray  # [T, O]
     output: np.ndarray  # [T, A] means and logits of the policy that acted, under any action mask
+    # A learner shows none, and its own action stands there.
     action: np.ndarray  # [T, A] as sampled, before it is brought into the action space
     reward: np.ndarray  # [T] NaN where a step failed: see `rollout/failures.py`
     next_observation: np.ndarray  # [T, O] at an episode's end, its real final observation

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from epg.algorithms.epg.builder import deployed_spec
-from epg.algorithms.epg.losses.guided.spec import RehearsalSettings
-from epg.algorithms.epg.losses.guided.teacher import random_rollout_steps
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
 from epg.algorithms.evolution.driver import EvolutionSettings
 from epg.config.settings import RunSettings
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
+from epg.learners.guided.spec import RehearsalSettings
+from epg.learners.guided.teacher import random_rollout_steps
 from epg.parallel.executor import Executor
 from epg.tasks.checks.findings import Finding
 from epg.tasks.settings import TaskSettings
@@ -103,10 +103,10 @@ def _time_lifetime(shapes: Shapes, spec: LifetimeSpec, seed: int, updates: int) 
         run_lifetime,  # only workers load the compilers and MuJoCo
     )
 
-    spec = replace(spec, lifetime=replace(spec.lifetime, updates=updates, final_episodes=1))
+    spec = replace(spec, lifetime=replace(spec.lifetime, final_episodes=1))
     theta = spec.layout(shapes).draw(np.random.default_rng(0)).astype(np.float32)
     started = perf_counter()
-    lived = run_lifetime(LifetimeJob(spec, seed), theta)
+    lived = run_lifetime(LifetimeJob(spec, seed, stops_after=updates), theta)
     opening_s = perf_counter() - started - lived.physics_s - lived.update_s
     step_s = lived.physics_s / max(lived.steps, 1)
     return Pace(opening_s, step_s, lived.update_s / updates, lived.episode_length, 0)

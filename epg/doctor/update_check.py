@@ -2,13 +2,10 @@
 
 from functools import partial
 
-import numpy as np
-
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.spec import LifetimeSpec
 from epg.config.layers import resolve
 from epg.core.errors import EpgError
-from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.core.warnings import take_warnings
 from epg.parallel.executor import Executor
@@ -39,14 +36,9 @@ def check_update(executor: Executor, spec: LifetimeSpec, shapes: Shapes) -> Find
 
 
 def compile_update(shapes: Shapes, spec: LifetimeSpec) -> list[str]:
-    """Update once on blank steps, and return the causes of any fallback to XLA."""
-    from epg.algorithms.epg.lifetime import new_learner
-    from epg.jit.program import fallback_causes  # only workers load the compilers
+    """Return the causes of any fallback to XLA."""
+    from epg.jit import library  # only workers load the compilers
 
-    theta = spec.layout(shapes).draw(np.random.default_rng(0)).astype(np.float32)
-    blank = Segment(*map(np.zeros_like, Segment.empty(spec.lifetime.steps, shapes)))
-    learner = new_learner(spec, shapes, theta, seed=0)
-    for _ in range(spec.lifetime.batches_pooled):
-        learner.learn(blank)
+    library.load(spec.source(shapes))
     take_warnings()  # the finding says the same
-    return fallback_causes()
+    return library.fallback_causes()

@@ -9,8 +9,7 @@ import numpy as np
 
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.jobs import Played, jobs_for_test, run_lifetimes, scores_of
-from epg.algorithms.epg.losses.protocol import NO_REWARD
-from epg.algorithms.epg.losses.registry import LOSSES
+from epg.algorithms.epg.registry import LOSSES, NO_REWARD
 from epg.algorithms.epg.spec import LifetimeResult, LifetimeSpec
 from epg.core.settings import Settings, as_text
 from epg.core.shapes import Shapes
@@ -55,7 +54,7 @@ class LossTarget:
 
     def evaluate(self, tester: Tester) -> EvalResult:
         executor, theta, config = tester.executor, self.theta.theta, self.spec.lifetime
-        untrained = jobs_for_test(self.spec, tester.seeds, learns=False)
+        untrained = jobs_for_test(self.spec, tester.seeds, stops_after=0)
         before = run_lifetimes(executor, untrained, theta)
         tasks = [each.task for each in before]
         jobs, stages = tester.jobs(self.spec), (0, config.updates // 2, config.updates)

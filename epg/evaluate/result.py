@@ -12,11 +12,11 @@ import numpy as np
 from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.jobs import scores_of
 from epg.algorithms.epg.spec import LifetimeResult
-from epg.algorithms.epg.theta import INITIAL_THETA
 from epg.core.errors import UsageError
 from epg.core.info_metrics import SUCCESS, InfoMetrics, by_key, keys_in
 from epg.core.statistics import failure_value, fill_failures
 from epg.evaluate.tester import Baseline, Clip, Point, Tester
+from epg.learners.theta import INITIAL_THETA
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
 from epg.tasks.settings import TaskSettings
@@ -142,6 +142,8 @@ class EvalResult:
 
     def greedy_scores(self) -> dict[str, np.ndarray]:
         """Of the lifetimes' final policies, when they take their most likely actions."""
+        if any(each.greedy is None for each in self.lifetimes):  # a user's learner may have none
+            return {}
         return {
             name: np.array([each.greedy for each in row]) for name, row in self._learners.items()
         }

@@ -7,6 +7,7 @@ import numpy as np
 
 from epg.algorithms.maml.driver import LOG_STD
 from epg.config.layers import resolve
+from epg.core.custom_code import find
 from epg.core.errors import UsageError
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget
@@ -31,6 +32,14 @@ def refuse_unfit(folder: Path, targets: list[EvalTarget]) -> None:
         raise UsageError(
             f"{targets[0].theta.path} adapts in its memory, not in its weights, so --policies has "
             "nothing to save. epg.load_policy opens it as it is."
+        )
+    is_own = isinstance(target := targets[0], LossTarget) and target.spec.has_own_learner
+    if is_own and not hasattr(
+        find(name := target.theta.meta["settings"]["lifetime"]["loss"]), "policy"
+    ):
+        raise UsageError(
+            f"{name} has no method `policy`, so --policies has no network to save. "
+            "--algo evolved saves a learner's whole state."
         )
     if any(folder.glob("task_*.npz")):
         raise UsageError(f"{folder} already holds policies. Choose another folder.")

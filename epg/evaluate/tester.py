@@ -12,6 +12,7 @@ from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, LifetimeSpec
 from epg.algorithms.epg.tuning import NO_THETA, BaselineTuning
 from epg.core.errors import FAILURE_CAUSES, EpgError
+from epg.learners.source import Snapshot
 from epg.nets.actor import Actor, JointActor
 from epg.parallel.executor import Executor
 from epg.runs.tuning_cache import Origin, find_tuning
@@ -43,7 +44,7 @@ class Clip(NamedTuple):
     caption: str
     seed: int
     task_index: int
-    actor: Actor | JointActor
+    actor: Actor | JointActor | Snapshot
     task: TaskSettings | None = None  # if it is not the test's own, as in a trial
 
 
@@ -87,7 +88,7 @@ class Tester:
             require_a_success({"theta": scores}, jobs)
 
     def final_policies(
-        self, snapshots: Sequence[Sequence[Actor]], scores: np.ndarray
+        self, snapshots: Sequence[Sequence[Actor | Snapshot]], scores: np.ndarray
     ) -> list[Clip]:
         return [
             Clip("after", self.seeds[index], index, actors[-1])

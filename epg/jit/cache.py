@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import inspect
 import os
 import platform
 from collections.abc import Iterator
@@ -10,7 +11,10 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from epg.core.private_files import private_folder
+from epg.core.private_files import private_folder, private_umask
+from epg.jit.translator import machine
+
+DIGEST_BYTES = 32
 
 
 def source_digest() -> str:
@@ -23,13 +27,42 @@ def source_digest() -> str:
 
 @cache
 def folder_for_source() -> Path | None:
-    """Each version of our source has its own, so nothing in it can go stale.
+    """Each version of our source has its own, so nothing in it can go stale."""
+    return _folder(source_digest())
 
-    So has each host: hosts differ in their CPUs, and locks between them are unreliable. It is
-    private, since what it holds is run.
+
+def _folder(name: str) -> Path | None:
+    """Each host has its own: hosts differ in their CPUs, and locks between them are unreliable.
+
+    It is private, since what it holds is run.
     """
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return private_folder(Path(home, "epg"), platform.node(), source_digest())
+    return private_folder(Path(home, "epg"), platform.node(), name)
+
+
+def read_entry(folder: Path | None, name: str) -> bytes | None:
+    """None unless it is there and whole, since running damaged code would crash."""
+    with suppress(OSError):
+        stored = (folder / name).read_bytes() if folder else b""
+        if hashlib.sha256(content := stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
+            return content
+    return None
+
+
+def write_entry(folder: Path | None, name: str, content: bytes) -> None:
+    if folder:
+        with suppress(OSError), private_umask():  # a full disk only makes the next start slower
+            (folder / name).write_bytes(hashlib.sha256(content).digest() + content)
+
+
+def assemble_once(source: str) -> bytes:
+    """`machine.assemble`, cached by the translated trace itself, whoever's code that came from."""
+    recipe = f"{machine.identity()} {inspect.getsource(machine)} {source}"
+    name, folder = hashlib.sha256(recipe.encode()).hexdigest(), _folder("traces")
+    with compile_lock(folder, name):
+        if not (object_file := read_entry(folder, name)):
+            write_entry(folder, name, object_file := machine.assemble(source))
+    return object_file
 
 
 @contextmanager

@@ -1,21 +1,13 @@
-"""Runs a JAX function many times over, as machine code that is made once a host."""
+"""Runs a JAX function of NumPy's arrays many times over, as machine code."""
 
-import hashlib
-import sys
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
+from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 import numpy as np
 
-from epg.core import flat, memory
-from epg.core.private_files import private_umask
-from epg.core.warnings import warn_from_job
-from epg.jit.cache import compile_lock, folder_for_source, source_digest
-from epg.jit.compile_process import translate_in_subprocess
+from epg.core import flat
+from epg.jit import library
 from epg.jit.translator import machine
 
 
@@ -47,9 +39,21 @@ class _Whole:
         return lambda _results, given, last: function(*given, last)
 
 
-class Runnable(Protocol):
-    def bound_to(self, *vectors: np.ndarray) -> Callable[[], None]:
-        """Return what computes the next state from these arrays, into the first of them."""
+UPDATE = "an update"
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The `Source` for a function of arrays like these `examples`."""
+
+    spec: FunctionSpec
+    arrays: tuple[Any, ...]  # their shapes and dtypes
+    examples: tuple[Any, ...] = field(compare=False, repr=False)
+
+    def trace(self) -> Any:
+        from epg.jit.trace import trace_step
+
+        return {UPDATE: trace_step(self.spec.build(), self.examples)}, None
 
 
 class CompiledStep:
@@ -82,7 +86,10 @@ class CompiledStep:
         if self._run is None:
             self._inputs = machine.aligned(flat.join(_leaves(inputs)))
             self._input_views = _views(inputs, self._inputs)
-            runnable = _runnable(self._spec, (*self._examples, inputs), self._in_subprocess)
+            examples = (*self._examples, inputs)
+            arrays = tuple((leaf.shape, leaf.dtype) for leaf in _leaves(examples))
+            source = _Step(self._spec, arrays, examples)
+            runnable = library.load(source, self._in_subprocess).programs[UPDATE]
             self._run = runnable.bound_to(self.vector, self._constants, self._inputs)
         np.concatenate(_leaves(inputs), axis=None, out=self._inputs)
         return self._input_views
@@ -119,66 +126,3 @@ def _leaves(tree: Any) -> list[Any]:
         elif branch is not None:
             leaves.append(branch)
     return leaves
-
-
-_LOADED: dict[Hashable, Runnable] = {}
-
-
-def _runnable(spec: FunctionSpec, examples: tuple[Any, ...], in_subprocess: bool) -> Runnable:
-    key = (spec, tuple((leaf.shape, leaf.dtype) for leaf in _leaves(examples)))
-    if key not in _LOADED:
-        # A user's code can change in ways that no key would show, so it is compiled in each run.
-        if getattr(spec, "has_users_code", False):
-            made = _compile_here(spec, examples)
-            _LOADED[key] = machine.Program(made) if isinstance(made, machine.Code) else made
-        else:
-            _LOADED[key] = _from_cache_or_source(repr(key), spec, examples, in_subprocess)
-    return _LOADED[key]
-
-
-def _from_cache_or_source(
-    description: str, spec: FunctionSpec, examples: tuple[Any, ...], in_subprocess: bool
-) -> Runnable:
-    name = hashlib.sha256(f"{description} {_compilers()}".encode()).hexdigest()
-    folder = folder_for_source()
-    with compile_lock(folder, name):
-        with suppress(OSError):
-            if folder and (code := machine.Code.from_bytes((folder / name).read_bytes())):
-                return machine.Program(code)
-        mark = folder and folder / f"{name}.needs-xla"
-        # The mark only spares the attempt in a subprocess. The attempt here finds the cause again.
-        stays_here = not in_subprocess or "jax" in sys.modules or (mark and mark.exists())
-        code = None if stays_here else translate_in_subprocess(spec, examples)
-        made = code or _compile_here(spec, examples)
-        if not isinstance(made, machine.Code):
-            if mark:
-                with suppress(OSError):
-                    mark.touch(0o600)
-            return made
-        if folder and folder.name == source_digest():  # or it was edited before it was imported
-            with suppress(OSError), private_umask():  # a full disk only makes the next start slower
-                (folder / name).write_bytes(made.to_bytes())
-        return machine.Program(made)
-
-
-def _compile_here(spec: FunctionSpec, examples: tuple[Any, ...]) -> machine.Code | Runnable:
-    from epg.jit.trace import compile_flat
-
-    made = compile_flat(spec.build(), examples)
-    memory.release_heap()  # glibc would hold on to what the compiler has just freed
-    if not isinstance(made, machine.Code):
-        warn_from_job(
-            f"an update runs under XLA, not as machine code, because {made.cause}. "
-            "Small updates take about 2.5 times as long that way."
-        )
-    return made
-
-
-def fallback_causes() -> list[str]:
-    """Why functions that this process has loaded run under XLA. Empty if none does."""
-    return sorted({cause for each in _LOADED.values() if (cause := getattr(each, "cause", ""))})
-
-
-@cache
-def _compilers() -> str:
-    return f"{version('jax')} {machine.identity()}"

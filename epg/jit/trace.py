@@ -1,15 +1,19 @@
-"""Has JAX trace a function of flat vectors, and compiles that by our translator or by XLA."""
+"""Has JAX trace a function of arrays that lie in vectors, for our translator or for XLA."""
 
+import ctypes
 from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from epg.core import flat
-from epg.jit.cache import folder_for_source
+from epg.core.worker_status import exit_with_error
+from epg.jit.cache import assemble_once, folder_for_source
 from epg.jit.translator.arrays import UntranslatableError
 from epg.jit.translator.lower import translate
 from epg.jit.translator.machine import Code
@@ -18,40 +22,27 @@ from epg.jit.translator.machine import Code
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-class XlaProgram:
-    """Takes any function, but pays about 0.2 ms a call for its runtime."""
+class Trace(NamedTuple):
+    """A function whose arguments lie back to back in vectors of 4-byte words.
 
-    def __init__(
-        self, function: Callable[..., Any], examples: Sequence[np.ndarray], cause: str
-    ) -> None:
-        self.cause = cause  # why it is not machine code
-        if folder := folder_for_source():
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        self._compiled = jax.jit(function).lower(*examples).compile()
+    Its results overwrite the arrays of the first vector.
+    """
 
-    def bound_to(self, *vectors: np.ndarray) -> Callable[[], None]:
-        return lambda: np.copyto(vectors[0], self._compiled(*vectors))
+    jaxpr: Any
+    layouts: list[flat.Layout]
 
+    @classmethod
+    def of(cls, function: Callable[..., Sequence[Any]], *vectors: Sequence[Any]) -> "Trace":
+        """`function` takes a list for each of `vectors`, which give arrays' shapes and dtypes."""
+        with jax.enable_x64(False):  # a user's JAX_ENABLE_X64 must not reach the cache
+            jaxpr = jax.make_jaxpr(function)(*map(list, vectors))
+        return cls(jaxpr, [[array.shape for array in vector] for vector in vectors])
 
-def compile_flat(function: Callable[..., Any], examples: Sequence[Any]) -> Code | XlaProgram:
-    """`examples` are a state, constants and inputs, as `CompiledStep` takes them."""
-    with jax.enable_x64(False):
+    def machine_code(self) -> Code:
+        """Raises `UntranslatableError` if only XLA can run it."""
         try:
-            return machine_code(function, examples)
-        except UntranslatableError as error:
-            cause = str(error)
-        return XlaProgram(*_on_vectors(function, examples), cause)
-
-
-def machine_code(function: Callable[..., Any], examples: Sequence[Any]) -> Code:
-    """Raises `UntranslatableError` if only XLA can run it."""
-    layouts = _layouts(examples)
-    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in chain(*layouts)]
-    with jax.enable_x64(False):  # a user's JAX_ENABLE_X64 must not reach the cache
-        traced = jax.make_jaxpr(_on_floats(function, examples))(*arguments)
-        try:
-            return translate(traced, layouts)
+            with jax.enable_x64(False):
+                return translate(self.jaxpr, self.layouts, assemble_once)
         except UntranslatableError:
             raise
         except Exception as error:  # JAX does not promise to keep the form of its traces
@@ -59,29 +50,76 @@ def machine_code(function: Callable[..., Any], examples: Sequence[Any]) -> Code:
             raise UntranslatableError(cause) from error
 
 
-def _layouts(examples: Sequence[Any]) -> list[flat.Layout]:
-    return [[leaf.shape for leaf in jax.tree.leaves(example)] for example in examples]
+class XlaProgram:
+    """Takes any function, but pays about 0.2 ms a call for its runtime."""
+
+    def __init__(self, trace: Trace, cause: str) -> None:
+        self.cause, self._trace = cause, trace  # why it is not machine code
+        if folder := folder_for_source():
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # XLA would copy a buffer that only passes through.
+        ends = zip(trace.jaxpr.jaxpr.invars, trace.jaxpr.jaxpr.outvars, strict=False)
+        self._changed = [at for at, (old, new) in enumerate(ends) if new is not old]
+
+        def on_words(*words: jax.Array) -> list[jax.Array]:
+            arrays = map(jnp.astype, words, (aval.dtype for aval in trace.jaxpr.in_avals))
+            results = jaxpr_as_fun(trace.jaxpr)(*arrays)
+            return [results[at] for at in self._changed]
+
+        words = [jax.ShapeDtypeStruct(x.shape, flat.word_of(x.dtype)) for x in trace.jaxpr.in_avals]
+        with jax.enable_x64(False):
+            self._compiled = jax.jit(on_words).lower(*words).compile()
+
+    def bound_to(self, *vectors: np.ndarray) -> Callable[[], None]:
+        arrays = chain(*map(flat.split, vectors, self._trace.layouts))
+        pairs = zip(arrays, self._trace.jaxpr.in_avals, strict=True)
+        words = [array.view(flat.word_of(aval.dtype)) for array, aval in pairs]
+
+        def run() -> None:
+            # All results are read before any is written, since XLA may borrow the arguments.
+            results = list(map(np.asarray, self._compiled(*words)))
+            for at, result in zip(self._changed, results, strict=True):
+                words[at][...] = result
+
+        return run
+
+    @cached_property
+    def entry(self) -> tuple[int, int]:
+        """As a `Program`'s, through which compiled code calls back."""
+        sizes = list(map(flat.size, self._trace.layouts))
+
+        @lru_cache(maxsize=1)
+        def bound_at(*addresses: int) -> Callable[[], None]:
+            words = (
+                (ctypes.c_float * n).from_address(at)
+                for n, at in zip(sizes, addresses, strict=True)
+            )
+            return self.bound_to(*map(np.ctypeslib.as_array, words))
+
+        def call(_scratch: Any, *addresses: int) -> None:
+            try:
+                bound_at(*addresses)()
+            except Exception as error:  # ctypes would print it, and go on with stale results
+                exit_with_error(f"XLA failed: {error}")
+
+        self._callback = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (1 + len(sizes)))(call)
+        return ctypes.cast(self._callback, ctypes.c_void_p).value or 0, 0
 
 
-def _on_floats(function: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., list[Any]]:
-    """As a function of all the examples' arrays in float32, which returns those of the state."""
+def trace_step(function: Callable[..., Any], examples: Sequence[Any]) -> Trace:
+    """`examples` are a state, constants and inputs, as `CompiledStep` takes them."""
     leaves, structure = jax.tree.flatten(examples)
-    kinds = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
 
-    def on_floats(*arrays: jax.Array) -> list[jax.Array]:
-        state, constants, inputs = jax.tree.unflatten(structure, map(jnp.astype, arrays, kinds))
-        results = jax.tree.leaves(function(state, constants, *inputs))
-        pairs = zip(results, _layouts(examples)[0], strict=True)
-        return [result.reshape(shape).astype(jnp.float32) for result, shape in pairs]
+    def on_floats(*vectors: list[jax.Array]) -> list[jax.Array]:
+        kinds = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
+        arrays = map(jnp.astype, chain(*vectors), kinds)
+        state, constants, inputs = jax.tree.unflatten(structure, arrays)
+        pairs = zip(jax.tree.leaves(function(state, constants, *inputs)), vectors[0], strict=True)
+        return [new.reshape(old.shape).astype(jnp.float32) for new, old in pairs]
 
-    return on_floats
-
-
-def _on_vectors(
-    function: Callable[..., Any], examples: Sequence[Any]
-) -> tuple[Callable[..., jax.Array], list[np.ndarray]]:
-    def on_vectors(*vectors: jax.Array) -> jax.Array:
-        arrays = chain(*map(flat.split, vectors, _layouts(examples)))
-        return jnp.concatenate(_on_floats(function, examples)(*arrays), axis=None)
-
-    return on_vectors, [flat.join(jax.tree.leaves(example)) for example in examples]
+    vectors = (
+        [jax.ShapeDtypeStruct(leaf.shape, np.float32) for leaf in jax.tree.leaves(example)]
+        for example in examples
+    )
+    return Trace.of(on_floats, *vectors)

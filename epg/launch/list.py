@@ -6,7 +6,7 @@ import click
 @click.command("list")
 def list_command() -> None:
     """List algorithms, task families, losses, presets and shipped thetas."""
-    from epg.algorithms.epg.losses.registry import LOSSES
+    from epg.algorithms.epg.registry import LOSSES
     from epg.algorithms.registry import ALGORITHMS  # these imports would slow `--help`
     from epg.config.layers import description, presets
     from epg.tasks.registry import FAMILIES, SUITES

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.core import flat
 from epg.core.shapes import JointShapes, Shapes
-from epg.nets.network import Network
 
 FORBIDDEN_LOGIT = -1e9  # what a policy's output holds for an option that an action mask forbids
 
@@ -43,26 +41,20 @@ class JointActor(NamedTuple):
     memory: np.ndarray = np.zeros(0, np.float32)
 
 
+class LearnerActor(NamedTuple):
+    """A learner's compiled `act`, with the vectors that it works on (`learners/vectors.py`)."""
+
+    entry: np.ndarray  # the addresses of its code and of its scratch memory
+    state: np.ndarray  # it ends with the action
+    theta: np.ndarray
+    step: np.ndarray
+    choices: np.ndarray
+    memory: np.ndarray  # the last reward, and whether there was a step; a new episode clears it
+
+
 def draw_noise(rng: np.random.Generator, steps: int, shapes: Shapes) -> np.ndarray:
     """[T, A] normal noise for the means, and Gumbel noise, which samples logits by argmax."""
     noise = rng.standard_normal((steps, shapes.actions), np.float32)
     if shapes.choices:
         noise[:, shapes.continuous :] = rng.gumbel(size=(steps, sum(shapes.choices)))
     return noise
-
-
-def mean_kl(actor: Actor, observation: np.ndarray, before: np.ndarray, shapes: Shapes) -> float:
-    """KL(before ‖ actor) at `observation` [T, O], for outputs `before` [T, A] and equal stds."""
-    tensors = flat.split(actor.weights, Network(tuple(actor.widths.tolist())).layout)
-    x = ((observation - actor.shift) / actor.scale).clip(-actor.clip, actor.clip)
-    for weights, biases in zip(tensors[:-2:2], tensors[1:-2:2], strict=True):
-        x = np.tanh(x @ weights + biases)
-    after = x @ tensors[-2] + tensors[-1]
-    total = 0.5 * (((after - before)[:, : shapes.continuous] / actor.std) ** 2).sum()
-    for at in shapes.choice_columns:
-        log_p, log_q = (
-            logits[:, at] - np.logaddexp.reduce(logits[:, at], axis=1, keepdims=True)
-            for logits in (before, after)
-        )
-        total += (np.exp(log_p) * (log_p - log_q)).sum()
-    return float(total / len(observation))

@@ -10,11 +10,12 @@ CONSTANT_SCALE = 1e15
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 1e-12  # relative to a mean
 SMALLEST_FLOAT32 = 2.0**-126  # that can be divided by. A body at rest may decay below it.
 CONSTANT_BELOW = 1e-7  # without `unit_free`, a column with a smaller std is left unscaled
+VARIANCE_FLOOR = 0.01  # in a lifetime without `unit_free`, as in OpenAI's EPG
 SCALED_REWARD_SIZE = 0.1  # root mean square
 STORED_AS = ("count", "mean", "variance")
 
 
-def join(share: float, mean: Any, variance: Any, new_mean: Any, new_variance: Any) -> Any:
+def join(share: Any, mean: Any, variance: Any, new_mean: Any, new_variance: Any) -> Any:
     """The mean and variance of two sets, of which the new is this `share` (Chan et al. 1979)."""
     gap = new_mean - mean
     return mean + share * gap, (1 - share) * (variance + share * gap**2) + share * new_variance

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,10 @@ LEAST_LOG_STD, MOST_LOG_STD = -10.0, 2.0  # of a head that gives them
 LINEAR_POLICYS_CRITIC = (64, 64)  # a linear one would favour the same action everywhere
 
 
-def random_directions(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+def random_directions(rng: Any, count: int, size: int) -> Any:
     """Return `count` rows of length 1."""
     rows = rng.standard_normal((count, size))
-    return np.asarray(rows / np.sqrt((rows**2).sum(1, keepdims=True)))
+    return rows / (rows**2).sum(1, keepdims=True) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Network:
         return replace(self, widths=widths, memory=0, squashed=0, output_bias=True)
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        return flat.join(self.initial_tensors(rng))
+
+    def initial_tensors(self, rng: Any) -> list[Any]:
         """The weights that leave each input of a tanh layer have length 1, or 0.01 in the last.
 
         The GRU's have a variance of 1 / inputs.
@@ -71,4 +75,4 @@ class Network:
                 tensors += [random_directions(rng, inputs, outputs), np.zeros(outputs)]
             tensors += [np.ones(outputs), np.zeros(outputs)] * self.layer_norm
         tensors += [LAST_LAYER_LENGTH * random_directions(rng, *self.widths[-2:])]
-        return flat.join(tensors + [np.zeros(self.widths[-1])] * self.output_bias)
+        return tensors + [np.zeros(self.widths[-1])] * self.output_bias

@@ -7,15 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby, islice
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from epg.core.errors import NonFiniteError, UsageError
-from epg.core.seeds import Stream, generator
 from epg.evaluate.tester import Clip
-from epg.nets.actor import Actor
 from epg.reports.camera import DEFAULT_FPS, PANEL_SIZE, Filmed, filmable_env, is_mujoco
 from epg.reports.video_spec import Scene, Script
 from epg.rollout.python_loop import PythonLoop
@@ -77,10 +74,9 @@ def make(script: Script) -> None:
 def _film(filmed: Filmed, clip: Clip, greedy: bool) -> Frames:
     """The episode has the seed of the first that was scored."""
     sampler = Sampler(PythonLoop(filmed), greedy)
-    sampler.restart(generator(clip.seed, Stream.FINAL_EPISODES))
-    filmed.shots = []
+    actor, filmed.shots = sampler.begin_scoring(clip.actor, clip.seed), []
     try:
-        sampler.collect(cast(Actor, clip.actor), MOST_FRAMES * filmed.stride, one_episode=True)
+        sampler.collect(actor, MOST_FRAMES * filmed.stride, one_episode=True)
     except NonFiniteError:
         return _failed(filmed.shots)
     return filmed.shots

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from epg.core.adam import MOMENTUM, AdamState, next_moments, step_from
+from epg.core.adam import MOMENTUM, AdamState, corrected_rate, next_moments, step_from
 
 PARALLEL_SUMS = 64
 
@@ -26,7 +26,7 @@ def adam_step(
         moments = old.first_moment, old.second_moment
         new = next_moments(shrinking * gradient, *moments, MOMENTUM)
         first, second = (jnp.where(is_finite, *pair) for pair in zip(new, moments, strict=True))
-        step = step_from(first, second, old.steps + 1, rate, MOMENTUM)
+        step = step_from(first, second, corrected_rate(rate, old.steps + 1, MOMENTUM))
         weights, taken = jnp.where(is_finite, old.weights - step, old.weights), 1.0 * is_finite
         return AdamState(weights, first, second, old.steps + taken, old.skipped + (1 - taken))
 

@@ -1,7 +1,7 @@
 """What a policy-gradient loss is given. Importing this loads no JAX."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from epg.rl.settings import PpoSettings
 
@@ -16,7 +16,7 @@ class Agent(NamedTuple):
 
     policy: "Callable[[Array], Distribution]"  # of normalised observations [T, O]
     value: "Callable[[Array], Array]"  # [T, O] -> [T]
-    loss_weights: "Array"  # the loss's own, which last for one lifetime
+    loss_weights: Any  # the loss's own, which last for one lifetime
 
 
 class Experience(NamedTuple):

@@ -11,7 +11,8 @@ from numba.experimental import structref
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite, compiled
-from epg.nets.actor import Actor
+from epg.nets.actor import Actor, LearnerActor
+from epg.rollout.compiled_learner import LAST_REWARD, LEARNER, ask
 from epg.rollout.compiled_policy import ACTOR, act, scratch_for
 from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, Simulation, State, Task
 from epg.tasks.settings import TaskSettings
@@ -35,7 +36,10 @@ _EPISODES = _EpisodesType([*_GIVEN.items(), ("clock", types.intp)])  # steps of 
 _SEGMENT = numba.typeof(Segment.empty(1, Shapes(1, 1)))
 IS_SOUND = types.boolean(types.float64, types.float32[::1])
 _BEGIN = _EPISODES(*_GIVEN.values())
-_ROLL = types.intp(_EPISODES, ACTOR, types.float32[:, ::1], _SEGMENT, types.boolean)
+_ROLLS = [
+    types.intp(_EPISODES, *either, types.float32[:, ::1], _SEGMENT, types.boolean)
+    for either in ((ACTOR, types.none), (types.none, LEARNER))
+]
 
 
 @compiled(IS_SOUND)
@@ -61,20 +65,29 @@ def _begin(
     return episodes
 
 
-@compiled(_ROLL, keeps_arrays=True)
-def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+@compiled(_ROLLS, keeps_arrays=True)
+def _roll(
+    episodes: Any, actor: Any, learner: Any, noise: np.ndarray, out: Segment, one_episode: bool
+) -> int:
+    """Either `actor` or `learner` is None, and numba leaves out the branches for that one."""
     state, reset, observe, step = episodes.state, episodes.reset, episodes.observe, episodes.step
-    scratch = scratch_for(actor)
+    if actor is not None:
+        memory, scratch = actor.memory, scratch_for(actor)
+    if learner is not None:
+        memory, no_mask = learner.memory, out.ended[:0]
     for t in range(len(noise)):
         if episodes.clock == 0:
             reset(state, episodes.rng)
-            for i in range(len(actor.memory)):
-                actor.memory[i] = 0
+            for i in range(len(memory)):
+                memory[i] = 0
         observe(state, out.observation[t])
         if episodes.clock == 0 and not all_finite(out.observation[t]):
             return t
-        if not act(actor, scratch, out.observation[t], noise[t], out.output[t], out.action[t]):
-            return t
+        if actor is not None:  # noqa: SIM102
+            if not act(actor, scratch, out.observation[t], noise[t], out.output[t], out.action[t]):
+                return t
+        if learner is not None:
+            ask(learner, no_mask, out.observation[t], noise[t], out.output[t], out.action[t])
         for i in range(len(state.ctrl)):
             state.ctrl[i] = min(max(out.action[t, i], -1.0), 1.0)
         out.reward[t], out.terminated[t] = step(state)
@@ -82,6 +95,8 @@ def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_epis
         out.ended[t] = out.terminated[t] or episodes.clock + 1 >= episodes.limit
         if not is_sound(out.reward[t], out.next_observation[t]):
             mark_failed(out, t)
+        if learner is not None:
+            memory[LAST_REWARD] = out.reward[t]
         episodes.clock = 0 if out.ended[t] else episodes.clock + 1
         if one_episode and out.ended[t]:
             return t + 1
@@ -89,7 +104,8 @@ def _roll(episodes: Any, actor: Actor, noise: np.ndarray, out: Segment, one_epis
 
 
 # Called by name, they would first work out their arguments' types, which costs 30 steps' time.
-_begin_unchecked, _roll_unchecked = _begin.get_overload(_BEGIN), _roll.get_overload(_ROLL)
+_begin_unchecked = _begin.get_overload(_BEGIN)
+_roll_actor, _roll_learner = map(_roll.get_overload, _ROLLS)
 
 # Building a simulation takes as long as a short episode. Tasks recur, and a reset leaves no trace.
 _SPARE_SIMULATIONS: dict[tuple[TaskSettings, str], Simulation] = {}
@@ -124,8 +140,12 @@ class CompiledLoop:
             *self._dynamics, self.simulation.state, self._rng, self._limit
         )
 
-    def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
-        return int(_roll_unchecked(self._episodes, actor, noise, out, one_episode))
+    def roll(
+        self, actor: Actor | LearnerActor, noise: np.ndarray, out: Segment, one_episode: bool
+    ) -> int:
+        if isinstance(actor, LearnerActor):
+            return int(_roll_learner(self._episodes, None, actor, noise, out, one_episode))
+        return int(_roll_actor(self._episodes, actor, None, noise, out, one_episode))
 
     def metrics(self) -> dict[str, float]:
         return {}

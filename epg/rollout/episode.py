@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 import numpy as np
 
 from epg.core.errors import EpgError, NonFiniteError, UsageError
-from epg.core.seeds import Stream, generator
 from epg.core.task_data import to_plain
 from epg.nets.moments import Moments
 from epg.rollout.policy import Episode, EpisodeOptions, Policy
@@ -24,8 +23,8 @@ def run_episode(
 ) -> Episode:
     task, loop = open_task(policy.task, seed, task_index)
     with closing(loop):
-        sampler, actor = Sampler(loop, greedy=True), policy.actor(theta)
-        sampler.restart(generator(seed, Stream.FINAL_EPISODES))
+        sampler = Sampler(loop, greedy=True)
+        actor = sampler.begin_scoring(policy.actor(theta), seed)
         total, seen = 0.0, Moments.empty(loop.shapes.observations)
         try:
             for segment in sampler.episode(actor, options.horizon):

@@ -13,7 +13,8 @@ from epg.core.seeds import small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite
-from epg.nets.actor import Actor, JointActor
+from epg.nets.actor import Actor, JointActor, LearnerActor
+from epg.rollout.compiled_learner import ASK, LAST_REWARD, NO_MASK, ask
 from epg.rollout.compiled_loop import IS_SOUND, is_sound, mark_failed
 from epg.rollout.compiled_policy import ACT, CHOOSE, act, choose_allowed, scratch_for
 from epg.rollout.info_tracker import InfoTracker, TeamTracker
@@ -26,6 +27,7 @@ from epg.tasks.mujoco_import import spoilt_physics
 from epg.tasks.spaces import FlatSpaces
 
 _act_unchecked = act.get_overload(ACT)  # called by name, it would work out its arguments' types
+_ask_unchecked = ask.get_overload(ASK)
 _choose_allowed_unchecked = choose_allowed.get_overload(CHOOSE)
 _is_sound_unchecked = is_sound.get_overload(IS_SOUND)
 PLAIN_NUMBERS, PLAIN_FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
@@ -59,9 +61,12 @@ class PythonLoop:
     def metrics(self) -> InfoMetrics:
         return self._info.metrics()
 
-    def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+    def roll(
+        self, actor: Actor | LearnerActor, noise: np.ndarray, out: Segment, one_episode: bool
+    ) -> int:
         flatten, decode = self._spaces.flatten, self._spaces.decode
         step: Callable[[Any], Any] = self.env.step
+        learner = actor if isinstance(actor, LearnerActor) else None
         choose = _acting(actor, self.shapes)
         rows = zip(
             noise, out.observation, out.output, out.action, out.next_observation, strict=True
@@ -73,9 +78,12 @@ class PythonLoop:
                 actor.memory.fill(0)
             else:
                 return t
-            if not choose(before, step_noise, output, action):
+            if learner:
+                forbidden = NO_MASK if self.forbidden is None else self.forbidden
+                choose(forbidden, before, step_noise, output, action)
+            elif not choose(before, step_noise, output, action):
                 return t
-            if self.forbidden is not None:
+            elif self.forbidden is not None:
                 _choose_allowed_unchecked(self.forbidden, self._choices, step_noise, output, action)
             decoded = decode(action)
             try:
@@ -104,6 +112,8 @@ class PythonLoop:
                 mark_failed(out, t)
                 self._info.fail()
                 ended = True
+            if learner:
+                learner.memory[LAST_REWARD] = out.reward[t]
             self._observation = None if ended else after
             if ended and one_episode:
                 return t + 1
@@ -131,8 +141,10 @@ class PythonLoop:
             worker_status.note_closed(self.env.close)
 
 
-def _acting(actor: Actor | JointActor, shapes: Shapes) -> Callable[..., bool]:
+def _acting(actor: Actor | JointActor | LearnerActor, shapes: Shapes) -> Callable[..., bool]:
     """`act`, for this actor. An agent that is away acts too, and the environment ignores that."""
+    if isinstance(actor, LearnerActor):
+        return partial(_ask_unchecked, actor)
     if isinstance(actor, Actor):
         assert len(actor.shift) == shapes.observations  # compiled code checks no bounds
         return partial(_act_unchecked, actor, scratch_for(actor))

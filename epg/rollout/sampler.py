@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numba import types
@@ -16,7 +16,7 @@ from epg.core.seeds import Stream, generator, purpose_of, seed_global_generators
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import compiled
-from epg.nets.actor import Actor, draw_noise
+from epg.nets.actor import Actor, JointActor, LearnerActor, draw_noise
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.failures import MOST_FAILED_STARTS, learned_reward, new_reward_record
 from epg.rollout.python_loop import PythonLoop
@@ -24,6 +24,8 @@ from epg.tasks.env_errors import errors_as_failures
 from epg.tasks.environments import compiled_family, draw_task, make_any_env
 from epg.tasks.reuse import borrow_env
 from epg.tasks.settings import TaskSettings
+
+Acting = Actor | LearnerActor
 
 EPISODE_CHUNK = 256  # an episode's length is not known beforehand
 
@@ -38,7 +40,7 @@ class Loop(Protocol):
     def restart(self, seed: int) -> None:
         """Drop the episode under way, and seed those that follow."""
 
-    def roll(self, actor: Actor, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
+    def roll(self, actor: Acting, noise: np.ndarray, out: Segment, one_episode: bool) -> int:
         """Fill `out`, a row for each row of `noise`, and return how many steps were taken.
 
         Stop early if an episode fails to begin, before a non-finite action and, with
@@ -116,7 +118,7 @@ class Sampler:
         self._loop.restart(small_seed(rng))
 
     def collect(
-        self, actor: Actor, steps: int, one_episode: bool = False, noise: np.ndarray | None = None
+        self, actor: Acting, steps: int, one_episode: bool = False, noise: np.ndarray | None = None
     ) -> Segment:
         """Take `steps` steps, going on from the last call. The `noise` is white unless given.
 
@@ -134,26 +136,26 @@ class Sampler:
         """As a learner sees it. Give this all of one learner's segments, in order."""
         return penalised(segment, self._record)
 
-    def episode(self, actor: Actor, horizon: int = 0) -> Iterator[Segment]:
+    def episode(self, actor: Acting, horizon: int = 0) -> Iterator[Segment]:
         """Play to the end of an episode, or for `horizon` steps if that is given and sooner."""
         left = horizon or sys.maxsize
         while left:
             yield (segment := self.collect(actor, min(EPISODE_CHUNK, left), one_episode=True))
             left = 0 if segment.ended[-1] else left - len(segment.reward)
 
-    def learning_episode(self, actor: Actor) -> Iterator[Segment]:
+    def learning_episode(self, actor: Acting) -> Iterator[Segment]:
         """Play to the end of an episode, which may be a failure."""
         segment = None
         while segment is None or not segment.ended[-1]:
             yield (segment := self._take(actor, EPISODE_CHUNK, True, None, MOST_FAILED_STARTS))
 
     def _take(
-        self, actor: Actor, steps: int, one_episode: bool, noise: np.ndarray | None, tries: int
+        self, actor: Acting, steps: int, one_episode: bool, noise: np.ndarray | None, tries: int
     ) -> Segment:
         """It gives up once so many `tries` in a row have taken no step."""
         started, shapes = perf_counter(), self._loop.shapes
         rest = segment = Segment.empty(steps, shapes)
-        if self._greedy:
+        if self._greedy or (isinstance(actor, LearnerActor) and not shapes.choices):
             noise = np.zeros_like(segment.action)
         elif noise is None:
             noise = draw_noise(self._rng, steps, shapes)
@@ -169,16 +171,25 @@ class Sampler:
         self.seconds += perf_counter() - started
         raise NonFiniteError("no episode can begin, or the policy's action is not finite")
 
-    def score(self, actor: Actor, seed: int, episodes: int) -> float:
-        """The mean return of new episodes, with the seeds that the job of `seed` is scored with."""
+    def begin_scoring(self, played: Any, seed: int) -> Acting:
+        """Restart with the seeds that the job of `seed` is scored with, and return the actor.
+
+        What is `played` is one already, or else a learner's `Snapshot`.
+        """
         self.restart(generator(seed, Stream.FINAL_EPISODES))
+        is_ready = isinstance(played, Actor | JointActor)
+        return cast(Acting, played if is_ready else played.start(self._rng, self._greedy))
+
+    def score(self, played: Any, seed: int, episodes: int) -> float:
+        """The mean return of new episodes."""
+        actor = self.begin_scoring(played, seed)
         return float(np.mean([self.episode_return(actor) for _ in range(episodes)]))
 
     def metrics(self) -> InfoMetrics:
         """Of the episodes since `restart`, such as those of the latest `score`."""
         return self._loop.metrics()
 
-    def episode_return(self, actor: Actor) -> float:
+    def episode_return(self, actor: Acting) -> float:
         total = 0.0
         for segment in self.episode(actor):
             total += float(segment.reward.sum())

@@ -10,7 +10,7 @@ from epg.core.info_metrics import InfoMetrics
 from epg.core.segment import Segment
 from epg.core.settings import Section, setting
 from epg.core.shapes import JointShapes
-from epg.nets.actor import JointActor, draw_noise
+from epg.nets.actor import JointActor, LearnerActor, draw_noise
 from epg.nets.moments import Moments
 from epg.rollout.policy import Policy
 
@@ -83,8 +83,11 @@ class BehaviourPolicy(NamedTuple):
     chunk: int = 0  # the memory is noted after each so many steps; 0 never notes it
     std_head: np.ndarray = np.zeros(0, np.float32)  # as in `Actor`
     agents: tuple["BehaviourPolicy", ...] = ()  # if there are several, these act in its place
+    learner: LearnerActor | None = None  # and so does this
 
     def actor(self) -> Any:
+        if self.learner:
+            return self.learner
         if isinstance(shapes := self.policy.shapes, JointShapes):
             return JointActor(tuple(agent.actor() for agent in self.agents), shapes)
         if self.theta is None:

@@ -110,7 +110,7 @@ def _seen(_: None) -> _Seen:
 
 
 def _is_the_users(path: Path) -> bool:
-    ours = filter(None, [OURS, folder_for_source()])
+    ours = [OURS, cache.parent] if (cache := folder_for_source()) else [OURS]
     is_ours = "__pycache__" in path.parts or any(map(path.is_relative_to, ours))
     return not (is_ours or is_installed(f"{path}{os.sep}") or str(path).startswith(NO_FILES))
 

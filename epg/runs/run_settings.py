@@ -11,10 +11,12 @@ from epg.config.layers import (
     PathLike,
     file_layer,
     merge,
+    names_a_class,
     preset_layer,
     resolve,
     tuned_layer,
     user_path,
+    with_the_loss_for,
     without,
 )
 from epg.config.secrets import hide_secrets, refuse_missing_secrets
@@ -24,7 +26,7 @@ from epg.core.errors import UsageError, blame, show
 from epg.core.secrets import hide_credentials
 from epg.core.settings import Settings, Table, flat_settings
 from epg.parallel.settings import ParallelSettings
-from epg.runs.evolved_loss import names_a_kind, section_with_a_loss
+from epg.runs.evolved_loss import names_a_kind, own_loss_for_evolved, section_with_a_loss
 from epg.runs.folder import RunFolder
 from epg.tasks.registry import keys_read_by
 from epg.tasks.settings import TaskSettings
@@ -62,15 +64,17 @@ def for_new_run(layers: Layers, trust: bool = False) -> tuple[Settings, Theta | 
     if init:  # a preset must not turn a theta into another loss, so the theta's settings win
         inherited = reuse.inherited_layer(init, merge([layers.file, layers.options]))
         layers = layers._replace(preset=without_other_losses(layers.preset, inherited))
+    if loss := own_loss_for_evolved(merge(layers)):
+        inherited = theta_file.learner_layer(theta_file.settings_of(loss))
     untuned = resolve([layers.preset, inherited, layers.file, layers.options])
     preset = _fitted_to(untuned[TaskSettings].env, layers.preset)
     chosen = [preset, inherited, layers.file, layers.options]
     tuned = tuned_layer(untuned[RunSettings].algo, untuned[TaskSettings].env)
     settings = _with_absolute_paths(resolve(chosen, tuned))
+    if saved := init or loss:
+        require_trust(saved.path, settings.table(), merge(layers), trust)
+        refuse_missing_secrets(saved.path, settings.table())
     refuse_without_effect(settings, [layers.file, layers.options])
-    if init:
-        require_trust(init.path, settings.table(), merge(layers), trust)
-        refuse_missing_secrets(init.path, settings.table())
     return settings, init
 
 
@@ -96,7 +100,8 @@ def for_resumed_run(
 
 
 def _resumed_with(layers: list[Table], saved: Table) -> Settings:
-    old, given = resolve([saved]), merge(layers)
+    old = resolve([saved])
+    given = merge(with_the_loss_for(old[RunSettings].algo, layer) for layer in layers)
     for section, key in CHOOSING_KEYS:  # their sections would be refused first, and less clearly
         value = old.table().get(section, {}).get(key)
         if value and (other := given.get(section, {}).get(key, value)) != value:
@@ -149,6 +154,6 @@ def _with_absolute_paths(settings: Settings) -> Settings:
 
 
 def _absolute(theta: str) -> str:
-    if not theta or shipped.theta_named(user_path(theta)):
+    if not theta or names_a_class(theta) or shipped.theta_named(user_path(theta)):
         return theta
     return os.path.abspath(user_path(theta))

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 from epg.algorithms.common.probe import facts_by_family, probe
-from epg.algorithms.epg.theta import INITIAL_THETA
+from epg.algorithms.evolved.spec import STATE
 from epg.algorithms.protocol import Driver, Export
 from epg.algorithms.registry import builder_for
 from epg.config.citations import cite_files
@@ -17,6 +17,7 @@ from epg.core.errors import UsageError, blame
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.core.warnings import warn
+from epg.learners.theta import INITIAL_THETA
 from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
 from epg.parallel.timeouts import LEAST_S
@@ -166,7 +167,11 @@ def _probe(executor: Executor, settings: Settings) -> Shapes:
 
 
 def _sizes_of(export: Export) -> list[tuple[int, ...]]:
-    arrays = [array for name, array in export.arrays.items() if name != INITIAL_THETA]
+    arrays = [
+        array
+        for name, array in export.arrays.items()
+        if not name.startswith((INITIAL_THETA, STATE))
+    ]
     return [array.shape for array in (export.theta, *arrays)]
 
 

@@ -5,12 +5,12 @@ import shlex
 
 import numpy as np
 
-from epg.algorithms.epg.losses.paper.spec import PaperSettings, blind_to_rewards
 from epg.algorithms.epg.spec import LifetimeSettings
 from epg.config.layers import PathLike, resolve, user_path
 from epg.core.errors import UsageError
 from epg.core.settings import Settings
 from epg.core.warnings import warn
+from epg.learners.paper.spec import PaperSettings, blind_to_rewards
 from epg.thetas import original, reuse, theta_file
 from epg.thetas.archive import atomic_write
 

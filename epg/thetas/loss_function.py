@@ -8,39 +8,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from epg.algorithms.epg.losses.credit.losses import apply_credit, entropy_bonus_weight, fade_factor
-from epg.algorithms.epg.losses.credit.spec import CreditSettings, CreditTheta
-from epg.algorithms.epg.losses.critic.functional import FunctionalLearner
-from epg.algorithms.epg.losses.critic.spec import CriticSettings, action_limits
-from epg.algorithms.epg.losses.critic.theta import CriticTheta, unpack
-from epg.algorithms.epg.spec import LifetimeSettings
+from epg.algorithms.epg.builder import deployed_spec
+from epg.algorithms.epg.spec import LifetimeSpec
+from epg.core.errors import UsageError
 from epg.core.settings import Bounds, check_value
+from epg.learners.credit.losses import apply_credit, entropy_bonus_weight, fade_factor
+from epg.learners.credit.spec import CreditSettings, CreditTheta
+from epg.learners.critic.spec import CriticSettings
+from epg.learners.functions import LearnerFunctions
 from epg.rl.experience import Experience
 from epg.rl.settings import PpoSettings
 from epg.tasks.spaces import FlatSpaces
-from epg.thetas.portable import portable_loss
+from epg.thetas.portable import OWN, portable_loss
 from epg.thetas.theta_file import Theta
 
 
 @dataclass(frozen=True, eq=False)
-class Learner(FunctionalLearner):
-    """With two plain functions between its flat vectors and an environment's own values."""
+class Loss:
+    _theta: np.ndarray
+    _spec: LifetimeSpec
 
-    spaces: FlatSpaces
-
-    def flatten(self, observation: Any) -> np.ndarray:
-        return np.array(self.spaces.flatten(observation), np.float32)
-
-    def decode(self, action: Any) -> Any:
-        return self.spaces.decode(np.array(action, np.float32))
-
-
-@dataclass(frozen=True, eq=False)
-class CriticLoss:
-    theta: CriticTheta
-    settings: CriticSettings
-    hidden: tuple[int, ...]
-    kind = "critic"
+    @property
+    def kind(self) -> str:
+        """`critic`, `credit`, or the module:Name of a user's."""
+        return self._spec.lifetime.loss
 
     def learner(
         self,
@@ -48,26 +39,27 @@ class CriticLoss:
         action_space: Any,
         steps: int = 8192,
         rounds: int | None = None,
-    ) -> Learner:
+    ) -> LearnerFunctions:
         """For Gymnasium's spaces, and a lifetime of this many steps."""
-        spaces = FlatSpaces(observation_space, action_space)
-        steps, settings = (
-            check_value("steps", steps, int, Bounds(least=2, most=2**30)),
-            self.settings,
-        )
+        spaces, spec = FlatSpaces(observation_space, action_space), self._spec
+        steps = check_value("steps", steps, int, Bounds(least=2, most=2**30))
         if rounds is not None:
-            settings = replace(settings, rounds=CriticSettings.read({"rounds": rounds}).rounds)
-        limits = action_limits(spaces.shapes, spaces.bounded)
-        return Learner(self.theta, settings, spaces.shapes, self.hidden, limits, steps, spaces)
+            if not spec.critic:
+                raise UsageError(f"rounds is for the critic loss, not {self.kind}. Leave it out.")
+            rounds = CriticSettings.read({"rounds": rounds}).rounds
+            spec = replace(spec, critic=replace(spec.critic, rounds=rounds))
+        source = spec.source(spaces.shapes, spaces.bounded, steps)
+        usual = source.spec.steps_per_update
+        least, most = (1, min(steps, spec.critic.history)) if spec.critic else (usual, usual)
+        return LearnerFunctions.of(source, self._theta, spaces, range(least, most + 1))
 
 
 @dataclass(frozen=True, eq=False)
-class CreditLoss:
+class CreditLoss(Loss):
     """Its policy loss is PPO's, with these advantages and weights. `age` goes from 0 to 1."""
 
     theta: CreditTheta
     ppo: PpoSettings  # that it was evolved with
-    kind = "credit"
 
     def advantages(
         self,
@@ -103,10 +95,9 @@ class CreditLoss:
         return fade_factor(self.theta, age)
 
 
-def loss_of(theta: Theta) -> CriticLoss | CreditLoss:
-    vector, settings = portable_loss(theta, ("critic", "credit"), "load_loss")
-    if settings[LifetimeSettings].loss == "critic":
-        return CriticLoss(
-            unpack(vector), settings[CriticSettings], settings[LifetimeSettings].hidden
-        )
-    return CreditLoss(settings[CreditSettings].unpack(vector), settings[PpoSettings])
+def loss_of(theta: Theta, trust: bool = False) -> Loss:
+    vector, settings = portable_loss(theta, ("critic", "credit", OWN), "load_loss", trust)
+    spec = deployed_spec(settings)
+    if spec.lifetime.loss != "credit":
+        return Loss(theta.theta, spec)
+    return CreditLoss(theta.theta, spec, settings[CreditSettings].unpack(vector), spec.ppo)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from epg.core.errors import EpgError, UsageError, show
 from epg.core.keyword_errors import naming_keywords
 from epg.core.seeds import global_generators_kept
 from epg.core.warnings import warn
-from epg.nets.actor import Actor, draw_noise
+from epg.learners.source import Snapshot
+from epg.nets.actor import Actor, LearnerActor, draw_noise
+from epg.rollout.compiled_learner import LAST_REWARD, NO_MASK, ask
 from epg.rollout.compiled_policy import act, choose_allowed, scratch_for
 from epg.rollout.policy import Policy
 from epg.tasks.answers import MisfitError
@@ -37,10 +39,14 @@ class _Acting:
         self, policy: Policy, saved: Export, spaces: FlatSpaces, masks: ActionMasks, rng: Any
     ) -> None:
         """With an `rng`, it samples."""
-        actor, self._masks = policy.actor(saved.theta), masks
-        if rng:
-            actor = _with_noise(actor, saved.arrays)
-        self.actor, self._scratch, self._spaces, self._rng = actor, scratch_for(actor), spaces, rng
+        self.actor: Any
+        actor, self._masks = cast(Actor | Snapshot, policy.actor(saved.theta)), masks
+        if isinstance(actor, Snapshot):
+            self.actor = actor.start(rng or np.random.default_rng(0), greedy=not rng)
+        else:
+            self.actor = _with_noise(actor, saved.arrays) if rng else actor
+            self._scratch = scratch_for(actor)
+        self._spaces, self._rng = spaces, rng
 
     def __call__(self, observation: Any, info: Any) -> Any:
         shapes = self._spaces.shapes
@@ -52,9 +58,13 @@ class _Acting:
         noise, output, action = np.zeros((3, shapes.actions), np.float32)
         if self._rng:
             noise = draw_noise(self._rng, 1, shapes)[0]
-        if not act(self.actor, self._scratch, seen, noise, output, action):
+        if isinstance(self.actor, LearnerActor):
+            ask(
+                self.actor, NO_MASK if forbidden is None else forbidden, seen, noise, output, action
+            )
+        elif not act(self.actor, self._scratch, seen, noise, output, action):
             raise EpgError(f"the action for the observation {observation!r} is not finite.")
-        if forbidden is not None:
+        elif forbidden is not None:
             choose_allowed(forbidden, self.actor.choices, noise, output, action)
         return self._spaces.decode(action)
 
@@ -94,6 +104,8 @@ class PolicyFunction:
             theta_file.saved_shapes(theta),
         )
         assert made_for
+        if theta_file.is_a_learner(table := settings.table()):
+            require_trust(theta.path, {"lifetime": table["lifetime"]}, {}, trust)
         self._path, self._trust = theta.path, trust
         self._task = theta_file.entry_of(settings.table()).as_seen(settings, made_for)[0][
             TaskSettings
@@ -130,8 +142,11 @@ class PolicyFunction:
         masks = ActionMasks(env.action_space, env if is_given else None)
         self._alone = _Acting(reuse.policy_of(theta, settings, shapes), saved, spaces, masks, rng)
 
-    def __call__(self, observation: Any, info: Any = None) -> Any:
-        """`info` came with the observation, and may hold the action mask."""
+    def __call__(self, observation: Any, info: Any = None, last_reward: float = 0.0) -> Any:
+        """`info` came with the observation, and may hold the action mask.
+
+        Only a user's learner can read `last_reward`.
+        """
         if self._needs_info and info is None:
             self._needs_info = False
             warn(
@@ -140,6 +155,8 @@ class PolicyFunction:
                 "load_policy instead."
             )
         if not self._agents:
+            if isinstance(self._alone.actor, LearnerActor):
+                self._alone.actor.memory[LAST_REWARD] = last_reward
             return self._alone(observation, info)
         if not (isinstance(observation, Mapping) and observation.keys() <= self._agents.keys()):
             raise UsageError(

@@ -1,13 +1,13 @@
 """Uses a saved theta anew: the settings that it brings, and whether it fits an environment."""
 
 from dataclasses import asdict, replace
+from typing import cast
 
 import numpy as np
 
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
-from epg.algorithms.epg.losses.critic.spec import CriticSettings
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
-from epg.algorithms.epg.theta import INITIAL_THETA
+from epg.algorithms.evolved.spec import FinishedLearner
 from epg.algorithms.maml.driver import FACTORS, LOG_STD
 from epg.algorithms.maml.spec import AdaptSettings, InnerLoop, MetaParams
 from epg.algorithms.multi_agent.team import Team
@@ -16,6 +16,8 @@ from epg.config.settings import RunSettings
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
 from epg.core.shapes import JointShapes, Shapes
+from epg.learners.critic.spec import CriticSettings
+from epg.learners.theta import INITIAL_THETA
 from epg.nets.moments import Moments
 from epg.rollout.policy import Policy, PolicySettings
 from epg.strategies.registry import STRATEGIES
@@ -25,6 +27,7 @@ from epg.thetas.theta_file import (
     Theta,
     entry_of,
     inheritable,
+    is_a_learner,
     is_a_loss,
     load,
     saved_shapes,
@@ -47,6 +50,11 @@ def inherited_layer(theta: Theta, asked: Table) -> Table:
             f"{kinds[is_a_loss(asked)]}.{advice}",
             "run.init",
             "run.algo",
+        )
+    if "algo" in asked.get("run", {}) and is_a_learner(saved):
+        raise UsageError(
+            f"{theta.path} is a state of {saved['lifetime']['loss']}, and no network.",
+            "run.init",
         )
     if is_a_loss(saved):
         loss = layer["lifetime"]["loss"]
@@ -79,6 +87,8 @@ def policy_of(theta: Theta, settings: Settings, shapes: Shapes) -> Policy:
     task = settings[TaskSettings]
     if saved_shapes(theta) != shapes:
         raise _made_for_others(theta, task, shapes)
+    if is_a_learner(theta.meta["settings"]):
+        return cast(Policy, FinishedLearner.stored_in(theta.arrays, settings, shapes))
     policy = Policy(task, settings[PolicySettings], shapes, Moments.stored_in(theta.arrays))
     _refuse_other_size(theta, policy.theta_size)
     return policy

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from epg.algorithms.epg.theta import INITIAL_THETA
+from epg.algorithms.evolved.spec import BOUNDED, LENGTH
 from epg.algorithms.maml.driver import FACTORS, LOG_STD
 from epg.algorithms.protocol import Export
 from epg.algorithms.registry import ALGORITHMS, Algorithm, ThetaKind
@@ -21,6 +21,7 @@ from epg.core.redaction import HIDDEN
 from epg.core.settings import Settings, Table
 from epg.core.shapes import JointShapes, Shapes, read_shapes
 from epg.core.warnings import warn
+from epg.learners.theta import INITIAL_THETA
 from epg.nets.moments import Moments
 from epg.rollout.policy import PolicySettings
 from epg.tasks.settings import TaskSettings
@@ -96,6 +97,10 @@ def load(source: PathLike) -> Theta:
                 _check_moments(Moments.stored_in(arrays, f"{name}.observation"), each)
         elif not is_a_loss(meta["settings"]):
             _check_moments(Moments.stored_in(arrays), shapes)
+        if is_a_learner(meta["settings"]) and not (
+            int(arrays[LENGTH]) > 0 and arrays[BOUNDED].shape == (shapes.continuous,)
+        ):
+            raise ValueError("its learner's sizes are impossible")
         if kind_of(meta["settings"]) not in ("loss", "policy"):
             _check_origin(theta, shapes)
     except DamagedFileError:
@@ -149,8 +154,19 @@ def inheritable(table: Table) -> Table:
     if not is_a_loss(table):
         # A key that an older file lacks must not get another algorithm's default.
         layer = {"task": dict(table["task"]), "policy": asdict(PolicySettings()) | table["policy"]}
-        return layer | {name: dict(table[name]) for name in entry_of(table).policy_sections}
-    names = ("task", "lifetime", "ppo", table["lifetime"]["loss"])
+        layer |= {name: dict(table[name]) for name in entry_of(table).policy_sections}
+        return layer | (learner_layer(table) if is_a_learner(table) else {})
+    return {"task": dict(table.get("task", {}))} | learner_layer(table)
+
+
+def is_a_learner(table: Table) -> bool:
+    """Whether a run saves the whole state of a user's learner, in place of a network."""
+    return not is_a_loss(table) and "lifetime" in table
+
+
+def learner_layer(table: Table) -> Table:
+    """The settings that say how a loss trains a policy."""
+    names = ("lifetime", "ppo", table["lifetime"]["loss"])
     layer = {name: dict(table.get(name, {})) for name in (*names, *{"critic"} & table.keys())}
     if table.get("mixture", {}).get("updates"):  # it has no one length, so takes each family's
         layer["lifetime"].pop("updates", None)

@@ -120,6 +120,7 @@ def test_a_rank_that_cannot_start_ends_the_job_with_one_message(fault, status, c
     assert "rank 1 on" in message
 
 
+@pytest.mark.slow
 def test_a_resume_on_another_type_of_cpu_notes_it_once(monkeypatch):
     small = {"run.algo": "ars", "task.env": "hazard_envs:Valve", "run.test_tasks": 1}
     for epochs, cpu in enumerate(["Old", "Old", "New", "New"], 1):

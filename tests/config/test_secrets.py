@@ -154,6 +154,7 @@ def test_a_variables_value_reaches_the_environment_and_no_file(monkeypatch, capf
     assert len(KEY) < wage <= len(KEY) + 2
 
 
+@pytest.mark.slow
 def test_a_resume_notes_a_renewed_credential_and_refuses_any_other_change(monkeypatch, capfd):
     monkeypatch.setenv("DOOR", "first-1")
     first = {"url": f"http://a?key={KEY}", "door_key": "red", "door": "{env:DOOR}"}
@@ -171,6 +172,7 @@ def test_a_resume_notes_a_renewed_credential_and_refuses_any_other_change(monkey
         assert f"task.kwargs.{key}, which is secret, has changed" in Path("run/log.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_thetas_digests_are_of_no_use_to_another_account(monkeypatch):
     digests = []
     for account in ("mine", "theirs"):
@@ -203,6 +205,7 @@ def test_a_batch_script_has_its_secrets_in_private_files(sweep, monkeypatch, cap
     assert kwargs == {"api_key": KEY} | ({"token": "second-2"} if sweep else {})
 
 
+@pytest.mark.slow
 def test_a_test_with_another_hidden_value_says_so(monkeypatch):
     monkeypatch.setenv("DOOR", "first-1")
     given = {"door_key": "red", "map_key": "hard", "door": "{env:DOOR}"}
@@ -233,6 +236,7 @@ def test_a_test_with_another_hidden_value_says_so(monkeypatch):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_strangers_theta_gets_no_variable_or_function_unless_it_is_trusted(change, cause):
     theta = epg.load(train_here(PAID, 1))
     theta.meta["settings"]["task"] |= change
@@ -242,6 +246,7 @@ def test_a_strangers_theta_gets_no_variable_or_function_unless_it_is_trusted(cha
         epg.test("theirs.npz", workers=1)
 
 
+@pytest.mark.slow
 def test_runs_that_differ_only_in_a_secret_are_not_pooled_as_seeds():
     for seed, token in enumerate(["first-1", "other-2", "first-1"]):
         train_here(PAID | {"task.kwargs.token": token}, 1, f"all/{seed}", seed=seed)

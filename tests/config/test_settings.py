@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, SAMPLE_RUN
 
 import epg
-from epg.algorithms.epg.losses.registry import LOSSES
+from epg.algorithms.epg.registry import LOSSES
 from epg.algorithms.registry import ALGORITHMS
 from epg.config.layers import file_layer, options_layer, preset_layer, presets, resolve, tuned_layer
 from epg.config.settings import RunSettings

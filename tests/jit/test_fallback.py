@@ -8,13 +8,15 @@ from learners import ALGOS, RECURRENT, Here, small, train_here
 from support import EPG, NO_PPO, TINY_LIFETIME, run
 
 from epg.algorithms.epg.builder import deployed_spec
-from epg.algorithms.epg.losses.registry import LOSSES
 from epg.algorithms.epg.ppo_baseline import Tuning
+from epg.algorithms.epg.registry import LOSSES
+from epg.algorithms.sac import baseline as sac
 from epg.config.layers import options_layer, resolve
 from epg.core import warnings
 from epg.core.shapes import Shapes
 from epg.doctor.update_check import check_default_update, compile_update
-from epg.jit import program
+from epg.jit import library
+from epg.jit.cache import source_digest
 from epg.jit.translator import lower
 from epg.jit.translator.machine import Program
 
@@ -29,14 +31,15 @@ META |= {"run.test_tasks": 2, "adapt.test_episodes": 2}
 
 @pytest.fixture(autouse=True)
 def _as_in_a_new_worker(monkeypatch):
-    monkeypatch.setattr(program, "_LOADED", {})
+    monkeypatch.setattr(library, "_LOADED", {})
     monkeypatch.setattr(warnings, "_made", set())
     monkeypatch.setattr(warnings, "_waiting", [])
 
 
 def assert_all_is_machine_code():
-    assert program.fallback_causes() == []
-    assert set(map(type, program._LOADED.values())) == {Program}
+    assert library.fallback_causes() == []
+    loaded = (each for found in library._LOADED.values() for each in found.programs.values())
+    assert set(map(type, loaded)) == {Program}
 
 
 @pytest.mark.parametrize("actions", ACTIONS)
@@ -47,8 +50,9 @@ def test_every_loss_is_machine_code_at_its_default_size(loss, actions):
     assert_all_is_machine_code()
 
 
-def test_ppo_alone_is_machine_code():
-    compile_update(ACTIONS["mixed"], Tuning().applied_to(deployed_spec(resolve([]))))
+@pytest.mark.parametrize("tuning", [Tuning(), sac.Tuning()], ids=["ppo", "sac"])
+def test_each_baseline_is_machine_code(tuning):
+    compile_update(ACTIONS["mixed"], tuning.applied_to(deployed_spec(resolve([]))))
     assert_all_is_machine_code()
 
 
@@ -67,16 +71,17 @@ def test_every_gradient_learner_is_machine_code(settings):
     assert_all_is_machine_code()
 
 
-def test_the_cause_is_given_again_once_the_cache_has_its_mark(monkeypatch):
-    Path("cache").mkdir()
-    monkeypatch.setattr(program, "folder_for_source", lambda: Path("cache"))
+def test_the_cause_is_given_again_once_the_cache_has_it(monkeypatch):
+    (folder := Path(source_digest())).mkdir()
+    monkeypatch.setattr(library, "folder_for_source", lambda: folder)
     monkeypatch.delitem(lower.RULES, "tanh")
-    for marks in (0, 1):
-        assert len(list(Path("cache").glob("*.needs-xla"))) == marks
-        program._LOADED.clear()
+    for entries in (0, 1):
+        assert sum(not file.suffix for file in folder.iterdir()) == entries
+        library._LOADED.clear()
         found = check_default_update(Here())
         assert found.fact == "runs under XLA, because it uses tanh"
         assert "because it uses tanh." in warnings._made.pop()
+        warnings._made.clear()
         assert found.advice
         assert not found.is_a_fault
 
@@ -93,7 +98,7 @@ def test_a_users_loss_that_falls_back_gets_one_note_a_run_and_doctor_shows_it():
     own = ["--set=task.env=toy_envs:Side", "--set=lifetime.loss=ranked:Ranked"]
     trained = run(*EPG, *TINY_LIFETIME, *own, NO_PPO, "--workers=2", "--epochs=2", "--out=run")
     (note,) = (line for line in trained.stderr.splitlines() if "XLA" in line)
-    assert "an update runs under XLA, not as machine code, because it uses sort." in note
+    assert "update runs under XLA, not as machine code, because it uses sort." in note
 
     printed = run(*EPG, "doctor", *own, "--workers=1").stdout
     assert "Update       runs under XLA, because it uses sort\n" in printed

@@ -11,19 +11,28 @@ from jax import lax
 from support import run
 
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.losses.credit.spec import CreditSettings
-from epg.algorithms.epg.losses.guided.spec import GuidedSettings
-from epg.algorithms.epg.losses.paper.spec import PaperSettings
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
-from epg.jit import program as compiling
-from epg.jit import trace
+from epg.jit import library, trace
+from epg.jit.cache import read_entry
 from epg.jit.translator import kernel, lower
-from epg.jit.translator.machine import Code, Program
+from epg.jit.translator.arrays import UntranslatableError
+from epg.jit.translator.machine import Program
+from epg.learners.credit.spec import CreditSettings
+from epg.learners.critic.spec import CriticSettings
+from epg.learners.guided.spec import GuidedSettings
+from epg.learners.paper.spec import PaperSettings
 from epg.rl.settings import PpoSettings
 from epg.rollout.sampler import open_task
 from epg.tasks.settings import TaskSettings
 
 RANDOM = np.random.default_rng(0).standard_normal((7, 37), np.float32)
+
+
+def under_xla(function, examples):
+    traced = trace.trace_step(function, examples)
+    with pytest.raises(UntranslatableError) as refused:
+        traced.machine_code()
+    return trace.XlaProgram(traced, str(refused.value))
 
 
 @pytest.mark.parametrize(
@@ -40,9 +49,7 @@ RANDOM = np.random.default_rng(0).standard_normal((7, 37), np.float32)
 )
 def test_what_it_cannot_translate_goes_to_xla(function, cause):
     state = np.zeros(1, np.float32)
-    program = trace.compile_flat(
-        lambda old, _, x: old + function(x).ravel()[0], (state, state, (RANDOM,))
-    )
+    program = under_xla(lambda old, _, x: old + function(x).ravel()[0], (state, state, (RANDOM,)))
     assert program.cause == cause
     program.bound_to(state, np.zeros(1, np.float32), RANDOM.ravel())()
     assert state[0] == pytest.approx(float(function(jnp.asarray(RANDOM)).ravel()[0]), rel=1e-5)
@@ -51,7 +58,7 @@ def test_what_it_cannot_translate_goes_to_xla(function, cause):
 def test_a_trace_of_an_unknown_form_goes_to_xla_with_its_cause(monkeypatch):
     monkeypatch.setitem(lower.RULES, "add", lambda one_operand: None)
     state = np.ones(1, np.float32)
-    program = trace.compile_flat(lambda old, _, x: old + x, (state, state, (state,)))
+    program = under_xla(lambda old, _, x: old + x, (state, state, (state,)))
     assert f"failed under JAX {jax.__version__} with TypeError" in program.cause
     program.bound_to(state, np.zeros(1, np.float32), np.full(1, 2, np.float32))()
     assert state[0] == 3
@@ -60,7 +67,9 @@ def test_a_trace_of_an_unknown_form_goes_to_xla_with_its_cause(monkeypatch):
 def test_jaxs_64_bit_mode_changes_no_code():
     def compiled():
         examples = (RANDOM, RANDOM, (RANDOM,))
-        return trace.compile_flat(lambda old, _, x: old + x * np.float64(0.1), examples)
+        return trace.trace_step(
+            lambda old, _, x: old + x * np.float64(0.1), examples
+        ).machine_code()
 
     with jax.enable_x64(True):
         wide = compiled()
@@ -73,22 +82,27 @@ def test_jaxs_64_bit_mode_changes_no_code():
         (GuidedSettings(base="credit"), "DirHopper", 0.0),
         (CreditSettings(), "CartPole-v1", 0.0),
         (PaperSettings(buffer=64), "PointGoal", 0.5),
+        (None, "toy_envs:Mixed", 0.0),
     ],
-    ids=["guided", "credit", "paper"],
+    ids=["guided", "credit", "paper", "critic"],
 )
+@pytest.mark.slow
 def test_every_loss_is_translated_and_learns_what_it_would_under_xla(loss, env, share, monkeypatch):
     lifetime = LifetimeSettings(updates=3, steps=40, passes=2, hidden=(20, 70))
-    spec = LifetimeSpec(TaskSettings(env), lifetime, PpoSettings(), loss, share)
+    spec = LifetimeSpec(
+        TaskSettings(env), lifetime, PpoSettings(), loss, share, None if loss else CriticSettings(4)
+    )
     rng = np.random.default_rng(0)
     theta = spec.layout(open_task(spec.task, 0)[1].shapes).draw(rng)
     theta += rng.normal(0, 0.1, theta.size)
-    monkeypatch.setattr(compiling, "folder_for_source", lambda: None)
+    monkeypatch.setattr(library, "folder_for_source", lambda: None)
     weights = []
     for kind, most_loops in ((Program, kernel.MOST_LOOPS), (trace.XlaProgram, 0)):
         monkeypatch.setattr(kernel, "MOST_LOOPS", most_loops)
-        monkeypatch.setattr(compiling, "_LOADED", {})
+        monkeypatch.setattr(library, "_LOADED", {})
         born, grown = run_lifetime(LifetimeJob(spec, 0, snapshot_at=(0, 3)), theta).snapshots
-        assert list(map(type, compiling._LOADED.values())) == [kind]
+        (loaded,) = library._LOADED.values()
+        assert type(loaded.programs["act"]) is type(loaded.programs["update"]) is kind
         weights.append(grown.weights - born.weights)
     assert np.linalg.norm(weights[0] - weights[1]) < 1e-3 * np.linalg.norm(weights[1])
 
@@ -109,9 +123,12 @@ def test_cached_code_runs_without_jax_and_damaged_code_is_made_again():
         return run(sys.executable, "script.py", env={"XDG_CACHE_HOME": "cache"}).stdout
 
     assert [printed(), printed()] == ["[8.] True\n", "[8.] False\n"]
-    (file,) = (each for each in Path("cache").glob("*/*/*/*") if not each.suffix)
-    file.write_bytes(file.read_bytes()[:-1])
-    assert Code.from_bytes(file.read_bytes()) is None
+    of_the_source, of_the_trace = (
+        each for each in Path("cache").glob("*/*/*/*") if not each.suffix
+    )
+    for file in (of_the_source, of_the_trace):
+        file.write_bytes(file.read_bytes()[:-1])
+        assert read_entry(file.parent, file.name) is None
     assert [printed(), printed()] == ["[8.] True\n", "[8.] False\n"]
 
 

@@ -4,17 +4,16 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from epg.algorithms.epg.theta import from_gpi, to_gpi
+from epg import blocks
 from epg.core import flat
 from epg.core.shapes import Shapes
 from epg.core.statistics import interval_95, selection_key, standardise
+from epg.learners.scaling import floored_normaliser
+from epg.learners.theta import from_gpi, to_gpi
 from epg.nets.actor import Actor, draw_noise
 from epg.nets.distribution import Distribution
 from epg.nets.forward import outputs
-from epg.nets.moments import CONSTANT_SCALE, Moments
 from epg.nets.network import Network
-from epg.nets.normaliser import Normaliser
-from epg.nets.running_statistics import RunningMoments, RunningNormaliser
 from epg.rl.advantages import gae
 from epg.rl.experience import Agent, Experience
 from epg.rl.ppo import clipped_policy_loss, ppo_loss
@@ -75,21 +74,18 @@ def test_initial_weights_have_length_one_for_each_input():
 
 def test_gpi_is_stored_as_the_original_stores_it():
     net, stored = Network((2, 3, 1)), np.arange(13, dtype=np.float32)
-    first, first_bias, last, last_bias = flat.split(from_gpi(net, stored), net.layout)
+    first, first_bias, last, last_bias = from_gpi(net, stored)
     np.testing.assert_array_equal(first.T, [[0, 1], [2, 3], [4, 5]])
     np.testing.assert_array_equal(last.T, [[6, 7, 8]])
     np.testing.assert_array_equal([*first_bias, *last_bias], [9, 10, 11, 12])
-    np.testing.assert_array_equal(to_gpi(net, from_gpi(net, stored)), stored)
+    np.testing.assert_array_equal(to_gpi(net, flat.join(from_gpi(net, stored))), stored)
     assert Network((11, 64, 64, 3)).size == 5123
 
 
 def test_the_normaliser_starts_as_the_identity_and_floors_its_variance():
-    np.testing.assert_array_equal(Normaliser.identity(1).shift_and_scale(), [[0], [1]])
+    np.testing.assert_array_equal(floored_normaliser(blocks.Moments.empty(1)), [[0], [1]])
     batch = np.column_stack([np.tile([1.0, 5.0], 5000), np.full(10_000, 2.0)])
-    running = RunningNormaliser(2)
-    running.include(batch[:9].astype(np.float32))
-    running.include(batch[9:].astype(np.float32))
-    shift, scale = running.shift, running.scale
+    shift, scale = floored_normaliser(blocks.Moments.empty(2).add(batch[:9]).add(batch[9:]))
     np.testing.assert_allclose([shift, scale], [[3, 2], [2, 0.1]], rtol=1e-4)
 
 
@@ -135,13 +131,3 @@ def test_a_failure_outweighs_any_mean():
         > selection_key(np.array([1e9, np.nan]))
         > selection_key(np.full(2, np.nan))
     )
-
-
-def test_running_moments_are_those_of_all_rows_and_see_a_constant_in_any_number_of_them():
-    rows = np.random.default_rng(0).normal([1e6, -3, 0.1], [1, 1e-3, 0], (200_000, 3))
-    running = RunningMoments(Moments.empty(3))
-    for batch in np.split(rows, [1, 65]):
-        running.include(batch)
-    np.testing.assert_allclose(running.moments.mean, rows.mean(0))
-    np.testing.assert_allclose(running.scale, [*rows.std(0)[:2], CONSTANT_SCALE], rtol=1e-6)
-    assert running.moments.variance[2] == 0

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cache
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
 from support import EPG, GUIDED_RUN, run_here
 
-from epg.algorithms.epg.losses.credit.spec import CreditSettings
 from epg.algorithms.epg.sensitivity import probe as measuring
 from epg.algorithms.epg.sensitivity.summaries import (
     KINDS,
@@ -18,8 +18,9 @@ from epg.algorithms.epg.sensitivity.summaries import (
     by_lag,
 )
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
-from epg.core.errors import UsageError
 from epg.core.shapes import Shapes
+from epg.learners.credit.spec import CreditSettings
+from epg.learners.loss import Loss
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
 
@@ -28,30 +29,18 @@ STEPS = 32
 LIFETIME = LifetimeSettings(updates=3, steps=STEPS, hidden=(8,), evolve_rate=False)
 
 
-class Echo:
-    """A loss state that hands on each step's reward of two steps later."""
-
-    task_embedding = np.zeros(0)
-
-    def observe(self, segment, shift, scale):
-        return np.roll(segment.reward, -2).astype(np.float32)
-
-
 @dataclass(frozen=True)
-class LateReward:
-    """L = -rₜ₊₂ log π(aₜ|sₜ). The reward reaches it through that state alone."""
+class LateReward(Loss):
+    """L = -rₜ₊₂ log π(aₜ|sₜ). The reward reaches it through `prepare` alone."""
 
     def initial_theta(self, shapes, rng):
         return np.zeros(1, np.float32)
 
-    def start(self, theta, shapes, rng):
-        return np.zeros(0), Echo()
-
-    def build(self, shapes):
+    def build(self, spec):
         return self
 
-    def prepare(self, theta, loss_inputs, experience):
-        return loss_inputs
+    def prepare(self, theta, state, steps, experience, normaliser):
+        return state, jnp.roll(steps.reward, -2)
 
     def __call__(self, theta, loss_inputs, agent, experience, rows):
         log_prob = agent.policy(experience.observation[rows]).log_prob(experience.action[rows])
@@ -64,9 +53,9 @@ def watched(loss):
     spec, seen = LifetimeSpec(TaskSettings(env="PointGoal"), LIFETIME, PpoSettings(), loss, 0.0), []
     measure = measuring._measure
 
-    def noting(probe, memory, segment, altered):
-        seen.append((segment, probe(*memory.copy().see(segment, probe.snapshot))))
-        return measure(probe, memory, segment, altered)
+    def noting(learner, segment, altered):
+        seen.append((segment, measuring.pushes(learner, segment)))
+        return measure(learner, segment, altered)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measuring, "_measure", noting)
@@ -80,8 +69,8 @@ def test_a_loss_that_is_ppo_responds_as_ppo_does():
     assert found.agreement == pytest.approx(1, abs=1e-4)
     for sums in (found.by_advantage, found.by_lag, found.change.swapaxes(1, 2)):
         np.testing.assert_allclose(sums[:, 0], sums[:, 1], atol=1e-3)
-    # At birth the std is 1, so the score is a - μ, and PPO pushes by the advantage times that.
-    assert real.score == pytest.approx(segment.action - segment.output, abs=0.05)
+    # At birth the score is the action, and PPO pushes by the advantage times that.
+    assert real.score == pytest.approx(segment.action, abs=0.05)
     assert real.push[1] == pytest.approx(real.advantage[:, None] * real.score, rel=0.1, abs=0.01)
 
 
@@ -115,13 +104,6 @@ def test_the_sums_are_as_worked_by_hand():
         0: (2 + 40) / 2,
         1: (1 + 30) / 2,
     }
-
-
-def test_a_loss_state_that_cannot_be_copied_is_refused():
-    loss_state = Echo()
-    loss_state.steps = (step for step in range(3))
-    with pytest.raises(UsageError, match="its state cannot be copied"):
-        measuring.LossReplica(loss_state, None).copy()
 
 
 @pytest.mark.slow

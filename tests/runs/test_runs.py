@@ -1,6 +1,5 @@
 """The run folder, and resuming."""
 
-import json
 import os
 import pty
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lifetimes import assert_scores_as_before
 from PIL import Image
 from support import DATA, EPG, NO_PPO, SAMPLE_RUN, TINY, events, fingerprint, rows, run, run_here
 
@@ -237,12 +237,10 @@ def test_a_stored_run_of_format_1_resumes():
         assert np.all(now["state.second_moment"] >= 0.999 * second_moment)
 
 
-@pytest.mark.parametrize("loss", ["guided", "credit"])
-def test_stored_runs_of_the_other_losses_score_as_they_did_and_resume(loss):
+@pytest.mark.parametrize(("loss", "mean"), [("guided", -19.6), ("credit", -26.1)])
+def test_stored_runs_of_the_other_losses_score_as_they_did_and_resume(loss, mean):
     shutil.copytree(stored := DATA / f"{loss}_run_format_1", "run")
-    now = epg.test("run", env="PointGoal", tasks=4, workers=1).results
-    for name, then in json.loads(Path("run/report.json").read_text())["results"].items():
-        np.testing.assert_allclose(now[name].returns, then["returns"], rtol=0.01)
+    assert_scores_as_before("run", mean)
     resumed = epg.train(out="run", resume=True, workers=1)
     assert (resumed.finished, rows("run")[:5]) == (True, rows(stored))
     with (

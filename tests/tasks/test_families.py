@@ -10,11 +10,9 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from gymnasium.envs.mujoco.reacher_v5 import ReacherEnv
 from gymnasium.envs.mujoco.walker2d_v5 import Walker2dEnv
 from gymnasium.utils.env_checker import check_env
+from lifetimes import untrained_actor
 
-from epg.algorithms.epg.learner import Learner
-from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.core.seeds import Stream, generator
-from epg.rl.settings import PpoSettings
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler, open_task
 from epg.tasks.environments import make_env
@@ -40,8 +38,7 @@ def tasks_of(name, count, in_order=False, **settings):
 def test_the_compiled_loop_and_the_gymnasium_env_give_equal_trajectories(name):
     settings = TaskSettings(name)
     task, compiled = open_task(settings, seed=3)
-    spec = LifetimeSpec(settings, LifetimeSettings(), PpoSettings(), None, 1.0)
-    actor = Learner(spec, compiled.shapes, np.zeros(0), seed=0).actor
+    actor = untrained_actor(compiled.shapes)
     trajectories = []
     for loop in (compiled, PythonLoop(env_for(name, task))):
         sampler = Sampler(loop)

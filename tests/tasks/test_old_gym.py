@@ -6,14 +6,12 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from lifetimes import untrained_actor
 from support import EPG, TINY_LIFETIME, mpirun, rows, run
 
-from epg.algorithms.epg.learner import Learner
-from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.core.shapes import Shapes
 from epg.core.warnings import take_warnings
 from epg.reports.camera import filmable_env
-from epg.rl.settings import PpoSettings
 from epg.rollout.sampler import Sampler, open_task
 from epg.tasks.environments import make_env, open_env
 from epg.tasks.settings import TaskSettings
@@ -26,11 +24,10 @@ ADAPTED = "follows the conventions of old gym"
 def played(name, seed, steps=20, **own):
     settings = TaskSettings(name if ":" in name else f"old_envs:{name}", **own)
     task, loop = open_task(settings, seed)
-    spec = LifetimeSpec(settings, LifetimeSettings(), PpoSettings(), None, 1.0)
     with closing(loop):
         sampler = Sampler(loop)
         sampler.restart(np.random.default_rng(seed))
-        return task, sampler.collect(Learner(spec, loop.shapes, np.zeros(0), seed=0).actor, steps)
+        return task, sampler.collect(untrained_actor(loop.shapes), steps)
 
 
 @pytest.mark.filterwarnings("ignore:.*out of date")

@@ -9,14 +9,12 @@ import mujoco
 import numpy as np
 import pytest
 import robots
+from lifetimes import untrained_actor
 from PIL import Image
 from support import EPG, ROOT, fingerprint, mpirun, run, run_here
 
 import epg
-from epg.algorithms.epg.learner import Learner
-from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.core.errors import UsageError
-from epg.rl.settings import PpoSettings
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler, open_task
@@ -30,10 +28,9 @@ CART = TaskSettings("robots:Cart")
 
 
 def steps_of(loop, count=200):
-    spec = LifetimeSpec(CART, LifetimeSettings(), PpoSettings(), None, 1.0)
     sampler = Sampler(loop)
     sampler.restart(np.random.default_rng(1))
-    return sampler.collect(Learner(spec, loop.shapes, np.zeros(0), seed=0).actor, count)
+    return sampler.collect(untrained_actor(loop.shapes), count)
 
 
 def test_a_robot_takes_the_compiled_loop_which_equals_its_gymnasium_env():

@@ -1,4 +1,4 @@
-"""`epg.load_loss`: the pure functions against the lifetime's own code."""
+"""`epg.load_loss`: a saved loss as pure functions."""
 
 import sys
 
@@ -9,43 +9,52 @@ from gymnasium import spaces
 from support import DATA, run
 
 import epg
-from epg.algorithms.epg.losses.critic.learner import CriticLearner
-from epg.algorithms.epg.losses.critic.spec import Batch, CriticSettings
-from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
-from epg.core.segment import Segment
-from epg.rl.settings import PpoSettings
-from epg.tasks.settings import TaskSettings
 
 SEEN = spaces.Box(-9, 9, (3,))
 MIXED = spaces.Tuple([spaces.Box(-2, 2, (1,)), spaces.Discrete(2)])
 
 
-def test_its_batches_are_those_of_a_lifetime_after_the_history_has_wrapped():
-    loss, rng = epg.load_loss("portable"), np.random.default_rng(0)
-    object.__setattr__(loss, "settings", settings := CriticSettings(rounds=1, history=100))
-    ours = loss.learner(SEEN, MIXED, steps=320)
-    lifetime = LifetimeSettings("critic", updates=10, steps=32)
-    spec = LifetimeSpec(TaskSettings(), lifetime, PpoSettings(), None, 0, settings)
-    theirs = CriticLearner(spec, ours.shapes, epg.load("portable").theta, seed=0)
-    state, update = ours.init(jax.random.key(0)), jax.jit(ours.update)
-    for _ in range(5):
-        seen, after = np.float32(rng.normal([0, 50, 0.1], [1, 5, 0], (2, 32, 3)))
-        action = np.float32(
-            np.hstack([rng.normal(0, 1, (32, 1)), np.eye(2)[rng.integers(2, size=32)]])
+def batch_of(count, rng):
+    seen, after = rng.normal([0, 50, 0.1], [1, 5, 0], (2, count, 3))
+    action = np.hstack([rng.normal(0, 1, (count, 1)), np.eye(2)[rng.integers(2, size=count)]])
+    return seen, action, rng.normal(2, 1, count), after, *(rng.random((2, count)) < 0.08)
+
+
+@pytest.fixture(scope="module")
+def learner():
+    return epg.load_loss("portable").learner(SEEN, MIXED, steps=320, rounds=2)
+
+
+def test_acting_copies_no_history_and_leaves_the_old_state_as_it_was(learner):
+    old = learner.init(jax.random.key(0))
+    new, action = learner.act(old, np.ones(3))
+    assert sum(x.size for x, y in zip(new.arrays, old.arrays, strict=True) if x is not y) == 3
+    assert (
+        learner.act(old, np.ones(3))[1].tolist()
+        == action.tolist()
+        != learner.act(new, np.ones(3))[1].tolist()
+    )
+
+
+@pytest.mark.slow
+def test_it_gives_the_same_in_jaxs_64_bit_mode(learner):
+    def action():
+        state = jax.jit(learner.update)(
+            learner.init(jax.random.key(0)), *batch_of(32, np.random.default_rng(0))
         )
-        reward, (terminated, truncated) = rng.normal(2, 1, 32), rng.random((2, 32)) < 0.08
-        _, scaling = theirs.learn(
-            Segment(seen, action, action, reward, after, terminated, terminated | truncated)
-        )
-        state = update(state, seen, action, reward, after, terminated, truncated)
-    places, lengths = (np.arange(100) + 0.5) / 100, rng.integers(1, 33, 100)
-    theirs.history.fill(expected := Batch.empty(ours.shapes, 100), places, lengths, scaling)
-    found = jax.jit(ours.batch_at)(state, places, lengths, 0.4)
-    for name in Batch._fields[:-1]:
-        np.testing.assert_allclose(
-            getattr(found, name), getattr(expected, name), 1e-3, 1e-4, err_msg=name
-        )
-    np.testing.assert_allclose(state.std, theirs.actor.std, 1e-5)
+        return jax.jit(learner.act)(state, np.ones(3))[1], learner.best_action(state, np.ones(3))
+
+    with jax.enable_x64(True):
+        wide = action()
+    np.testing.assert_allclose(wide, action(), atol=1e-6)
+
+
+def test_steps_of_the_wrong_shape_are_refused(learner):
+    state, (seen, *rest) = learner.init(jax.random.key(0)), batch_of(8, np.random.default_rng(0))
+    with pytest.raises(
+        epg.UsageError, match=r"takes 1 to 320 steps, in arrays of the shapes \[\(8, 3\)"
+    ):
+        learner.update(state, seen[:, :2], *rest)
 
 
 @pytest.mark.slow

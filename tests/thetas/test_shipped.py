@@ -10,10 +10,10 @@ from support import EPG, run
 
 import epg
 from epg.algorithms.epg.builder import deployed_spec
-from epg.algorithms.epg.losses.guided.spec import GuidedSettings
 from epg.config.layers import file_layer, preset_layer, resolve, tuned_layer
 from epg.core.shapes import Shapes
 from epg.launch.main import main
+from epg.learners.guided.spec import GuidedSettings
 from epg.tasks.registry import FAMILIES
 from epg.thetas import shipped
 from epg.thetas.theta_file import settings_of

@@ -1,6 +1,7 @@
 """Puts EPG's driver together from a run's settings, and says what the run would take."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pkgutil import resolve_name
 from typing import cast
@@ -9,13 +10,9 @@ import numpy as np
 
 from epg.algorithms.epg.driver import EpgDriver
 from epg.algorithms.epg.jobs import run_lifetimes
-from epg.algorithms.epg.losses.critic.spec import CriticSettings
-from epg.algorithms.epg.losses.custom.spec import CustomLossSpec
-from epg.algorithms.epg.losses.protocol import LossSpec, SizedLoss
-from epg.algorithms.epg.losses.registry import LOSSES
 from epg.algorithms.epg.mixture import Families, MixtureSettings
+from epg.algorithms.epg.registry import LOSSES
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec, PpoShareSettings
-from epg.algorithms.epg.theta import INITIAL_THETA
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, search_needs
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes, StepBytes
 from epg.core.custom_code import is_custom
@@ -24,6 +21,10 @@ from epg.core.memory import DOUBLE
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Section, Settings
 from epg.core.shapes import Shapes
+from epg.learners.critic.spec import CriticSettings
+from epg.learners.custom import CustomSpec
+from epg.learners.loss import LossSpec, SizedLoss
+from epg.learners.theta import INITIAL_THETA
 from epg.parallel.executor import Executor, Pending
 from epg.rl.settings import PpoSettings
 from epg.strategies.protocol import State
@@ -50,7 +51,7 @@ def deployed_spec(settings: Settings) -> LifetimeSpec:
 def _loss_spec_of(settings: Settings) -> LossSpec | None:
     config = settings[LifetimeSettings]
     if is_custom(config.loss):
-        return CustomLossSpec(config.loss, config.loss_kwargs)
+        return CustomSpec(config.loss, config.loss_kwargs)
     if config.loss == "critic":
         return None
     return cast(LossSpec, settings[LOSSES[config.loss].settings])
@@ -94,14 +95,14 @@ def build(
     """`start` is a saved theta to begin from."""
     spec, evolution = deployed_spec(settings), Evolution.of(settings, seed, executor)
     theta = start.theta if start else draw_theta(spec, shapes, seed)
-    if is_custom(spec.lifetime.loss):
-        _try_out(executor, spec, theta)
     families = Families(settings[MixtureSettings].specs(spec))
     if len(families.specs) > 1 and not spec.lifetime.is_portable:
         raise UsageError(
             "several families need a theta that fits them all. Use --loss critic, or "
             "--loss credit without lifetime.gpi, or give --env one family."
         )
+    if is_custom(spec.lifetime.loss):
+        _try_out(executor, families.specs, theta)
     driver = EpgDriver(executor, evolution, families, settings[PpoShareSettings], shapes, theta)
     if (entry := LOSSES.get(spec.lifetime.loss)) and entry.wrapper:
         driver = resolve_name(entry.wrapper)(driver, settings)
@@ -129,8 +130,9 @@ def parallel_jobs(settings: Settings) -> tuple[int, str]:
 
 
 @blame("lifetime.loss")
-def _try_out(executor: Executor, spec: LifetimeSpec, theta: np.ndarray) -> None:
-    """One update in each worker, so that a mistake in a user's loss shows before the run starts."""
-    short = replace(spec, lifetime=replace(spec.lifetime, updates=1, final_episodes=1))
-    jobs = [LifetimeJob(replace(short, task=task), seed=0) for task in spec.task.families()]
+def _try_out(executor: Executor, specs: Sequence[LifetimeSpec], theta: np.ndarray) -> None:
+    """One update in each worker, so that a mistake in a user's code shows before the run starts."""
+    if not theta.size:
+        raise UsageError(f"initial_theta of {specs[0].lifetime.loss} gives no number to evolve.")
+    jobs = [LifetimeJob(each, 0, stops_after=each.lifetime.batches_pooled) for each in specs]
     run_lifetimes(executor, jobs * sum(executor.workers), theta)

@@ -62,9 +62,11 @@ def start_test(
 
 
 def jobs_for_test(
-    spec: LifetimeSpec, seeds: Sequence[int], *, learns: bool = True
+    spec: LifetimeSpec, seeds: Sequence[int], *, stops_after: int | None = None
 ) -> list[LifetimeJob]:
-    return [LifetimeJob(spec, seed, task_index, learns) for task_index, seed in enumerate(seeds)]
+    return [
+        LifetimeJob(spec, seed, task_index, stops_after) for task_index, seed in enumerate(seeds)
+    ]
 
 
 def scores_of(results: Sequence[Played]) -> np.ndarray:

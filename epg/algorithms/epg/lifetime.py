@@ -1,36 +1,21 @@
-"""A lifetime: a fresh policy learns one task, and is scored on new episodes of it."""
+"""A lifetime: a fresh learner learns one task, and is scored on new episodes of it."""
 
 import math
 from contextlib import closing, suppress
-from copy import deepcopy
 from time import perf_counter, process_time
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numba import types
-from numpy.typing import ArrayLike
 
-from epg.algorithms.epg.learner import Learner
-from epg.algorithms.epg.losses.critic.learner import CriticLearner
-from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, LifetimeSpec
+from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult
 from epg.core.errors import NonFiniteError
 from epg.core.info_metrics import NO_METRICS
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
-from epg.core.shapes import Shapes
+from epg.core.statistics import failure_value, fill_failures
 from epg.core.task_data import to_plain
-from epg.jit.njit import compiled
+from epg.learners.compiled import CompiledLearner
 from epg.rollout.sampler import Loop, Sampler, open_task
-
-
-def new_learner(
-    spec: LifetimeSpec, shapes: Shapes, theta: np.ndarray, seed: int, bounded: ArrayLike = True
-) -> Learner | CriticLearner:
-    if spec.learner:
-        return cast(Learner, spec.learner.new_learner(spec.lifetime, shapes, seed, bounded))
-    if spec.critic:
-        return CriticLearner(spec, shapes, theta, seed, bounded)
-    return Learner(spec, shapes, theta, seed)
 
 
 def run_lifetime(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
@@ -43,78 +28,75 @@ def run_lifetime(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
 
 def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
     started, settings = perf_counter(), job.spec.lifetime
-    updates = settings.updates if job.learns else 0
-    sampler, curve, snapshots = Sampler(loop), LearningCurve(updates), {}
-    learner = new_learner(job.spec, loop.shapes, theta, job.seed, loop.bounded)
+    updates = settings.updates if job.stops_after is None else job.stops_after
+    sampler, snapshots, kls = Sampler(loop), {}, []
+    reward, ended = np.zeros((updates, settings.steps)), np.zeros((updates, settings.steps), bool)
+    learner = CompiledLearner(job.spec.source(loop.shapes, loop.bounded), theta, job.seed)
     cpu_s, cpu_started = math.nan, process_time()
-    try:
+    score, episode_length, scores_along = math.nan, math.nan, [math.nan] * len(job.eval_at)
+    with suppress(NonFiniteError), learner.blamed():
+        actor, waiting = learner.actor(generator(job.seed, Stream.LOSS)), []
         sampler.restart(generator(job.seed, Stream.LEARNING_EPISODES))
         for update in range(updates):
             if update in job.snapshot_at or update in job.eval_at:
-                snapshots[update] = deepcopy(learner.actor)
-            segment = learner.collect(sampler)
-            curve.add(update, segment)
-            learner.learn(sampler.penalised(segment))
-        snapshots[updates], cpu_s = learner.actor, process_time() - cpu_started
-        score = sampler.score(learner.actor, job.seed, settings.final_episodes)
+                snapshots[update] = learner.snapshot()
+            segment = sampler.collect(actor, settings.steps)
+            reward[update], ended[update] = segment.reward, segment.ended
+            waiting.append(sampler.penalised(segment))
+            if len(waiting) == settings.batches_pooled:
+                learner.update(Segment.joined(waiting) if waiting[1:] else waiting[0])
+                if (kl := learner.report("kl")) is not None:
+                    kls.append(kl)
+                waiting.clear()
+        learner.refuse_nan()
+        snapshots[updates], cpu_s = learner.snapshot(), process_time() - cpu_started
+        score = sampler.score(snapshots[updates], job.seed, settings.final_episodes)
         metrics = loop.metrics()
-        kl = learner.kl_sum / max(updates // settings.batches_pooled, 1)
         episode_length = (sampler.steps - updates * settings.steps) / settings.final_episodes
-        scores_along = [
-            sampler.score(snapshots[at], job.seed, settings.final_episodes) for at in job.eval_at
-        ]
-    except NonFiniteError:
-        score = kl = episode_length = math.nan
-        scores_along = [math.nan] * len(job.eval_at)
-    update_s, greedy = perf_counter() - started - sampler.seconds, math.nan
-    if job.greedy_too and math.isfinite(score):
-        with suppress(NonFiniteError):
-            greedy = Sampler(loop, greedy=True).score(
-                learner.actor, job.seed, settings.final_episodes
-            )
+        for place, at in enumerate(job.eval_at):
+            with suppress(NonFiniteError):
+                scores_along[place] = sampler.score(
+                    snapshots[at], job.seed, settings.final_episodes
+                )
+    update_s, greedy = perf_counter() - started - sampler.seconds, None
+    if job.greedy_too and learner.can_be_greedy:
+        greedy = math.nan
+        with suppress(NonFiniteError), learner.blamed():
+            if math.isfinite(score):
+                greedy = Sampler(loop, greedy=True).score(
+                    snapshots[updates], job.seed, settings.final_episodes
+                )
     return LifetimeResult(
         task=to_plain(task),
         score=score if math.isfinite(score) else math.nan,
-        curve=curve.returns,
+        curve=learning_curve(reward, ended),
         steps=sampler.steps,
         episode_length=episode_length,
-        kl=kl,
+        kl=float(np.mean(kls)) if kls and math.isfinite(score) else math.nan,
         physics_s=sampler.seconds,
         update_s=update_s,
         snapshots=tuple(snapshots[update] for update in job.snapshot_at if update in snapshots),
-        task_embedding=learner.task_embedding,
+        gates=learner.report("gates"),
         scores_along=tuple(each if math.isfinite(each) else math.nan for each in scores_along),
-        greedy=greedy if math.isfinite(greedy) else math.nan,
+        greedy=greedy if greedy is None or math.isfinite(greedy) else math.nan,
         metrics=metrics if math.isfinite(score) else NO_METRICS,
-        greedy_metrics=loop.metrics() if math.isfinite(greedy) else NO_METRICS,
+        greedy_metrics=loop.metrics()
+        if greedy is not None and math.isfinite(greedy)
+        else NO_METRICS,
         cpu_s=cpu_s,
     )
 
 
-class LearningCurve:
-    """For each update, the mean return of the episodes that ended most recently.
+def learning_curve(reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """[U] the mean return of the episodes that ended most recently, from steps [U, T].
 
-    It is NaN if one of them failed.
+    It is NaN before the first. A failed episode counts against it, as a failed lifetime does.
     """
-
-    def __init__(self, updates: int) -> None:
-        self.returns = np.full(updates, np.nan, np.float32)
-        self._latest = math.nan
-        self._under_way = 0.0
-
-    def add(self, update: int, segment: Segment) -> None:
-        episodes, total, self._under_way = _tally(segment.reward, segment.ended, self._under_way)
-        if episodes:
-            self._latest = total / episodes
-        self.returns[update] = self._latest
-
-
-@compiled((types.float64[::1], types.boolean[::1], types.float64))
-def _tally(reward: np.ndarray, ended: np.ndarray, under_way: float) -> tuple[int, float, float]:
-    """Return how many episodes ended, the sum of their returns, and the next one's so far."""
-    episodes, total = 0, 0.0
-    for t in range(len(reward)):
-        under_way += reward[t]
-        if ended[t]:
-            episodes, total, under_way = episodes + 1, total + under_way, 0.0
-    return episodes, total, under_way
+    ends, updates = np.flatnonzero(ended), np.arange(len(reward))
+    if not len(ends):
+        return np.full(len(reward), np.nan, np.float32)
+    returns = np.add.reduceat(reward.ravel()[: ends[-1] + 1], np.append(0, ends[:-1] + 1))
+    returns, at = fill_failures(returns, failure_value(returns)), ends // reward.shape[1]
+    counts = np.bincount(at, minlength=len(reward))
+    means = np.bincount(at, returns, len(reward)) / np.where(counts, counts, np.nan)
+    return np.asarray(means[np.maximum.accumulate(updates * (counts > 0))], np.float32)

@@ -95,7 +95,7 @@ class Families:
         ]
 
         def in_common_units() -> Evaluation:
-            scores, steps, curves, columns, _ = zip(*(test() for test in tests), strict=True)
+            scores, steps, curves, columns, *_ = zip(*(test() for test in tests), strict=True)
             mean, std = state[YARDSTICK].T[..., None]
             longest = max(map(len, curves))  # a shorter lifetime's curve is stretched
             stretched = [each[np.arange(longest) * len(each) // longest] for each in curves]

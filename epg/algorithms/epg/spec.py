@@ -1,28 +1,34 @@
 """A lifetime's settings, its job and its result. Importing this loads no JAX."""
 
 import math
-from dataclasses import dataclass, replace
-from pkgutil import resolve_name
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
-from epg.algorithms.epg.losses.critic.spec import CriticSettings
-from epg.algorithms.epg.losses.custom.spec import CustomLossSpec
-from epg.algorithms.epg.losses.protocol import LossSpec
-from epg.algorithms.epg.losses.registry import LOSSES
-from epg.algorithms.epg.theta import ThetaLayout
-from epg.core.adam import AdamState
+from epg.algorithms.epg.registry import LOSSES
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.schedules import linear
 from epg.core.settings import Keywords, Section, setting
 from epg.core.shapes import Shapes
+from epg.learners.critic.spec import CriticSettings
+from epg.learners.custom import CustomSpec
+from epg.learners.loss import LossSpec
+from epg.learners.protocol import Spec
+from epg.learners.source import LearnerSource, Snapshot, WholeTheta
+from epg.learners.theta import PpoNumbers, ThetaLayout
 from epg.nets.actor import Actor
 from epg.nets.network import Network
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
+
+PPO = "epg.learners.ppo:PpoLearner"
+CRITIC = "epg.learners.critic.learner:CriticLearner"
+GUIDED = "epg.learners.guided.learner:GuidedLearner"
+USUAL_STEPS = 8192
 
 
 @dataclass(frozen=True)
@@ -73,15 +79,13 @@ class LifetimeSettings(Section):
     def policy_net(self, shapes: Shapes) -> Network:
         return Network((shapes.observations, *self.hidden, shapes.actions))
 
-    def value_net(self, shapes: Shapes) -> Network:
-        return Network((shapes.observations, *self.hidden, 1))
-
 
 @dataclass(frozen=True)
 class LifetimeSpec:
     """How a fresh policy learns: by (1 - `ppo_share`) times the loss plus `ppo_share` times PPO.
 
     With a `critic` it learns by that loss instead, and `loss` is only for a `guided` teacher.
+    A user's `loss` may be a whole learner.
     """
 
     task: TaskSettings
@@ -90,12 +94,45 @@ class LifetimeSpec:
     loss: LossSpec | None  # None for PPO alone
     ppo_share: float
     critic: CriticSettings | None = None
-    learner: Any = None  # a baseline that is not PPO, whose `new_learner` takes the loss's place
+    baseline: Any = None  # the tuning of one that is not PPO, whose `source` takes the loss's place
+
+    @property
+    def has_own_learner(self) -> bool:
+        """This imports the user's module."""
+        return isinstance(self.loss, CustomSpec) and self.loss.is_a_learner
 
     def layout(self, shapes: Shapes) -> ThetaLayout:
+        if self.has_own_learner:
+            return ThetaLayout(shapes, WholeTheta(self.source(shapes)))
         has_rate = self.lifetime.evolve_rate and self.loss is not None and not self.critic
         policy = self.lifetime.policy_net(shapes) if self.lifetime.gpi else None
         return ThetaLayout(shapes, self.loss, self.critic is not None, has_rate, policy)
+
+    def source(
+        self, shapes: Shapes, bounded: Sequence[bool] = (), steps: int = 0, is_endless: bool = False
+    ) -> LearnerSource:
+        """Its learner, for continuous actions that are `bounded` or not.
+
+        Outside a lifetime, `steps` take the place of its length, and it may go on past them.
+        """
+        config, loss = self.lifetime.with_pooled_batches(), self.loss
+        spec = Spec.of(shapes, steps or config.updates * config.steps, config.steps, bounded)
+        if self.baseline:
+            return cast(LearnerSource, self.baseline.source(spec, config.hidden))
+        if isinstance(loss, CustomSpec) and loss.is_a_learner:
+            return LearnerSource(loss, spec)
+        if self.critic and loss:
+            return LearnerSource(GUIDED, spec, (loss, self.critic, config.hidden))
+        if self.critic:
+            return LearnerSource(CRITIC, spec, (self.critic, config.hidden, is_endless))
+        numbers = PpoNumbers(
+            spec.steps, self.ppo_share, config.learning_rate, config.scale_rewards, config.unit_free
+        )
+        # It needs `steps` only for the size of a table, so lifetimes can share their code.
+        spec = replace(spec, steps=1 << (max(spec.steps, USUAL_STEPS) - 1).bit_length())
+        form = (config.hidden, config.passes, config.minibatches, self.ppo_share > 0)
+        numbers_in_order = (*numbers[:-1], *astuple(self.ppo))
+        return LearnerSource(PPO, spec, (self.layout(shapes), *form), numbers_in_order)
 
 
 class LifetimeJob(NamedTuple):
@@ -104,7 +141,7 @@ class LifetimeJob(NamedTuple):
     spec: LifetimeSpec
     seed: int
     task_index: int | None = None  # a test task's number, so that kinds of task take turns
-    learns: bool = True  # False scores the untrained policy
+    stops_after: int | None = None  # so many updates, if not all; 0 scores the untrained policy
     snapshot_at: tuple[int, ...] = ()  # return the policy as it is after these numbers of updates
     eval_at: tuple[int, ...] = ()  # also score it as it is after these
     greedy_too: bool = False  # also score its most likely actions
@@ -129,48 +166,13 @@ class LifetimeResult(NamedTuple):
     kl: float  # mean over updates of KL(acting policy ‖ updated policy)
     physics_s: float
     update_s: float
-    snapshots: tuple[Actor, ...]
-    task_embedding: np.ndarray  # `LossState.task_embedding` at the end
+    snapshots: tuple[Actor | Snapshot, ...]
+    gates: np.ndarray | None  # of a `guided` teacher, at the end
     scores_along: tuple[float, ...] = ()  # at `LifetimeJob.eval_at`; NaN if the lifetime failed
-    greedy: float = math.nan  # the score of the most likely actions, with `LifetimeJob.greedy_too`
+    greedy: float | None = None  # the score of the most likely actions, if asked for and known
     metrics: InfoMetrics = NO_METRICS  # of the final episodes
     greedy_metrics: InfoMetrics = NO_METRICS
     cpu_s: float = math.nan  # of learning, with its physics and without the scoring
-
-
-class TrainState(NamedTuple):
-    """What PPO's update changes."""
-
-    optimiser: AdamState  # its weights are the policy's, log std, value network, the loss's own
-    kl_sum: Any
-
-
-class Hyperparams(NamedTuple):
-    """What is fixed for a lifetime but needs no recompiling."""
-
-    theta: Any
-    ppo_share: Any
-    learning_rate: Any
-    gradient_steps: Any  # in the whole lifetime
-    ppo: Any  # the fields of `PpoSettings`
-
-
-@dataclass(frozen=True)
-class UpdateSpec:
-    shapes: Shapes
-    policy_net: Network
-    value_net: Network
-    loss: LossSpec | None
-    uses_ppo: bool
-
-    @property
-    def has_users_code(self) -> bool:
-        return isinstance(self.loss, CustomLossSpec)
-
-    def build(self) -> Any:
-        kind = resolve_name("epg.algorithms.epg.update:Update")
-        loss = self.loss.build(self.shapes) if self.loss else None
-        return kind(self.shapes, self.policy_net, self.value_net, loss, self.uses_ppo)
 
 
 @dataclass(frozen=True)

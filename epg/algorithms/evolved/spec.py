@@ -1,11 +1,21 @@
 """The settings of `evolved`, and what its job is given. This loads no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from epg.algorithms.epg.spec import LifetimeSpec
-from epg.core.settings import Section, setting
+import numpy as np
+
+from epg.algorithms.epg.builder import deployed_spec
+from epg.core.seeds import Purpose, job_seed
+from epg.core.settings import Section, Settings, setting
+from epg.core.shapes import Shapes
+from epg.learners.source import LearnerSource, Snapshot
 from epg.rollout.policy import Policy
+from epg.tasks.settings import TaskSettings
+
+# In a checkpoint, and in the theta file of a user's learner. An array's path follows STATE.
+STATE, LENGTH, BOUNDED = "learner.state:", "learner.steps", "learner.bounded"
 
 
 @dataclass(frozen=True)
@@ -22,8 +32,35 @@ class EvolvedSettings(Section):
 class EpochConfig(NamedTuple):
     """What all the epochs of a run share."""
 
-    spec: LifetimeSpec  # its length is that of the run's schedules
+    source: LearnerSource  # its `steps` are those of the run's schedules
     policy: Policy
     updates: int
     seed: int
     owner: str  # of the stream in the worker
+
+
+@dataclass(frozen=True)
+class FinishedLearner:
+    """Takes the place of a `Policy` for a user's learner, which need not be a network."""
+
+    task: TaskSettings
+    shapes: Shapes
+    source: LearnerSource
+    state: dict[str, np.ndarray]
+    seed: int
+
+    @classmethod
+    def stored_in(
+        cls, arrays: Mapping[str, np.ndarray], settings: Settings, shapes: Shapes
+    ) -> "FinishedLearner":
+        spec, seed = deployed_spec(settings), settings.table()["run"]["seed"]
+        source = spec.source(shapes, arrays[BOUNDED].tolist(), int(arrays[LENGTH]), is_endless=True)
+        first_seed = job_seed(seed, Purpose.UPDATE)
+        return cls(spec.task, shapes, source, entries_under(STATE, arrays), first_seed)
+
+    def actor(self, theta: np.ndarray) -> Snapshot:
+        return Snapshot(self.source, theta, self.state, self.seed)
+
+
+def entries_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}

@@ -13,7 +13,6 @@ from epg.algorithms.common.learner import Round
 from epg.algorithms.common.learner_base import LearnerBase, end_epoch, stop_unless_finite
 from epg.algorithms.common.policies import policy_net
 from epg.algorithms.common.timers import LEARNING, Timers, timed
-from epg.algorithms.epg.losses.credit.spec import CreditSettings
 from epg.algorithms.on_policy.spec import (
     Batch,
     Method,
@@ -31,6 +30,7 @@ from epg.core.seeds import Purpose, job_seed
 from epg.core.segment import Segment
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
+from epg.learners.credit.spec import CreditSettings
 from epg.parallel.executor import Executor, Pending
 from epg.rl import linear_baseline
 from epg.rl.settings import UpdateSettings

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from epg.algorithms.epg.losses.credit.losses import apply_credit, credit_terms, fade_factor
 from epg.algorithms.on_policy.spec import Hyperparams, LossMetrics, ModelSpec, Rows
 from epg.core.adam import AdamState
 from epg.core.statistics import standardise
+from epg.learners.credit.losses import apply_credit, credit_terms, fade_factor
 from epg.nets.actor import is_forbidden
 from epg.nets.distribution import Distribution, times_fisher
 from epg.nets.forward import gru_cell, gru_sequence, outputs, tensors_of

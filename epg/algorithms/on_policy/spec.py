@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg.losses.credit.spec import CreditSettings
 from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.segment import Segment
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
+from epg.learners.credit.spec import CreditSettings
 from epg.nets.network import Network
 from epg.rl.settings import PpoSettings, UpdateSettings
 

@@ -1,12 +1,15 @@
 """The SAC that a theta is compared with: the same lifetime, tuned on tasks of its own."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.algorithms.epg.tuning import TUNING_TASKS, Search
+from epg.core.errors import UsageError
+from epg.learners.protocol import Spec
+from epg.learners.source import LearnerSource
 from epg.parallel.executor import Executor
 from epg.rl.settings import PpoSettings
 
@@ -36,7 +39,7 @@ class Tuning(NamedTuple):
         """SAC, with the networks' sizes and the steps of `spec`."""
         kept = ("updates", "steps", "hidden", "final_episodes")
         lifetime = LifetimeSettings(**{key: getattr(spec.lifetime, key) for key in kept})
-        return LifetimeSpec(spec.task, lifetime, PpoSettings(), None, 0.0, learner=self)
+        return LifetimeSpec(spec.task, lifetime, PpoSettings(), None, 0.0, baseline=self)
 
     def describe(self) -> str:
         return (
@@ -44,9 +47,16 @@ class Tuning(NamedTuple):
             f"{self.warm_up:.0%} of the lifetime, {self.updates_per_step:g} gradient steps a step"
         )
 
-    def new_learner(self, *arguments: Any) -> Any:
-        """It is found by name, so that only workers load LLVM."""
-        return resolve_name("epg.algorithms.sac.lifetime:SacLearner")(self, *arguments)
+    def source(self, spec: Spec, hidden: tuple[int, ...]) -> LearnerSource:
+        if spec.unbounded:
+            raise UsageError(
+                "SAC needs bounded actions. Give their Box a low and a high, or use --against ppo."
+            )
+        rounds = math.ceil(self.updates_per_step * spec.steps_per_update)
+        numbers = (self.learning_rate, self.gamma, self.warm_up * spec.steps)
+        return LearnerSource(
+            "epg.algorithms.sac.lifetime:SacLearner", spec, (hidden, rounds), numbers
+        )
 
 
 def tune(

@@ -1,110 +1,153 @@
-"""A policy that learns by SAC within a lifetime, from all of its steps so far."""
+"""SAC as a learner, which trains on all of its lifetime's steps so far."""
 
-import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
+from jax import Array
 
-from epg.algorithms.epg.spec import LifetimeSettings
-from epg.algorithms.off_policy.spec import Minibatches, Transitions, table_of
-from epg.algorithms.sac.baseline import Tuning
-from epg.algorithms.sac.spec import ModelSpec, PolicyWeights, SacSettings, initial_state
-from epg.algorithms.sac.update import run_update
-from epg.core.errors import NonFiniteError, UsageError
-from epg.core.seeds import Stream, generator, small_seed
-from epg.core.segment import EpisodeLengths, Segment
-from epg.core.shapes import Shapes
-from epg.nets.actor import Actor
-from epg.nets.moments import SCALED_REWARD_SIZE, Moments
-from epg.rl.settings import UpdateSettings
-from epg.rollout.policy import Policy, PolicySettings
-from epg.rollout.sampler import Sampler
-from epg.tasks.settings import TaskSettings
+from epg.algorithms.off_policy import spec as off_policy
+from epg.algorithms.sac.losses import SacLosses
+from epg.algorithms.sac.spec import CRITICS, Hyperparams, ModelSpec, SacSettings
+from epg.blocks import Adam, Buffer, EpisodeLengths, Moments, to_action
+from epg.core.adam import AdamState
+from epg.learners.protocol import Spec, Step, Steps
+from epg.learners.scaling import KeyGenerator, reward_normaliser
+from epg.nets.network import Network
 
 BATCH, CAPACITY = 64, 1_000_000
-TAU = 0.02  # a lifetime is too short for the usual 0.005
+SAC = SacSettings(tau=0.02)  # a lifetime is too short for the usual 0.005
 OBSERVATION_CLIP = 10.0
-UPDATE = UpdateSettings(max_gradient_norm=0.0, final_rate_factor=1.0)
 
 
+class Theta(NamedTuple):
+    """It is tuned, not evolved."""
+
+    learning_rate: Any
+    gamma: Any
+    warm_up: Any  # steps in which actions are random
+
+
+class Networks(NamedTuple):
+    policy: AdamState
+    critics: AdamState
+    targets: Array
+
+
+class State(NamedTuple):
+    networks: Networks
+    replay: Buffer  # of `Transitions`
+    observations: Moments
+    rewards: Moments
+    lengths: EpisodeLengths
+
+
+@dataclass(frozen=True)
 class SacLearner:
-    """Like a loss, it updates after each `lifetime.steps` steps."""
+    spec: Spec
+    hidden: tuple[int, ...]
+    rounds: int  # in each update
 
-    kl_sum, task_embedding = math.nan, np.zeros(0, np.float32)
+    @cached_property
+    def losses(self) -> SacLosses:
+        net = Network((self.spec.observations, *self.hidden, self.spec.actions), relu=True)
+        return SacLosses(ModelSpec(self.spec, net, SAC.layer_norm))
 
-    def __init__(
-        self,
-        tuning: Tuning,
-        lifetime: LifetimeSettings,
-        shapes: Shapes,
-        seed: int,
-        bounded: ArrayLike,
-    ) -> None:
-        if not np.all(bounded):
-            raise UsageError(
-                "SAC needs bounded actions. Give their Box a low and a high, or use --against ppo."
+    def initial_theta(self, rng: np.random.Generator) -> Theta:
+        return Theta(SAC.learning_rate, SAC.gamma, 0.0)
+
+    def init(self, theta: Theta, key: Array) -> State:
+        spec, model, rng = self.spec, self.losses.model, KeyGenerator(key)
+        policy = [
+            *model.net.initial_tensors(rng),
+            np.zeros(model.head_size),
+            np.log(SAC.temperature),
+        ]
+        critics = [x for _ in range(CRITICS) for x in model.critic.initial_tensors(rng)]
+        both = [
+            jnp.concatenate([jnp.float32(x).ravel() for x in each]) for each in (policy, critics)
+        ]
+        seen, action, number = jnp.zeros(spec.observations), jnp.zeros(spec.actions), jnp.zeros(())
+        row = off_policy.Transitions(seen, action, number, seen, number)
+        optimisers = [AdamState(*Adam.of(each), skipped=number) for each in both]
+        return State(
+            Networks(optimisers[0], optimisers[1], targets=both[1]),
+            Buffer.empty(min(spec.steps, max(CAPACITY, spec.steps_per_update)), row),
+            Moments.empty(spec.observations),
+            Moments.empty(),
+            EpisodeLengths.empty(),
+        )
+
+    def act(self, theta: Theta, state: State, step: Step, key: Array) -> tuple[State, Array]:
+        spec, keys = self.spec, jax.random.split(key)
+        uniform = jax.random.uniform(keys[0], (spec.actions,), minval=-1)
+        gumbel = -jnp.log(-jnp.log((1 - uniform[spec.continuous :]) / 2))
+        sampled = self._output(state, step, jax.random.normal(keys[1], (spec.continuous,)), gumbel)
+        warms_up = (state.replay.added < theta.warm_up) & ~step.scoring
+        return state, to_action(spec, jnp.where(warms_up, uniform, sampled))
+
+    def best_action(self, theta: Theta, state: State, step: Step) -> tuple[State, Array]:
+        output = self._output(state, step, jnp.zeros(self.spec.continuous), 0)
+        return state, to_action(self.spec, output)
+
+    def update(self, theta: Theta, state: State, steps: Steps, key: Array) -> State:
+        action, is_over = steps.action.clip(-1, 1), steps.terminated.astype(jnp.float32)
+        new = off_policy.Transitions(
+            steps.observation, action, steps.reward, steps.next_observation, is_over
+        )
+        state = State(
+            state.networks,
+            state.replay.add(new),
+            state.observations.add(steps.observation),
+            state.rewards.add(steps.reward),
+            state.lengths.add(steps.ended, steps.terminated),
+        )
+        hyper = Hyperparams(theta.learning_rate, 0.0, theta.gamma, SAC.target_entropy(self.spec))
+
+        def one_round(old: Networks, key: Array) -> tuple[Networks, None]:
+            keys, ones = jax.random.split(key), jnp.ones(BATCH)
+            table = self._table(state, state.replay.sample(keys[0], BATCH))
+            noise = jax.random.normal(keys[1], (2, BATCH, self.spec.continuous))
+            first, known = (
+                off_policy.Step(old.critics, 0.0, 0.0, ones),
+                (old.policy.weights, old.targets),
             )
-        self._tuning, self._steps, self._shapes = tuning, lifetime.steps, shapes
-        self._sac = SacSettings(tuning.learning_rate, tuning.gamma, TAU)
-        self._form = PolicySettings(lifetime.hidden, clip=OBSERVATION_CLIP, activation="relu")
-        self._seen, self._rewards = Moments.empty(shapes.observations), Moments.empty(1)
-        self._lengths, length = EpisodeLengths(), lifetime.updates * lifetime.steps
-        self._warm_up = tuning.warm_up * length
-        width = 2 * shapes.observations + shapes.actions + 2
-        self._table = np.empty((min(length, max(CAPACITY, lifetime.steps)), width), np.float32)
-        self._rng, rng = generator(seed, Stream.MINIBATCHES), generator(seed, Stream.NETWORKS)
-        self._model = model = ModelSpec(shapes, self._policy.net, self._sac.layer_norm)
-        head, log_temperature = np.zeros(model.head_size), np.log([self._sac.temperature])
-        policy = PolicyWeights(model.net.initial_weights(rng), head, log_temperature)
-        self._state = initial_state(policy, model.initial_critics(rng))
+            critics = self.losses.critic_step(
+                first, hyper, table, ones, noise[0], (None, None), *known
+            ).optimiser
+            policy = self.losses.policy_step(
+                old.policy, hyper, table, noise[1], None, critics.weights
+            )
+            return Networks(
+                policy, critics, old.targets + SAC.tau * (critics.weights - old.targets)
+            ), None
 
-    @property
-    def actor(self) -> Actor:
-        theta, head, _ = self._model.unpack(self._state.policy.weights)
-        return self._policy.actor(theta)._replace(std_head=head.copy())
+        def train(networks: Networks) -> Networks:
+            return jax.lax.scan(one_round, networks, jax.random.split(key, self.rounds))[0]
 
-    def collect(self, sampler: Sampler) -> Segment:
-        if self._seen.rows >= self._warm_up:
-            return sampler.collect(self.actor, self._steps)
-        noise = self._rng.uniform(-1, 1, (self._steps, self._shapes.actions)).astype(np.float32)
-        return sampler.collect(self._policy.noise_actor(), self._steps, noise=noise)
+        is_warm = state.replay.added >= theta.warm_up
+        return state._replace(
+            networks=jax.lax.cond(is_warm, train, lambda same: same, state.networks)
+        )
 
-    def learn(self, segment: Segment) -> None:
-        rows = (self._seen.rows + np.arange(len(segment.reward))) % len(self._table)
-        self._table[rows] = table_of(segment)
-        self._seen = self._seen.joined(Moments.of(segment.observation))
-        self._rewards = self._rewards.joined(Moments.of(segment.reward[:, None]))
-        self._lengths = self._lengths.after(segment.ended, segment.terminated)
-        if self._seen.rows >= self._warm_up:
-            data = self._minibatches(math.ceil(self._tuning.updates_per_step * len(rows)))
-            self._state, _ = run_update(self._model, self._sac, UPDATE, self._state, data)
-        if not np.isfinite(self._state.policy.weights).all():
-            raise NonFiniteError("a weight is not finite")
+    def _output(self, state: State, step: Step, normal: Array, gumbel: Any) -> Array:
+        seen, weights = _normalise(state, step.observation), state.networks.policy.weights
+        sample = self.losses.sample(weights, seen[None], normal[None])
+        return jnp.concatenate([sample.continuous[0], jnp.log(sample.probabilities[0]) + gumbel])
 
-    @property
-    def _policy(self) -> Policy:
-        return Policy(TaskSettings(), self._form, self._shapes, self._seen)
+    def _table(self, state: State, batch: off_policy.Transitions) -> Array:
+        """Once episodes differ in length, a shift of the rewards would change the task."""
+        shift, scale = reward_normaliser(state.rewards, ~state.lengths.vary)
+        batch = batch._replace(
+            observation=_normalise(state, batch.observation),
+            reward=(batch.reward - shift) / scale,
+            next_observation=_normalise(state, batch.next_observation),
+        )
+        return jnp.column_stack(batch)
 
-    def _minibatches(self, count: int) -> Minibatches:
-        held = self._table[: self._seen.rows]
-        rows = self._rng.integers(len(held), size=count * BATCH)
-        is_small = len(held) < len(rows)  # then normalising all of it is less work
-        table = self._normalise(held.copy())[rows] if is_small else self._normalise(held[rows])
-        importance = np.ones((count, BATCH), np.float32)
-        return Minibatches(table.reshape(count, BATCH, -1), importance, 0.0, small_seed(self._rng))
 
-    def _normalise(self, table: np.ndarray) -> np.ndarray:
-        """In place."""
-        batch, policy = Transitions.of(table, self._shapes), self._policy
-        shift, scale = self._reward_shift_and_scale()
-        batch.reward[:] = (batch.reward - shift) / scale
-        for observation in (batch.observation, batch.next_observation):
-            observation[:] = policy.seen(observation)
-        return table
-
-    def _reward_shift_and_scale(self) -> tuple[float, float]:
-        """Once episodes differ in length, a shift would change the task."""
-        if not self._lengths.vary:
-            return self._rewards.reward_shift_and_scale()
-        size = math.sqrt(self._rewards.variance[0] + self._rewards.mean[0] ** 2)
-        return 0.0, size / SCALED_REWARD_SIZE or 1.0
+def _normalise(state: State, observation: Array) -> Array:
+    return state.observations.normalise(observation).clip(-OBSERVATION_CLIP, OBSERVATION_CLIP)

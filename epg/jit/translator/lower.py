@@ -34,7 +34,9 @@ IGNORED_PARAMETERS = {
 }
 
 
-def translate(traced: Any, layouts: Sequence[Layout]) -> machine.Code:
+def translate(
+    traced: Any, layouts: Sequence[Layout], assemble: Callable[[str], bytes] = machine.assemble
+) -> machine.Code:
     """Compile a closed jaxpr, whose arguments lie back to back in a vector for each layout.
 
     Each item is a 4-byte word: a float32, or any integer or boolean widened to 32 bits. The results
@@ -55,7 +57,7 @@ def translate(traced: Any, layouts: Sequence[Layout]) -> machine.Code:
     with _tiny_numbers_flushed(kernel):
         _write(kernel, body, arguments, state, pinned={None})  # which owns all that is read-only
     kernel.builder.ret_void()
-    return machine.Code(machine.assemble(str(kernel.module)), kernel.scratch_bytes)
+    return machine.Code(assemble(str(kernel.module)), kernel.scratch_bytes)
 
 
 def _write(

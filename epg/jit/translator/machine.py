@@ -1,7 +1,6 @@
 """Machine code for this CPU: made by the LLVM that numba ships, and loaded without JAX."""
 
 import ctypes
-import hashlib
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -10,24 +9,11 @@ from llvmlite import binding as llvm
 
 ENTRY = "kernel"
 ALIGNMENT = 64  # bytes; a cache line
-_DIGEST_BYTES, _SIZE_BYTES = 32, 8
 
 
 class Code(NamedTuple):
     object_file: bytes
     scratch_bytes: int
-
-    def to_bytes(self) -> bytes:
-        content = self.scratch_bytes.to_bytes(_SIZE_BYTES) + self.object_file
-        return hashlib.sha256(content).digest() + content
-
-    @classmethod
-    def from_bytes(cls, stored: bytes) -> "Code | None":
-        """None if it is not whole, since running it would crash."""
-        digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if hashlib.sha256(content).digest() != digest:
-            return None
-        return cls(content[_SIZE_BYTES:], int.from_bytes(content[:_SIZE_BYTES]))
 
 
 class Program:
@@ -38,22 +24,28 @@ class Program:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
         self._engine.finalize_object()
         self._scratch = _scratch(2 ** code.scratch_bytes.bit_length())
+        self.entry = self._engine.get_function_address(ENTRY), self._scratch.ctypes.data
 
     def bound_to(self, *vectors: np.ndarray) -> Any:
         """Return a function of no arguments that runs the code on these very arrays."""
         pointers = [each.ctypes.data_as(ctypes.c_void_p) for each in (self._scratch, *vectors)]
         signature = ctypes.CFUNCTYPE(None, *map(type, pointers))
-        function = signature(self._engine.get_function_address(ENTRY))
+        function = signature(self.entry[0])
         function.program = self  # type: ignore[attr-defined]  # keeps the code loaded
         return partial(function, *pointers)
 
 
 def _aligned_bytes(size: int) -> np.ndarray:
-    memory = np.empty(size + ALIGNMENT, np.uint8)
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
 _scratch = cache(_aligned_bytes)  # programs that take turns find it in the CPU's cache
+
+
+def aligned_words(count: int) -> np.ndarray:
+    """Zeros."""
+    return _aligned_bytes(4 * count).view(np.float32)
 
 
 def aligned(vector: np.ndarray) -> np.ndarray:

@@ -11,10 +11,10 @@ from scipy import special, stats
 from support import quick_property
 
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.losses.credit.losses import apply_credit, discount, reward_changes
-from epg.algorithms.epg.losses.credit.spec import LOOK_AHEAD, CreditSettings, CreditTheta
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core.shapes import Shapes
+from epg.learners.credit.losses import apply_credit, discount, reward_changes
+from epg.learners.credit.spec import LOOK_AHEAD, CreditSettings, CreditTheta
 from epg.nets.distribution import Distribution
 from epg.rl.experience import Experience
 from epg.rl.settings import PpoSettings

@@ -4,19 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from lifetimes import trained
+from scipy import special
 
 import epg
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.losses.critic.learner import CriticLearner
-from epg.algorithms.epg.losses.critic.theta import PARAMETERS
-from epg.algorithms.epg.losses.guided.teacher_trial import Totals, lead, reward_rate
 from epg.algorithms.epg.sensitivity.probe import measure_sensitivity
 from epg.algorithms.epg.sensitivity.summaries import KINDS, LAGS
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.config.layers import options_layer, resolve
 from epg.core.shapes import Shapes
-from epg.rollout.sampler import Sampler, open_task
+from epg.core.statistics import finite_mean
+from epg.learners.critic.theta import PARAMETERS
+from epg.learners.guided.teacher_trial import Totals, lead, reward_rate
 from epg.thetas.reuse import portable_start
 
 PORTABLE = epg.load("portable").theta
@@ -39,7 +40,7 @@ def match(**keywords):
 @pytest.mark.parametrize("actions", ["continuous", "discrete", "mixed"])
 def test_portable_learns_with_each_kind_of_action(actions):
     spec = match(actions=actions)
-    assert run_lifetime(LifetimeJob(spec, 0, learns=False), PORTABLE).score < 5
+    assert run_lifetime(LifetimeJob(spec, 0, stops_after=0), PORTABLE).score < 5
     assert scores(spec).min() > 7
 
 
@@ -71,8 +72,7 @@ def test_it_leaves_the_unit_box_where_actions_have_no_bounds():
 
 def test_a_long_lifetime_keeps_only_its_latest_steps_and_still_learns():
     spec = match(more={"critic.history": 100})
-    learner = CriticLearner(spec, Shapes(2, 1, (3,)), PORTABLE, seed=0)
-    assert len(learner.history.steps.reward) == 100
+    assert len(trained(spec, PORTABLE).state[".history.steps.rows.reward"]) == 100
     assert scores(spec).min() > 7
 
 
@@ -91,12 +91,7 @@ def guided(slope, updates=32):
 
 
 def final_weight(spec, theta):
-    _, loop = open_task(spec.task, 0)
-    sampler, learner = Sampler(loop), CriticLearner(spec, loop.shapes, theta, seed=0)
-    sampler.restart(np.random.default_rng(0))
-    for _ in range(spec.lifetime.updates):
-        learner.learn(learner.collect(sampler))
-    return learner.trial.weight
+    return special.expit(trained(spec, theta).state[".trial.log_odds"])
 
 
 def test_with_no_teacher_guided_is_portable():
@@ -133,9 +128,9 @@ def test_a_teacher_that_wins_a_prize_leads_a_policy_that_never_does_however_rare
     assert lead(Totals(1000), Totals(1000), horizon=0) == 0
 
 
-def test_its_picture_shows_that_it_credits_an_action_with_its_own_reward():
-    found = measure_sensitivity(
-        LifetimeJob(match(updates=2, actions="continuous"), seed=0), UNEVOLVED
-    )
-    assert LAGS[np.nanargmax(found.by_lag[0, 0])] == 0
-    assert dict(zip(KINDS, found.change[-1, :, 0], strict=True))["rewards"] > 0.1
+def test_its_picture_shows_that_it_credits_an_action_with_the_rewards_of_its_transition():
+    spec = match(updates=2, actions="continuous", more={"critic.rounds": 32})
+    found = [measure_sensitivity(LifetimeJob(spec, seed), UNEVOLVED) for seed in range(24)]
+    credit, within = finite_mean([each.by_lag[0, 0] for each in found]), np.isin(LAGS, [0, 1, 2])
+    assert credit[within].min() > 2 * np.abs(credit[np.isin(LAGS, [-2, -1, 3, 4])]).mean()
+    assert np.mean([each.change[-1, KINDS.index("rewards"), 0] for each in found]) > 0.3

@@ -1,36 +1,29 @@
 """The `critic` loss's values and gradients, against float64 NumPy and finite differences."""
 
+from dataclasses import replace
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lifetimes import steps_of
 from scipy import optimize, spatial, special, stats
 from support import quick_property
 
-from epg.algorithms.epg.losses.critic import losses, schedules
-from epg.algorithms.epg.losses.critic.history import History, Scaling
-from epg.algorithms.epg.losses.critic.spec import (
-    DISCOUNTS,
-    Batch,
-    Hyperparams,
-    Optimised,
-    TrainState,
-    UpdateSpec,
-    critic_widths,
-)
-from epg.algorithms.epg.losses.critic.theta import (
-    PARAMETERS,
-    SIZE,
-    Parameter,
-    unevolved_theta,
-    unpack,
-)
-from epg.core.segment import EpisodeLengths, Segment
+from epg.blocks import Adam
+from epg.core.segment import EpisodeLengths
 from epg.core.shapes import Shapes
 from epg.jit.program import CompiledStep
-from epg.nets.actor import Actor, mean_kl
-from epg.rollout.correlated_noise import CorrelatedNoise
+from epg.learners.critic import losses, schedules
+from epg.learners.critic.history import History
+from epg.learners.critic.learner import CriticLearner
+from epg.learners.critic.losses import Batch, Hyperparams
+from epg.learners.critic.spec import DISCOUNTS, CriticSettings, critic_widths
+from epg.learners.critic.theta import PARAMETERS, SIZE, unevolved_theta, unpack
+from epg.learners.critic.update import Networks, run_round
+from epg.learners.protocol import Spec
 
 SHAPES = Shapes(3, 2, (3, 2))
 CHOICES = (slice(0, 3), slice(3, 5))
@@ -44,7 +37,7 @@ def normal(*shape):
 
 def network(*widths):
     return tuple(
-        (normal(m, n) / np.float32(n**0.5), normal(m) / 4)
+        (normal(m, n).T / np.float32(n**0.5), normal(m) / 4)
         for n, m in zip(widths, widths[1:], strict=False)  # noqa: RUF007
     )
 
@@ -69,21 +62,21 @@ HYPER = Hyperparams(
     mix=np.float32([0.1, 0.2, 0.3, 0.25, 0.15]),
     push_hidden=normal(4, 4),
     push_out=normal(3, 4) / 4,
-    teacher=(normal(7, 3), normal(7)),
+    teacher=(normal(7, 3).T, normal(7)),
 )
 
 
 def plain_policy(layers, s):
     (w, b), (v, c) = layers
-    return v @ np.tanh(w @ np.float64(s).clip(-5, 5) + b) + c
+    return np.tanh(np.float64(s).clip(-5, 5) @ w + b) @ v + c
 
 
 def plain_q(layers, s, a, chosen):
     """[K] of one sample."""
     (w, b), (v, c), (u, d) = layers
-    h = w @ np.float64([*s.clip(-5, 5), *a]) + b
+    h = np.float64([*s.clip(-5, 5), *a]) @ w + b
     h = np.maximum(h / np.sqrt(np.mean(h**2) + 1e-5), 0)
-    return np.append(1, chosen) @ (u @ np.maximum(v @ h + c, 0) + d).reshape(-1, K)
+    return np.append(1, chosen) @ (np.maximum(h @ v + c, 0) @ u + d).reshape(-1, K)
 
 
 def probabilities(logits):
@@ -142,7 +135,7 @@ def plain_push(critic):
 def plain_teacher_loss(layers):
     total = 0.0
     for s in BATCH.observation.T:
-        own, taught = plain_policy(layers, s), HYPER.teacher[0] @ s + HYPER.teacher[1]
+        own, taught = plain_policy(layers, s), s @ HYPER.teacher[0] + HYPER.teacher[1]
         total += 0.5 * ((own[:2] - taught[:2].clip(-0.6, 0.6)) ** 2).sum()
         total += 3 * special.rel_entr(probabilities(taught[2:]), probabilities(own[2:])).sum()
     return total
@@ -163,14 +156,17 @@ def finite_difference(function, layers):
     return optimize.approx_fprime(as_vector(layers), of_vector, 1e-7)
 
 
+class Round:
+    def build(self):
+        return lambda state, _, *inputs: run_round(SHAPES, state, *inputs)
+
+
 @pytest.fixture(scope="module")
 def after():
     """One round, as machine code."""
-    networks = map(Optimised.starting_from, (POLICY, CRITIC))
-    state = TrainState(
-        *networks, TARGET, np.zeros((), np.float32), np.ones(2, np.float32), np.zeros(3, np.float32)
-    )
-    program = CompiledStep(UpdateSpec(SHAPES), state, (np.zeros(1, np.float32),))
+    averages = np.ones(2, np.float32), np.zeros(3, np.float32)
+    state = Networks(*map(Adam.of, (POLICY, CRITIC)), TARGET, *averages)
+    program = CompiledStep(Round(), jax.tree.map(np.asarray, state), (np.zeros(1, np.float32),))
     program(HYPER, BATCH)
     return program.state
 
@@ -181,8 +177,8 @@ def test_the_critics_gradient_step_and_target(after):
     moved = np.abs(gradient) > 1e-3  # Adam's first step has the size of its rate
     stepped = np.exp(-3e-3) * as_vector(CRITIC) - 1e-3 * np.sign(gradient)
     assert moved.mean() > 0.5
-    np.testing.assert_allclose(as_vector(after.critic.layers)[moved], stepped[moved], atol=1e-6)
-    average = 0.75 * as_vector(TARGET) + 0.25 * as_vector(after.critic.layers)
+    np.testing.assert_allclose(as_vector(after.critic.weights)[moved], stepped[moved], atol=1e-6)
+    average = 0.75 * as_vector(TARGET) + 0.25 * as_vector(after.critic.weights)
     np.testing.assert_allclose(as_vector(after.target), average, atol=1e-6)
 
 
@@ -223,41 +219,59 @@ def test_the_push_is_the_same_in_any_unit_of_value():
 
 def history_of(rewards, capacity, terminated=(), truncated=()):
     """A step's observation and action are its number. They arrive two at a time."""
-    history, steps = History(capacity, Shapes(1, 1)), np.arange(len(rewards))
-    column, falls = np.float32(steps[:, None]), np.isin(steps, terminated)
-    ended = falls | np.isin(steps, truncated)
-    whole = Segment(column, column, column, np.float64(rewards), column + 0.5, falls, ended)
-    for start in steps[::2]:
-        history.add(Segment(*(each[start : start + 2] for each in whole)))
+    history, column = History.empty(capacity, Shapes(1, 1)), np.arange(len(rewards))[:, None]
+    ends = np.isin(column, [*terminated, *truncated])
+    whole = steps_of(column, column, rewards, column + 1 - ends / 2, terminated, truncated)
+    for start in range(0, len(rewards), 2):
+        history = jax.jit(History.add)(
+            history, jax.tree.map(lambda x, t=start: x[t : t + 2], whole)
+        )
     return history
 
 
 def test_transitions_by_hand_in_a_ring_that_has_wrapped():
-    history = history_of([99, 99, 3, 5, 7, 9, 11, 13], 6, terminated=[3], truncated=[4])
-    history.bonus[5] = 2
-    unit = np.ones(K, np.float32)
-    scaling = Scaling(np.float32([1]), np.float32([0.5]), 2 * unit, 1.0, 2.0, 0.5, -1.0)
+    paid = np.array([9, 9, 9, 9, 9, 9, 3, 5, 7, 9, 11, 13])
+    history = history_of(paid, 6, terminated=[1, 7], truncated=[8])
+    history = history._replace(bonus=history.bonus.at[3].set(2))
     places, lengths = np.array([0, 0, 2.5, 3.5, 3.5, 6]) / 6, np.array([1, 9, 9, 2, 9, 9])
-    history.fill(batch := Batch.empty(Shapes(1, 1), 6), places, lengths, scaling)
-    assert batch.action[0].tolist() == [2, 2, 4, 5, 5, 7]
-    assert (2 * batch.observation[0] + 1).tolist() == [2, 2, 4, 5, 5, 7]
-    assert (2 * batch.next_observation[0] + 1).tolist() == [2.5, 3.5, 4.5, 6.5, 7.5, 7.5]
-    # At a discount of ½, with the rewards 1, 2, 3, 4 + 1, 5 and 6, and -1 for ever after a fall.
-    assert (batch.reward[0] / 2).tolist() == [1, 1 + 1 - 0.5, 3, 5 + 2.5, 5 + 2.5 + 1.5, 6]
-    assert batch.discount[0].tolist() == [0.5, 0, 0.5, 0.25, 0.125, 0.5]
-    assert batch.reward[1, 1] / 2 == pytest.approx(1 + 0.8 * 2 - 0.64 / 0.2)
-    assert history.reward_statistics().mean == 246 / 8
-    assert len(history.steps.reward) == 6
+    values = {"head_exponent": 0.0, "termination_penalty": 0.0}
+    batch = jax.jit(History.batch)(history, values, 0.5, places, lengths)
+    mean, std = np.mean(range(12)), np.std(range(12))
+    assert batch.action[0].tolist() == [6, 6, 8, 9, 9, 11]
+    np.testing.assert_allclose(batch.observation[0] * std + mean, batch.action[0], 1e-6)
+    np.testing.assert_allclose(
+        batch.next_observation[0] * std + mean, [7, 7.5, 8.5, 11, 12, 12], 1e-6
+    )
+    # At a discount of ½, with half of the bonus, and a raw reward of 0 for ever after a fall.
+    scale = np.sqrt(paid.var() + paid.mean() ** 2 / 4)
+    (a, b, c, d, e, f), rest = (paid[6:] - paid.mean()) / scale, -paid.mean() / scale
+    expected = [a, a + b / 2 + rest / 2, c, d + 1 + e / 2, d + 1 + e / 2 + f / 4, f]
+    np.testing.assert_allclose(batch.reward[0], expected, 1e-5)
+    np.testing.assert_allclose(batch.discount[0], [0.5, 0, 0.5, 0.25, 0.125, 0.5], 1e-6)
+    assert batch.reward[1, 1] == pytest.approx(a + 0.8 * b + 0.64 * rest / 0.2, rel=1e-5)
 
 
-def test_compiled_reward_features_are_the_written_ones_in_a_ring_that_has_wrapped():
-    history = history_of([99, 99, 3, 5, 4, 9, 8, 13], 6, truncated=[4])
-    scaling = Scaling(np.float32([4]), np.float32([2]), np.ones(K, np.float32), 6.0, 3.0, 0.5, 0.0)
-    steps = np.arange(2.0, 8)[:, None]
-    rewards = (np.array([[3, 5, 4, 9, 8, 13], [3, 3, 5, 9, 9, 8]]) - 6) / 3
-    seen = (2 * (np.stack([steps, steps + 0.5]) - 4)).clip(-5, 5)
-    found = history.reward_features(history.latest(6), scaling)
-    np.testing.assert_allclose(found, schedules.reward_features(rewards, seen, steps), atol=1e-6)
+def test_a_transition_stops_at_the_rings_last_row_and_at_a_jump_of_the_observation():
+    history, values = history_of(np.ones(8), 6), {"head_exponent": 0, "termination_penalty": 0}
+    history = history.add(steps_of([[50], [51]], [[8], [9]], [1, 1], [[51], [52]]))
+    batch = jax.jit(History.batch)(history, values, 0, (np.arange(6) + 0.5) / 6, np.full(6, 9))
+    assert batch.action[0].tolist() == [4, 5, 6, 7, 8, 9]
+    np.testing.assert_allclose(-np.log2(batch.discount[0]), [2, 1, 2, 1, 2, 1], 1e-5)
+
+
+@pytest.mark.parametrize(("new", "renewed"), [(1, 1), (2, 2), (4, 6)], ids=["1", "2", "doubled"])
+def test_bonuses_by_hand_in_a_ring_that_has_wrapped(new, renewed):
+    paid = np.array([9, 9, 9, 9, 3, 5, 4, 9, 8, 13])
+    theta = unpack(RNG.normal(size=SIZE).astype(np.float32))
+    history = history_of(paid, 6, truncated=[6]).with_bonuses(theta, new, continuous=1)
+    steps, expected = np.arange(4.0, 10), np.zeros(6)
+    rewards = (np.array([[3, 5, 4, 9, 8, 13], [3, 3, 5, 9, 9, 8]]) - paid.mean()) / paid.std()
+    before, after = (np.array([steps, steps + 1 - (steps == 6) / 2]) - 4.5) / np.std(range(10))
+    columns = [rewards[0] / 2, rewards[0] - rewards[1], abs(after) - 1, (after - before) / 0.3 - 1]
+    x = np.tanh([*columns, 2 * steps**2 - 1])
+    bonus = theta.reward_linear @ x + theta.reward_out @ np.tanh(theta.reward_hidden @ x)
+    expected[-renewed:] = bonus[-renewed:]
+    np.testing.assert_allclose(history.bonus[np.arange(4, 10) % 6], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -266,10 +280,12 @@ def test_compiled_reward_features_are_the_written_ones_in_a_ring_that_has_wrappe
     ids=["paid for lasting", "paid for speed", "paid at the goal"],
 )
 def test_a_termination_is_penalised_only_where_lasting_pays(rewards, penalised):
-    statistics = history_of(rewards, 4, terminated=[3], truncated=[2]).reward_statistics()
+    statistics = history_of(rewards, 4, terminated=[3], truncated=[2]).reward_statistics
     scale = np.sqrt(np.var(rewards) + np.mean(rewards) ** 2 / 4)
     assert statistics.after_termination(0) == pytest.approx(-np.mean(rewards) / scale)
-    assert statistics.after_termination(0) - statistics.after_termination(1) == penalised
+    assert statistics.after_termination(0) - statistics.after_termination(1) == pytest.approx(
+        penalised, abs=1e-6
+    )
 
 
 @quick_property
@@ -284,34 +300,58 @@ def test_episode_lengths_do_not_depend_on_where_segments_are_cut(lengths, cut):
 
 def test_an_unevolved_theta_has_the_starting_values_and_corrects_nothing():
     theta = unpack(unevolved_theta(RNG))
-    assert theta.values() == pytest.approx({k: each.start for k, each in PARAMETERS.items()})
+    starts = {name: each.start for name, each in PARAMETERS.items()}
+    assert jax.tree.map(float, schedules.values_of(theta)) == pytest.approx(starts)
     assert not schedules.reward_bonus(theta, normal(9, 5)).any()
     assert not theta.push_out.any()
-    assert Parameter(2, 0.5, "positive").value(1) == pytest.approx(2 * np.e)
-    assert Parameter(0.2, 0.5, "fraction").value(1) == pytest.approx(special.expit(1 - np.log(4)))
+    moved = schedules.values_of(theta._replace(parameters=np.ones(len(PARAMETERS))))
+    assert moved["policy_gain"] == pytest.approx(np.e)
+    assert moved["trace"] == pytest.approx(special.expit(special.logit(0.65) + 2))
+    assert moved["horizon_peak"] == 3
 
 
 @quick_property
 @given(st.integers(0, 999), st.floats(0, 1), st.booleans(), st.floats(-1, 1))
 def test_any_theta_gives_a_mix_and_a_noise_that_can_be_used(seed, age, terminates, size):
-    values = unpack(np.random.default_rng(seed).normal(0, 2, SIZE)).values()
+    values = schedules.values_of(unpack(np.random.default_rng(seed).normal(0, 2, SIZE)))
     context = schedules.Context(age, terminates, size, conflict=1 + size)
     assert schedules.head_mix(values, context).sum() == pytest.approx(1)
     even, uneven = (schedules.action_std(values, context, np.array(x)) for x in ([1, 1], [0, 9]))
-    assert 0 < uneven.prod() == pytest.approx(even.prod())
+    assert 0 < float(uneven.prod()) == pytest.approx(float(even.prod()), rel=1e-4)
 
 
-def test_correlated_noise_is_normal_or_gumbel_at_each_step():
-    source = CorrelatedNoise(np.random.default_rng(0), Shapes(1, 1, (2,)), 0.8, 0.5)
-    noise = np.vstack([source.draw(4) for _ in range(5000)])
-    assert stats.kstest(noise[::20, 0], "norm").pvalue > 0.01
-    assert stats.kstest(noise[::20, 1], "gumbel_r").pvalue > 0.01
-    normals = np.column_stack([noise[:, 0], stats.norm.ppf(stats.gumbel_r.cdf(noise[:, 1]))])
-    assert (normals[1:] * normals[:-1]).mean(0) == pytest.approx([0.8, 0.5], abs=0.05)
+LEARNER = CriticLearner(Spec(1, 1, (3,), 64, 64, unbounded=(0,)), CriticSettings(1), (4,))
 
 
-def test_the_kl_by_hand():
-    weights, one = np.float32([2, 0, 1, 0, 0, 0]), np.ones(1, np.float32)
-    actor = Actor(weights, np.array([1, 3]), one / 2, np.array([2]), one, one)
-    kl = mean_kl(actor, np.float32([[2]]), np.float32([[1, 0, 0]]), Shapes(1, 1, (2,)))
-    assert kl == pytest.approx(2 + stats.entropy([0.5, 0.5], special.softmax([0, 1])))
+def test_correlated_noise_is_normal_at_each_step_and_samples_the_logits():
+    state = LEARNER.init(unevolved_theta(RNG), jax.random.key(0))
+    state = state._replace(correlation=jnp.array([0.8, 0.5, 0.5, 0.5]))
+    output = jnp.array([1.0, *np.log([0.2, 0.3, 0.5])])
+
+    def step(state, key):
+        state, action = LEARNER.explore(state, key, output, jnp.array([2.0]))
+        return state, (action, state.noise)
+
+    actions, noise = jax.lax.scan(step, state, jax.random.split(jax.random.key(1), 20_000))[1]
+    assert stats.kstest(actions[::20, 0], "norm", (1, 2)).pvalue > 0.01
+    np.testing.assert_allclose(actions[:, 1:].mean(0), [0.2, 0.3, 0.5], atol=0.02)
+    np.testing.assert_allclose((noise[1:] * noise[:-1]).mean(0), state.correlation, atol=0.05)
+
+
+def test_the_kl_is_of_the_policy_after_an_update_from_the_one_before():
+    theta, learner = unevolved_theta(RNG), replace(LEARNER, settings=CriticSettings(8))
+    steps = steps_of(
+        normal(64, 1), np.hstack([normal(64, 1), np.eye(3)[np.arange(64) % 3]]), normal(64)
+    )
+    state = jax.jit(learner.update)(
+        theta, learner.init(theta, key := jax.random.key(0)), steps, key
+    )
+    mean, logits = np.split(
+        np.float64(learner.policy(theta, state).output(steps.observation)), [1], 1
+    )
+    choice = stats.entropy(np.ones(3), special.softmax(logits, 1), axis=1)
+    assert (
+        0
+        < float(state.kl)
+        == pytest.approx((0.5 * (mean[:, 0] / 0.7) ** 2 + choice).mean(), rel=1e-2)
+    )

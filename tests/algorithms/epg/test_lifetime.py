@@ -1,21 +1,20 @@
 from dataclasses import replace
-from itertools import islice
 
 import gymnasium
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 import toy_envs
+from lifetimes import steps_of
 
-from epg.algorithms.epg.learner import Learner, draw_minibatches
-from epg.algorithms.epg.lifetime import LearningCurve, learn_task, run_lifetime
-from epg.algorithms.epg.losses.paper.spec import PaperSettings
+from epg.algorithms.epg.lifetime import learn_task, learning_curve, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
-from epg.algorithms.epg.theta import to_gpi
-from epg.algorithms.epg.update import Update
-from epg.core import flat
-from epg.core.segment import Segment
+from epg.blocks import Adam, Moments
 from epg.core.shapes import Shapes
+from epg.learners.compiled import CompiledLearner
+from epg.learners.paper.spec import PaperSettings
+from epg.learners.protocol import Steps
+from epg.learners.theta import to_gpi
 from epg.nets.network import Network
 from epg.rl.settings import PpoSettings
 from epg.rollout import compiled_loop
@@ -28,6 +27,11 @@ SMALL = LifetimeSettings(
 )
 PLAN = LifetimeSpec(TaskSettings("PointGoal"), SMALL, PpoSettings(), PaperSettings(buffer=32), 0.0)
 PPO = replace(PLAN, loss=None, ppo_share=1.0)
+COUNTING = replace(
+    PPO,
+    lifetime=replace(SMALL, steps=12, hidden=(), scale_rewards=False),
+    ppo=PpoSettings(gamma=0.5, gae_lambda=1),
+)
 
 
 def theta_for(spec, seed=0):
@@ -79,11 +83,11 @@ def test_ppo_learns_with_gaussian_and_categorical_policies(env, updates, untrain
     before, after = (
         np.mean(
             [
-                run_lifetime(LifetimeJob(spec, seed, learns=learns), np.zeros(0)).score
+                run_lifetime(LifetimeJob(spec, seed, stops_after=updates), np.zeros(0)).score
                 for seed in range(8)
             ]
         )
-        for learns in (False, True)
+        for updates in (0, None)
     )
     assert before < untrained < trained < after
 
@@ -163,17 +167,22 @@ def test_only_truncation_bootstraps_and_from_the_real_final_observation(ending, 
     loop = PythonLoop(toy_envs.Counter(ending))
     sampler = Sampler(loop)
     sampler.restart(np.random.default_rng(0))
-    segment = sampler.collect(Learner(PPO, loop.shapes, np.zeros(0), 0).actor, 12)
-    # Linear networks, where the value is the observation: the number of the step.
-    ppo, policy_net = PpoSettings(gamma=0.5, gae_lambda=1), Network((1, 2))
-    weights = jnp.asarray(flat.join([np.zeros(policy_net.size), np.array([1, 0])]))
-    update = Update(loop.shapes, policy_net, Network((1, 1)), None, uses_ppo=True)
+    learner = CompiledLearner(COUNTING.source(loop.shapes), np.zeros(0), 0)
+    learner.update(sampler.collect(learner.actor(np.random.default_rng(0)), 12))
+    given = learner.steps
+    flags = (given[name].nonzero()[0] for name in ("terminated", "truncated"))
+    steps = steps_of(*(given[name] for name in Steps._fields[:4]), *flags)
+    # A linear network, whose value is the observation: the number of the step.
+    checked, seen = learner.source.build(), Moments.empty(1).add(steps.observation)
+    theta, ppo = checked.theta_of(learner.whole_theta), checked.learner
+    state = ppo.init(theta, jax.random.key(0))
+    weights = state.optimiser.weights._replace(value=((seen.scale[None], seen.mean),))
     episode = [last_target]
     for _ in range(4):
         episode.insert(0, 1 + 0.5 * episode[0])
     cut_by_the_update = [1 + 0.5 * (1 + 0.5 * 2), 1 + 0.5 * 2]
-    targets = update.experience(weights, segment, 0.0, ppo).value_target
-    np.testing.assert_allclose(targets, episode * 2 + cut_by_the_update, rtol=1e-6)
+    targets = ppo.observe(theta, state._replace(optimiser=Adam.of(weights)), steps)[1].value_target
+    np.testing.assert_allclose(targets, episode * 2 + cut_by_the_update, rtol=1e-5)
 
 
 def test_a_non_finite_action_fails_the_lifetime_and_never_reaches_the_env():
@@ -195,15 +204,19 @@ def test_a_loss_that_overflows_fails_its_lifetime():
 
 @pytest.mark.parametrize(("steps", "shape"), [(64, (6, 32)), (65, (9, 22)), (5, (3, 5))])
 def test_each_pass_covers_every_step(steps, shape):
-    settings, one_by_one = LifetimeSettings(steps=steps, passes=3), np.random.default_rng(0)
-    for drawn in islice(draw_minibatches(np.random.default_rng(0), settings), settings.updates):
-        assert drawn.shape == shape
-        for rows in drawn.reshape(3, -1):
-            np.testing.assert_array_equal(rows, np.resize(one_by_one.permutation(steps), len(rows)))
+    spec = replace(PPO, lifetime=LifetimeSettings(steps=steps, passes=3))
+    drawn = spec.source(Shapes(1, 1)).build().learner.draw_minibatches(jax.random.key(0))
+    assert drawn.shape == shape
+    passes = np.reshape(drawn, (3, -1))
+    np.testing.assert_array_equal(np.sort(passes[:, :steps]), [np.arange(steps)] * 3)
+    assert len(set(map(bytes, passes))) == 3
 
 
 def test_the_learning_curve_follows_episodes_across_updates():
-    curve, blank = LearningCurve(4), Segment.empty(3, Shapes(1, 1))
-    for update, ended in enumerate([[0, 0, 0], [0, 1, 0], [0, 0, 0], [1, 0, 1]]):
-        curve.add(update, blank._replace(reward=np.array([1.0, 2, 4]), ended=np.array(ended, bool)))
-    np.testing.assert_array_equal(curve.returns, [np.nan, 10, 10, (12 + 6) / 2])
+    reward, ended = (
+        np.tile([1.0, 2, 4], (4, 1)),
+        np.array([[0, 0, 0], [0, 1, 0], [0, 0, 0], [1, 0, 1]]),
+    )
+    np.testing.assert_array_equal(learning_curve(reward, ended), [np.nan, 10, 10, (12 + 6) / 2])
+    reward[3, 2] = np.nan  # which counts as a whole range below the others
+    np.testing.assert_array_equal(learning_curve(reward, ended), [np.nan, 10, 10, (12 + 8) / 2])

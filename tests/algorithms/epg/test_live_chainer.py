@@ -4,8 +4,8 @@ from paper_cases import loss_and_gradients
 from support import EPG, ROOT, TINY, run
 
 import epg
-from epg.algorithms.epg.losses.paper.spec import PaperSettings, record_width
 from epg.core.adam import adam
+from epg.learners.paper.spec import PaperSettings, record_width
 from epg.thetas.theta_file import saved_shapes
 
 pytestmark = pytest.mark.chainer

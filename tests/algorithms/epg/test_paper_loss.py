@@ -2,14 +2,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from lifetimes import steps_of
 from paper_cases import loss_and_gradients
 from support import DATA
 
-from epg.algorithms.epg.losses.paper import losses
-from epg.algorithms.epg.losses.paper.buffer import Buffer, VisitCounts
-from epg.algorithms.epg.losses.paper.spec import PaperSettings, blind_to_rewards, unpack
-from epg.core.segment import Segment
 from epg.core.shapes import Shapes
+from epg.learners.paper import losses
+from epg.learners.paper.buffer import Records, VisitCounts
+from epg.learners.paper.spec import PaperSettings, blind_to_rewards, unpack
+from epg.learners.protocol import Spec
 
 SHAPES = {"hopper": Shapes(11, 3), "tiny": Shapes(2, 2)}
 RECORD = ("obs", "act", "reward", "bonus", "done")
@@ -86,27 +87,43 @@ def test_a_fresh_theta_has_the_originals_size_and_spread():
 
 
 def test_fresh_memory_has_a_small_spread():
-    settings, shapes, rng = PaperSettings(), SHAPES["tiny"], np.random.default_rng(0)
-    weights = jnp.stack([settings.start(None, shapes, rng)[0] for _ in range(20)])
-    assert jax.vmap(settings.build(shapes)._memory)(weights).std() == pytest.approx(0.0141, rel=0.1)
+    loss, keys = (
+        PaperSettings().build(Spec(2, 2, (), 64, 64)),
+        jax.random.split(jax.random.key(0), 20),
+    )
+    memory = jax.vmap(lambda key: loss._memory(loss.init(None, key)[0]))(keys)
+    assert memory.std() == pytest.approx(0.0141, rel=0.1)
 
 
 def test_the_bonus_falls_with_visits():
-    counts, here, there = VisitCounts(2, np.random.default_rng(0)), [1.0, 0.2], [-1.0, 3.0]
-    np.testing.assert_allclose(counts.bonus(np.array([here, there])), [1, 1])
-    np.testing.assert_allclose(counts.bonus(np.array([here] * 3)), [0.5] * 3)
-    np.testing.assert_allclose(counts.bonus(np.array([there, [0.0, -1.0]])), [0.5**0.5, 1])
+    counts, here, there = VisitCounts.empty(jax.random.key(0), 2, steps=7), [1.0, 0.2], [-1.0, 3.0]
+    for seen, bonus in [
+        ([here, there], [1, 1]),
+        ([here] * 3, [0.5] * 3),
+        ([there, [0, -1]], [0.5**0.5, 1]),
+    ]:
+        counts, found = counts.add(jnp.float32(seen))
+        np.testing.assert_allclose(found, bonus, 1e-6)
 
 
-def segment_of(values):
-    column, none = np.array(values, np.float32)[:, None], np.zeros(len(values), bool)
-    return Segment(column, column, column, 10.0 * column[:, 0], column, none, column[:, 0] == 2)
+def test_a_whole_lifetime_of_new_observations_shares_no_count():
+    seen = jax.random.normal(jax.random.key(1), (8192, 11))
+    assert (VisitCounts.empty(jax.random.key(0), 11, len(seen)).add(seen)[1] == 1).all()
+
+
+def records_after(batches, shift=0.0, scale=1.0, **settings):
+    settings, spec = PaperSettings(buffer=21, **settings), Spec(1, 1, (), 64, len(batches[0]))
+    records = Records.empty(settings, spec, jax.random.key(0))
+    for values in map(np.array, batches):
+        steps = steps_of(
+            values[:, None], values[:, None], 10 * values, None, np.flatnonzero(values == 2)
+        )
+        records = records.add(settings, steps)
+    return np.asarray(records.normalised(settings, jnp.float32([shift]), jnp.float32([scale])))
 
 
 def observe_twice(**settings):
-    buffer = Buffer(PaperSettings(buffer=21, **settings), Shapes(1, 1), np.random.default_rng(0))
-    buffer.observe(segment_of([1, 2]), np.zeros(1), np.ones(1))
-    return buffer.observe(segment_of([3, 6]), np.ones(1), np.full(1, 2))
+    return records_after([[1, 2], [3, 6]], shift=1, scale=2, **settings)
 
 
 def test_the_buffer_is_padded_in_front_and_normalised_afresh_counting_each_row_once():
@@ -132,7 +149,6 @@ def test_scaled_rewards_keep_their_sign_and_have_a_mean_square_of_1():
 
 
 def test_a_full_buffer_drops_its_oldest_rows_but_always_holds_a_whole_segment():
-    buffer = Buffer(PaperSettings(buffer=21), Shapes(1, 1), np.random.default_rng(0))
-    for start in (0, 30):
-        loss_inputs = buffer.observe(segment_of(range(start, start + 30)), np.zeros(1), np.ones(1))
-    np.testing.assert_array_equal(loss_inputs[:, 0], np.arange(30, 60))
+    np.testing.assert_array_equal(
+        records_after([range(30), range(30, 60)])[:, 0], np.arange(30, 60)
+    )

@@ -6,10 +6,10 @@ from scipy import stats
 from support import DATA, fingerprint
 
 import epg
-from epg.algorithms.epg.losses.paper.search import make_convex, noise_scales, shortened
-from epg.algorithms.epg.losses.paper.spec import PaperSettings, unpack
+from epg.algorithms.epg.paper_search import make_convex, noise_scales, shortened
 from epg.algorithms.epg.spec import LifetimeSettings
 from epg.core.shapes import Shapes
+from epg.learners.paper.spec import PaperSettings, unpack
 from epg.runs.run_settings import Layers, for_new_run
 from epg.tasks.settings import TaskSettings
 

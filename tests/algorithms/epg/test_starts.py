@@ -1,6 +1,5 @@
 """What a new run starts from, and how test mode and the best theta hold it to that."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -8,19 +7,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from learners import Here, train_here
+from lifetimes import assert_scores_as_before
 from support import DATA, EPG, GUIDED_RUN, TINY_LIFETIME, fingerprint, mpirun, run, run_here
 
 import epg
 from epg.algorithms.epg import driver
 from epg.algorithms.epg.builder import deployed_spec
+from epg.algorithms.epg.guided.jobs import Rehearsal
 from epg.algorithms.epg.lifetime import run_lifetime
-from epg.algorithms.epg.losses.critic.theta import PARAMETERS
-from epg.algorithms.epg.losses.guided.jobs import Rehearsal
-from epg.algorithms.epg.losses.guided.spec import GuidedSettings
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.evolution.driver import Candidates
 from epg.config.layers import options_layer
 from epg.core.shapes import Shapes
+from epg.learners.critic.theta import PARAMETERS
+from epg.learners.guided.spec import GuidedSettings
 from epg.runs import tuning_cache
 from epg.runs.run_settings import Layers, for_new_run
 from epg.strategies.adam_es import AdamEs
@@ -158,9 +158,7 @@ def test_on_another_family_that_start_has_the_new_survey():
 
 def test_a_stored_run_on_critic_scores_as_it_did_and_resumes():
     shutil.copytree(DATA / "critic_run_format_1", "run")
-    now = epg.test("run", tasks=4, workers=1).results
-    for name, then in json.loads(Path("run/report.json").read_text())["results"].items():
-        np.testing.assert_allclose(now[name].returns, then["returns"], rtol=0.01)
+    assert_scores_as_before("run", -16.6)
     assert epg.train(out="run", resume=True, workers=1).finished
 
 
@@ -227,7 +225,7 @@ def test_a_familys_tuned_rounds_are_for_the_default_loss_alone():
         new_settings({"lifetime.loss": loss}).table()["critic"]["rounds"]
         for loss in ("guided", "critic")
     ]
-    assert rounds == [8, 32]
+    assert rounds == [8, epg.load("portable").meta["settings"]["critic"]["rounds"]]
 
 
 @pytest.mark.slow

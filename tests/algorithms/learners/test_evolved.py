@@ -8,6 +8,14 @@ from learners import column, state_of, train_here
 from support import DATA, fingerprint
 
 import epg
+from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
+from epg.algorithms.evolved import migration
+from epg.core.shapes import Shapes
+from epg.learners.compiled import CompiledLearner
+from epg.learners.critic.spec import CriticSettings
+from epg.nets.moments import Moments
+from epg.rl.settings import PpoSettings
+from epg.tasks.settings import TaskSettings
 
 SMALL = {"run.algo": "evolved", "task.env": "learner_envs:Chase", "run.test_tasks": 2}
 SMALL |= {"evolved.updates": 4, "evolved.rounds": 32, "evolved.history": 600, "policy.hidden": [16]}
@@ -20,10 +28,10 @@ def reward_a_step(trained):
 def test_it_learns_and_goes_on_exploring_and_scoring_when_the_run_is_made_longer():
     rates = reward_a_step(train_here(SMALL, 6))
     assert rates[0] < 0.5 < 0.7 < rates[-1]
-    std = state_of("run")["critic.std"]
+    std = state_of("run")["log_std"]
     assert reward_a_step(train_here({}, 12))[6:].min() > 0.7
-    assert state_of("run")["critic.std"] == pytest.approx(std)
-    assert len(state_of("run")["history.reward"]) == 600
+    assert state_of("run")["log_std"] == pytest.approx(std)
+    assert len(state_of("run")["learner.state:.history.steps.rows.reward"]) == 600
     assert epg.load_policy("run")(np.float32([0.5, 0.5])) == pytest.approx([0.5], abs=0.15)
 
 
@@ -36,9 +44,39 @@ def test_a_resume_in_another_process_gives_the_same_run():
     np.testing.assert_equal(state_of("parts"), state_of("whole"))
 
 
-def test_a_stored_run_of_format_1_resumes():
-    shutil.copytree(DATA / "evolved_run_format_1", "run")
+@pytest.mark.parametrize("stored", ["evolved_run_format_1", "evolved_state_run_format_1"])
+def test_a_stored_run_of_format_1_resumes(stored):
+    shutil.copytree(DATA / stored, "run")
     assert reward_a_step(train_here({}, 6))[-1] > 0.7
+    assert not any(key.startswith(migration.OLD_PREFIXES) for key in state_of("run"))
+
+
+def test_a_migrated_learner_has_the_stored_policy_history_and_statistics():
+    old = state_of(DATA / "evolved_run_format_1")
+    form = epg.load(DATA / "evolved_run_format_1").meta["settings"]["policy"]
+    hidden, count = tuple(form["hidden"]), int(old["history.reward_count"])
+    lifetime = LifetimeSettings("critic", hidden=hidden)
+    spec = LifetimeSpec(TaskSettings(), lifetime, PpoSettings(), None, 0, CriticSettings(1, 600))
+    learner = CompiledLearner(spec.source(Shapes(2, 1)), old["loss_theta"], seed=0)
+    learner.restore(migration.migrated(old, learner.stored_state(), learner.source.spec, hidden))
+    actor, state = learner.snapshot(), learner.state
+    np.testing.assert_array_equal(actor.weights, old["policy.weights"])
+    np.testing.assert_allclose(actor.std, np.exp(old["log_std"]), 1e-6)
+    np.testing.assert_allclose(
+        [actor.shift, actor.scale], Moments.stored_in(old).shift_and_scale(), 1e-6
+    )
+    paid = old["history.reward"]
+    np.testing.assert_allclose(state[".history.steps.rows.reward"][: len(paid)], paid, 1e-6)
+    assert state[".history.steps.added"] == count == len(paid)
+    means = [
+        paid.mean(),
+        0,
+        paid.clip(0).mean(),
+        abs(paid).mean(),
+        old["history.terminated"].mean(),
+    ]
+    np.testing.assert_allclose(state[".history.rewards.origin"], means, 1e-5)
+    assert state[".networks.critic.steps"] == count / 2
 
 
 @pytest.mark.parametrize(

@@ -1,53 +1,49 @@
-"""How a loss pushes the policy's outputs at each step of an update, as a JAX function."""
+"""How a built-in learner's update pushes the policy's outputs at each step, as JAX functions.
+
+Each is given the learner's states `before` and `after` an update on `steps`.
+"""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from epg.algorithms.epg.sensitivity.summaries import OutputGradients
-from epg.algorithms.epg.update import Update
-from epg.core.segment import Segment
+from epg.blocks import Distribution, gae
+from epg.core.statistics import standardise
+from epg.learners.critic import schedules
+from epg.learners.critic.learner import CriticLearner
+from epg.learners.critic.losses import guided_push, policy_outputs, td_target
+from epg.learners.critic.spec import LONGEST_TRANSITION
+from epg.learners.critic.theta import unpack
+from epg.learners.guided.learner import GuidedLearner
+from epg.learners.ppo import PpoLearner
+from epg.learners.protocol import Steps
 from epg.rl.experience import Agent
 from epg.rl.ppo import ppo_loss
 from epg.rl.settings import PpoSettings
 
 
-class Snapshot(NamedTuple):
-    """A lifetime just before an update's first gradient step."""
-
-    theta: Any  # the loss's own part
-    weights: Any
-    shift: Any
-    scale: Any
-    age: Any
-    ppo: Any  # the fields of `PpoSettings`
-
-
-def output_gradients(
-    update: Update, snapshot: Snapshot, segment: Segment, loss_inputs: Any
+def of_ppo(
+    learner: PpoLearner, theta: Any, before: Any, after: Any, steps: Steps
 ) -> OutputGradients:
     """A step's push is -∂L/∂b, for the loss L of that step alone and the policy's last biases b.
 
     That is how the step would move the means and logits. PPO's is A ∂ log π(a|s) / ∂b.
     """
-    segment = segment.normalised(snapshot.shift, snapshot.scale)
-    loss, agent = update.loss, update.agent(snapshot.weights)
+    loss, own = learner.loss, learner.layout.split(theta.evolved).loss
     assert loss
-    experience = update.experience(
-        snapshot.weights, segment, snapshot.age, PpoSettings(*snapshot.ppo)
-    )
-    loss_inputs = loss.prepare(snapshot.theta, loss_inputs, experience)
+    _, experience, shared = learner.observe(theta, before, steps)
 
     def gains(bias: Array, rows: Array) -> Array:
-        moved = _with_bias(agent, bias)
-        evolved = loss(snapshot.theta, loss_inputs, moved, experience, rows)
+        moved = _with_bias(learner.agent(before.optimiser.weights), bias)
+        evolved = loss(own, shared, moved, experience, rows)
         likelihood = moved.policy(experience.observation[rows]).log_prob(experience.action[rows])
         return jnp.stack([-evolved, -ppo_loss(moved, experience, rows), likelihood[0]])
 
-    rows, bias = jnp.arange(len(segment.reward))[:, None], jnp.zeros(update.shapes.actions)
+    rows, bias = jnp.arange(len(steps.reward))[:, None], jnp.zeros(learner.spec.actions)
     # One step at a time, since a loss may read a whole buffer for each.
     gradients = jax.lax.map(lambda row: jax.jacrev(gains)(bias, row), rows).swapaxes(0, 1)
     return OutputGradients(gradients[:2], gradients[2], experience.advantage)
@@ -59,3 +55,46 @@ def _with_bias(agent: Agent, bias: Array) -> Agent:
         return replace(distribution, output=distribution.output + bias)
 
     return agent._replace(policy=policy)
+
+
+def of_critic(
+    learner: CriticLearner, theta: Any, before: Any, after: Any, steps: Steps, **teacher: Any
+) -> OutputGradients:
+    """On a transition of the mean length from each step, with no noise.
+
+    There is no value network, so PPO's advantages take every value to be zero.
+    """
+    spec, history, count = learner.spec, after.history, len(steps.reward)
+    values, policy = schedules.values_of(unpack(theta)), before.networks.policy.weights
+    hyper = learner.hyperparams(theta, before, history)._replace(**teacher)
+    places = 1 - (jnp.arange(count, 0, -1) - 0.5) / history.steps.size
+    length = jnp.minimum(jnp.round(1 / (1 - values["trace"])), LONGEST_TRANSITION).astype(int)
+    batch = history.batch(values, hyper.age, places, jnp.full(count, length))
+    batch = batch._replace(noise=jnp.zeros((spec.continuous, count)))
+    y = td_target(spec, policy, after.networks.target, batch, hyper)
+    output = policy_outputs(policy, batch.observation)
+    evolved = guided_push(spec, output, after.networks.critic.weights, batch, y, hyper).direction.T
+
+    def likelihood(acted: Array) -> Array:
+        return Distribution(spec, acted, jnp.log(before.std)).log_prob(steps.action).sum()
+
+    score = jax.grad(likelihood)(learner.policy(theta, before).output(steps.observation))
+    zero, ppo = 0 * steps.reward, PpoSettings()
+    outcomes = (steps.reward, zero, zero, steps.terminated, steps.ended)
+    advantage = standardise(gae(*outcomes, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda))
+    return OutputGradients(jnp.stack([evolved, advantage[:, None] * score]), score, advantage)
+
+
+def of_guided(
+    learner: GuidedLearner, theta: Any, before: Any, after: Any, steps: Steps
+) -> OutputGradients:
+    seen = after.student.history.observations
+    teacher = learner.teacher(theta, after, seen.mean, seen.scale)
+    return of_critic(learner.student, theta.base, before.student, after.student, steps, **teacher)
+
+
+GRADIENTS: dict[type, Any] = {
+    PpoLearner: of_ppo,
+    CriticLearner: of_critic,
+    GuidedLearner: of_guided,
+}

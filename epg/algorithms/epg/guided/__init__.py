@@ -1,0 +1,1 @@
+"""The search for a `guided` teacher: a survey of the family, and rehearsals."""

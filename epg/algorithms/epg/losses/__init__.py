@@ -1,1 +1,0 @@
-"""A folder for each evolved loss. Its equations are in `losses.py`."""

@@ -1,0 +1,89 @@
+"""The layout of a `critic` theta. No size or value depends on a task's shapes or units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epg.core import flat
+
+GAIN = 2.0  # so that noise of 0.1 moves each parameter by a fifth of its unit
+HIDDEN = 4
+REWARD_FEATURES, PUSH_FEATURES, PUSH_TERMS = 5, 4, 3
+
+
+class Parameter(NamedTuple):
+    start: float  # its value where theta is 0
+    unit: float  # a large change in it, in its log, or in its log odds
+    kind: str = "linear"  # or "positive", or "fraction"
+
+
+# In theta's order. docs/losses.md says where each enters the equations.
+PARAMETERS = {
+    "critic_rate": Parameter(5e-3, 0.7, "positive"),
+    "critic_rate_decay": Parameter(1.0, 1.0, "positive"),
+    "policy_rate": Parameter(2e-3, 0.7, "positive"),
+    "policy_rate_decay": Parameter(0.3, 1.0, "positive"),
+    "policy_warm_up": Parameter(0.03, 1.0, "positive"),
+    "policy_gain": Parameter(1.0, 0.5, "positive"),
+    "target_rate": Parameter(0.04, 0.8, "fraction"),
+    "critic_weight_decay": Parameter(0.01, 1.5, "positive"),
+    "policy_weight_decay": Parameter(0.01, 1.5, "positive"),
+    "trace": Parameter(0.65, 1.0, "fraction"),
+    "recency": Parameter(1.5, 0.8, "positive"),
+    "expectile": Parameter(0.5, 0.5, "fraction"),
+    "head_exponent": Parameter(0.6, 0.3, "fraction"),
+    "termination_penalty": Parameter(0.3, 0.7),
+    "horizon": Parameter(0.0, 1.2),
+    "horizon_by_age": Parameter(0.0, 1.0),
+    "horizon_if_terminating": Parameter(2.0, 1.5),
+    "horizon_by_size": Parameter(0.0, 1.0),
+    "horizon_by_conflict": Parameter(3.0, 2.5),
+    "horizon_peak": Parameter(1.0, 1.0),
+    "first_std": Parameter(0.7, 0.4, "positive"),
+    "last_std": Parameter(0.2, 0.6, "positive"),
+    "final_std": Parameter(0.05, 0.7, "positive"),
+    "std_hold": Parameter(1.0, 0.8, "positive"),
+    "std_if_terminating": Parameter(1.0, 0.4, "positive"),
+    "std_by_size": Parameter(0.0, 0.25),
+    "std_focus": Parameter(0.0, 0.25),
+    "correlation": Parameter(0.4, 1.2, "fraction"),
+    "smoothing": Parameter(0.5, 0.7, "positive"),
+    "imitation": Parameter(0.2, 0.4),
+    "shrinkage": Parameter(0.05, 1.2, "positive"),
+    "bound": Parameter(1.0, 1.0, "positive"),
+    "first_temperature": Parameter(0.6, 0.8, "positive"),
+    "last_temperature": Parameter(0.1, 1.0, "positive"),
+    "choice_correlation": Parameter(0.6, 1.2, "fraction"),
+    "choice_imitation": Parameter(0.2, 0.4),
+    "choice_shrinkage": Parameter(0.01, 1.2, "positive"),
+}
+
+
+class CriticTheta(NamedTuple):
+    parameters: Any  # [len(PARAMETERS)]
+    reward_linear: Any  # [REWARD_FEATURES]
+    reward_hidden: Any  # [HIDDEN, REWARD_FEATURES]
+    reward_out: Any  # [HIDDEN]
+    push_hidden: Any  # [HIDDEN, PUSH_FEATURES]
+    push_out: Any  # [PUSH_TERMS, HIDDEN]
+
+
+LAYOUT = [
+    (len(PARAMETERS),),
+    *((REWARD_FEATURES,), (HIDDEN, REWARD_FEATURES), (HIDDEN,)),
+    *((HIDDEN, PUSH_FEATURES), (PUSH_TERMS, HIDDEN)),
+]
+SIZE = flat.size(LAYOUT)
+
+
+def unpack(theta: Any) -> CriticTheta:
+    return CriticTheta(*flat.split(theta, LAYOUT))
+
+
+def unevolved_theta(rng: np.random.Generator) -> np.ndarray:
+    """Every parameter is at its start, and both networks give zero."""
+    theta = np.zeros(SIZE, np.float32)
+    parts = unpack(theta)
+    for hidden in (parts.reward_hidden, parts.push_hidden):
+        hidden[:] = rng.normal(0, hidden.shape[1] ** -0.5, hidden.shape)
+    return theta

@@ -1,0 +1,87 @@
+"""The contract that everything which learns within a lifetime keeps. This loads no JAX.
+
+docs/learners.md describes it for users.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from epg.core.shapes import Shapes
+
+if TYPE_CHECKING:
+    from jax import Array
+
+METHODS = ("initial_theta", "init", "act", "update")
+
+
+@dataclass(frozen=True)
+class Spec(Shapes):
+    """What a learner is built for."""
+
+    steps: int = 0  # in the lifetime
+    steps_per_update: int = 0
+    unbounded: tuple[int, ...] = ()  # the continuous actions that the engine does not clip
+
+    @classmethod
+    def of(
+        cls, shapes: Shapes, steps: int, per_update: int, bounded: Sequence[bool] = ()
+    ) -> "Spec":
+        unbounded = tuple(at for at, is_bounded in enumerate(bounded) if not is_bounded)
+        return cls(
+            shapes.observations, shapes.continuous, shapes.choices, steps, per_update, unbounded
+        )
+
+    @property
+    def action_limits(self) -> np.ndarray:
+        """[A] the engine clips an action to ± these."""
+        return np.where(np.isin(np.arange(self.actions), self.unbounded), np.float32(np.inf), 1)
+
+
+class Step(NamedTuple):
+    """What a learner acts on."""
+
+    observation: "Array"  # [O] in the environment's units
+    last_reward: "Array"  # 0 at an episode's start
+    first: "Array"  # true there
+    scoring: "Array"  # true in the episodes that score a finished lifetime
+    allowed: "Array"  # [options] false for each option of a choice that an action mask rules out
+
+
+class Steps(NamedTuple):
+    """The T steps since the last update, in order."""
+
+    observation: "Array"  # [T, O]
+    action: "Array"  # [T, A] as `act` gave it
+    reward: "Array"  # [T]
+    next_observation: "Array"  # [T, O] at an episode's end, its final observation
+    terminated: "Array"  # [T]
+    truncated: "Array"  # [T] by a time limit, or a failure: its value goes on at `next_observation`
+
+    @property
+    def ended(self) -> "Array":
+        return self.terminated | self.truncated
+
+
+class Learner(Protocol):
+    """It is built as `Learner(spec, **keywords)`. All but `initial_theta` are pure JAX functions.
+
+    It may also have these:
+        best_action(theta, state, step) -> (state, action)   its most likely action
+        policy(theta, state) -> blocks.Policy                the plain network that it acts with
+        report(theta, state) -> dict of arrays               "kl" goes into progress.csv
+    """
+
+    def initial_theta(self, rng: np.random.Generator) -> Any:
+        """Any pytree of float arrays. The other methods get theta in this form."""
+
+    def init(self, theta: Any, key: "Array") -> Any:
+        """The state: any pytree of arrays, whose shapes and types never change."""
+
+    def act(self, theta: Any, state: Any, step: Step, key: "Array") -> tuple[Any, "Array"]:
+        """The next state, and the continuous actions followed by a one-hot for each choice."""
+
+    def update(self, theta: Any, state: Any, steps: Steps, key: "Array") -> Any:
+        """The state after training on these steps."""
