@@ -8,6 +8,8 @@ from epg.parallel.cores import thread_limits
 
 PARTS = (
     "lifetimes",
+    "release",
+    "own_learners",
     "updates",
     "update_peak",
     "peers",
