@@ -29,6 +29,7 @@ def troubles(env):
         ("TooManyNumbers", "Steps", FAULT, "does not fit Box(-10.0, 10.0, (1,)"),
         ("Escapes", "Observations", WARNING, "was 11, outside [-10, 10]"),
         ("Diverges", "Failures", FAULT, "column 0 of an observation was not finite"),
+        ("Slides", "Failures", WARNING, "16 of 16 random episodes failed"),
         ("NanOnSomeTasks", "Failures", WARNING, "random episodes failed: a reward was not finite"),
         ("NoReward", "Steps", FAULT, "the reward None"),
         ("TwoRewards", "Steps", FAULT, "Return one number"),

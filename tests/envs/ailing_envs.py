@@ -61,6 +61,17 @@ class Diverges(Sound):
         return np.array([np.nan if self.clock == 15 else self.x])
 
 
+class Slides(Sound):
+    """Random play always goes over the edge, and a steady push back never does."""
+
+    def observation(self):
+        self.x += 0.09
+        return np.array([np.nan if self.x > 0.5 else self.x])
+
+    def start(self):
+        return 0.0
+
+
 class NanOnSomeTasks(Sound):
     def reward(self):
         return np.nan if self.goal < 0 else super().reward()

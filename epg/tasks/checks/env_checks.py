@@ -164,22 +164,25 @@ def _first_play(env: Env, budget: Budget) -> list[Step]:
 
 
 def _rewards(env: Env, settings: TaskSettings, first: list[Step], budget: Budget) -> Finding:
-    """With the failures, which are a fault only if no task is without them."""
-    failures, sound = [], 0
+    """With the failures. They are a fault only if no task or action seems even to delay them."""
+    failures, lengths, sound = [], set(), 0
     for seed in range(SEEDS_TRIED):
-        last = _first_ending(env, settings, seed, len(first))
-        failures += [last] if last and last.has_failed else []
+        length, last = _first_episode(env, settings, seed, len(first))
+        if last.has_failed:
+            failures.append(last)
+            lengths.add(length)
         if (sound := seed + 1 - len(failures)) >= budget.sound_tasks:
             break
     if not failures:
         rewards = [step.reward for step in first if step.reward is not None and not step.has_failed]
         low, high = min(rewards, default=0), max(rewards, default=0)
         return Finding("Rewards", f"finite, {low:.3g} to {high:.3g} at random")
+    is_a_fault = not sound and len(lengths - {0}) <= 1
     finite = np.isfinite(failures[0].observation)
     cause = "a reward was not finite, or the physics blew up"
     cause = cause if finite.all() else f"column {finite.argmin()} of an observation was not finite"
     if error := failures[0].error:
-        if not sound:
+        if is_a_fault:
             raise error
         cause = f"one raised {describe(error)}"
     count = f"{len(failures)} of {len(failures) + sound}"
@@ -187,16 +190,20 @@ def _rewards(env: Env, settings: TaskSettings, first: list[Step], budget: Budget
         f"{count} random episodes failed: {cause}. A failure ranks last, and counts against theta. "
         "For MuJoCo, lower the timestep or try --integrator implicitfast."
     )
-    return Finding("Failures", f"in {count} random episodes", advice, is_a_fault=not sound)
+    return Finding("Failures", f"in {count} random episodes", advice, is_a_fault)
 
 
-def _first_ending(env: Env, settings: TaskSettings, seed: int, steps: int) -> Step | None:
+def _first_episode(env: Env, settings: TaskSettings, seed: int, steps: int) -> tuple[int, Step]:
+    """Its length and its last step, as far as so many `steps` go."""
     try:
         give_task(env, settings, seed)
     except Exception as error:
         raise_if_fatal(error)
-        return Step(np.zeros(0), math.nan, error=error)
-    return next((step for step in islice(playing(env, seed), steps) if step.has_ended), None)
+        return 0, Step(np.zeros(0), math.nan, error=error)
+    numbered = enumerate(playing(env, seed))
+    return next(
+        (length, step) for length, step in numbered if step.has_ended or length + 1 >= steps
+    )
 
 
 def _observations(env: Env, steps: list[Step]) -> Finding:
