@@ -8,12 +8,14 @@ import numpy as np
 from numba import types
 from numba.experimental import structref
 
+from epg.core.errors import NonFiniteError
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite, compiled
 from epg.nets.actor import Actor, LearnerActor
 from epg.rollout.compiled_learner import LAST_REWARD, LEARNER, ask
 from epg.rollout.compiled_policy import ACTOR, act, scratch_for
+from epg.tasks.env_errors import note_failure
 from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, Simulation, State, Task
 from epg.tasks.settings import TaskSettings
 
@@ -32,7 +34,11 @@ _GIVEN = {
     "rng": GENERATOR,
     "limit": types.intp,
 }
-_EPISODES = _EpisodesType([*_GIVEN.items(), ("clock", types.intp)])  # steps of the latest so far
+_KEPT = {
+    "clock": types.intp,  # the steps of the latest episode so far
+    "begun": types.intp,  # those of the latest roll, with any that is under way
+}
+_EPISODES = _EpisodesType([*_GIVEN.items(), *_KEPT.items()])
 _SEGMENT = numba.typeof(Segment.empty(1, Shapes(1, 1)))
 IS_SOUND = types.boolean(types.float64, types.float32[::1])
 _BEGIN = _EPISODES(*_GIVEN.values())
@@ -75,6 +81,7 @@ def _roll(
         memory, scratch = actor.memory, scratch_for(actor)
     if learner is not None:
         memory, no_mask = learner.memory, out.ended[:0]
+    episodes.begun = 0
     for t in range(len(noise)):
         if episodes.clock == 0:
             reset(state, episodes.rng)
@@ -90,17 +97,27 @@ def _roll(
             ask(learner, no_mask, out.observation[t], noise[t], out.output[t], out.action[t])
         for i in range(len(state.ctrl)):
             state.ctrl[i] = min(max(out.action[t, i], -1.0), 1.0)
+        episodes.begun, episodes.clock = t + 1, episodes.clock + 1
         out.reward[t], out.terminated[t] = step(state)
         observe(state, out.next_observation[t])
-        out.ended[t] = out.terminated[t] or episodes.clock + 1 >= episodes.limit
+        out.ended[t] = out.terminated[t] or episodes.clock >= episodes.limit
         if not is_sound(out.reward[t], out.next_observation[t]):
             mark_failed(out, t)
         if learner is not None:
             memory[LAST_REWARD] = out.reward[t]
-        episodes.clock = 0 if out.ended[t] else episodes.clock + 1
+        episodes.clock = 0 if out.ended[t] else episodes.clock
         if one_episode and out.ended[t]:
             return t + 1
     return len(noise)
+
+
+@compiled((_EPISODES, _SEGMENT), keeps_arrays=True)
+def _break_off(episodes: Any, out: Segment) -> int:
+    """After an error in `_roll`, which failed its step or else an episode's start."""
+    if episodes.clock and episodes.begun:
+        mark_failed(out, episodes.begun - 1)
+    episodes.clock = 0
+    return int(episodes.begun)
 
 
 # Called by name, they would first work out their arguments' types, which costs 30 steps' time.
@@ -130,7 +147,7 @@ class CompiledLoop:
         self.simulation = (
             _SPARE_SIMULATIONS.pop(self._key) if is_built else family.build(task, settings)
         )
-        self._limit = family.episode_limit
+        self._limit, self._may_raise = family.episode_limit, family.may_raise
         dynamics = [family.reset, family.observe, family.step]
         self._dynamics = dynamics if family.may_raise else list(map(_by_address, dynamics))
 
@@ -143,9 +160,15 @@ class CompiledLoop:
     def roll(
         self, actor: Actor | LearnerActor, noise: np.ndarray, out: Segment, one_episode: bool
     ) -> int:
-        if isinstance(actor, LearnerActor):
-            return int(_roll_learner(self._episodes, None, actor, noise, out, one_episode))
-        return int(_roll_actor(self._episodes, actor, None, noise, out, one_episode))
+        try:
+            if isinstance(actor, LearnerActor):
+                return int(_roll_learner(self._episodes, None, actor, noise, out, one_episode))
+            return int(_roll_actor(self._episodes, actor, None, noise, out, one_episode))
+        except Exception as error:
+            if not self._may_raise or isinstance(error, NonFiniteError):  # that is a learner's
+                raise
+            note_failure(error)
+            return int(_break_off(self._episodes, out))
 
     def metrics(self) -> dict[str, float]:
         return {}

@@ -15,6 +15,7 @@ from support import EPG, ROOT, fingerprint, mpirun, run, run_here
 
 import epg
 from epg.core.errors import UsageError
+from epg.core.warnings import take_warnings
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler, open_task
@@ -136,14 +137,21 @@ def test_code_comes_from_the_cache_unless_it_was_edited():
     assert rebuilt() == (1112, True)
 
 
-def test_an_index_that_leaves_its_array_later_raises():
+def test_an_error_fails_its_step_or_its_start_alone():
     robot = robots.cart(
-        reward=lambda robot, task: robot.qpos[9 if robot.action[0] else 0],
-        observe=lambda robot, task: (robot.qpos[0], robot.qvel[0]),
+        reward=lambda robot, task: robot.qpos[9 if robot.action[0] > 0.9 else 0],
+        observe=lambda robot, task: (robot.qpos[9 if robot.qpos[0] < 0.497 else 0], robot.qvel[0]),
         sample_task=None,
     )
-    with pytest.raises(IndexError):
-        steps_of(CompiledLoop(family_of(robot, "it"), {}, TaskSettings("it")))
+    family = family_of(robot, "it")
+    segment = steps_of(CompiledLoop(family, {}, TaskSettings("it")))
+    assert any("counts as a failure: IndexError" in each for each in take_warnings())
+    pushed, failed = segment.action[:, 0] > 0.9, np.isnan(segment.reward)
+    assert 0 < pushed.sum() < failed.sum() < len(failed)
+    assert segment.ended[failed].all()
+    assert failed[pushed].all()
+    assert segment.observation[:, 0].min() >= np.float32(0.497)
+    np.testing.assert_equal(segment.next_observation[failed], segment.observation[failed])
 
 
 WEIGHTS = {"speed": 1.0}

@@ -8,6 +8,7 @@ import numpy as np
 
 from epg.jit.njit import compiled
 from epg.tasks import physics
+from epg.tasks.answers import MisfitError
 from epg.tasks.family import OBSERVE, RESET, STEP, Simulation, State
 
 # `State.constants` begins with these. Vectors follow (see `_vectors`), then the task's numbers.
@@ -99,7 +100,7 @@ def _step(state: State) -> tuple[float, bool]:
 def _observe(state: State, observation: np.ndarray) -> None:
     seen = _observed(view_of(state), state.constants[-_TASK_SIZE:].view(_TASK)[0])
     if len(seen) != len(observation):
-        raise ValueError("a robot's observe must always return as many numbers as at first")
+        raise MisfitError("a robot's observe must always return as many numbers as at first")
     for i in range(len(observation)):
         observation[i] = seen[i]
 
