@@ -97,8 +97,7 @@ class Recorder:
     def _with_start(self, start: Start) -> tuple[Checkpoint, Metrics]:
         test = start.test()
         self.confirm_lock()
-        merit = selection_key(test.scores) if test.is_comparable else None
-        position = replace(self.saved.position, start_merit=merit)
+        position = replace(self.saved.position, start_merit=selection_key(test.scores))
         current = replace(self.saved, state=start.state, position=position)
         current, mean = self._with_test(current, test, start.can_be_best)
         if self.settings[RunSettings].init and not theta_file.is_a_loss(self.settings.table()):

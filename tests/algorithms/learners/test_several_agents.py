@@ -170,6 +170,7 @@ def test_an_agent_learns_from_what_comes_after_it_has_left_even_a_failure(rots, 
     run = train_here(settings | {"ppo.learning_rate": 3e-3}, 10)
     assert run.history[-1]["test_return_sower"] == best
     assert run.history[-1]["non_finite"] < 4
+    assert "the start's" in run.verdict
     train_here(settings | {"ppo.learning_rate": 3e-3}, 10, "parts", stop_after=3)
     train_here({}, None, "parts")
     assert fingerprint("parts") == fingerprint("run")
