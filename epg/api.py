@@ -235,8 +235,8 @@ def minimize(
 
 def _baselines(against: str | Sequence[str] | None) -> list[str]:
     if not isinstance(against, list | tuple):
-        against = [] if against is None else str(against).split(",")
-    names = (str(name).strip().lower() for name in against)
+        against = [] if against is None else [str(against)]
+    names = (name.strip().lower() for each in against for name in str(each).split(","))
     known = Bounds(choices=list(BASELINES))
     return list(dict.fromkeys(check_value("baseline", name, str, known) for name in names))
 

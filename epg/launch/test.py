@@ -17,7 +17,10 @@ from epg.launch.options import COUNT
 @click.option("--seed", type=COUNT, help="Chooses the tasks and all randomness. Default: 0.")
 @options.workers
 @click.option(
-    "--against", metavar="ppo,sac", help="Also run these baselines, tuned on other tasks."
+    "--against",
+    metavar="ppo,sac",
+    multiple=True,
+    help="Also run these baselines, tuned on other tasks.",
 )
 @click.option("--compare", is_flag=True, help="Show return by steps of adapting, and the cost.")
 @click.option("--video", metavar="FILE", help="Film the policy, as .gif or .mp4.")

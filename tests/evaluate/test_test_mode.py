@@ -182,3 +182,8 @@ def test_ppo_gets_larger_batches_if_they_pay_and_never_other_steps(monkeypatch, 
     spec = ppo_baseline.spec_of_about(64 * updates, TaskSettings("PointGoal"))
     tuning = ppo_baseline.tune(None, spec, 0, known=[ppo_baseline.Tuning(pooled=8)])
     assert tuning.applied_to(spec).lifetime.steps == steps
+
+
+def test_a_repeated_against_adds_to_the_baselines(capfd):
+    run_here(*EPG, "test", SAMPLE_RUN, "--against=ppo,trpo", "--against=sac", status=2)
+    assert "unknown baseline 'trpo'" in capfd.readouterr().err
