@@ -46,12 +46,11 @@ def restore_secrets(hidden: Any, source: Any) -> Any:
     return source if isinstance(hidden, str) and HIDDEN in hidden else hidden
 
 
-def refuse_missing_secrets(theta: Path, table: Table) -> None:
+def refuse_missing_secrets(theta: Path, table: Table, can_be_set: bool = False) -> None:
     for key, value in flat_settings(table).items():
         if HIDDEN in str(value):
-            raise UsageError(
-                f"{theta} does not hold {key}, which is a secret. Give it with --set {key}=VALUE."
-            )
+            advice = f"Give it with --set {key}=VALUE" if can_be_set else "Load the run folder"
+            raise UsageError(f"{theta} does not hold {key}, which is a secret. {advice}.")
 
 
 def unshown_values(table: Table) -> dict[str, str]:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache, lru_cache
+from traceback import walk_stack
 from typing import Any, TextIO
 from urllib.parse import quote, quote_plus, unquote
 
@@ -18,6 +19,7 @@ HIDDEN = "<secret>"
 SHORTEST, SHORTEST_PART = 3, 12
 # What may also be a word or a number of epg's own, in a table or a line of progress.
 ORDINARY = re.compile(r"[A-Za-z][a-z]{,11}|[\d.-]{,11}|.{,5}")
+PRINTERS = ("click", "rich", "threading")  # which pass text on; a progress bar has a thread
 
 _known: set[str] = set()
 
@@ -52,12 +54,19 @@ def _pattern(secrets: frozenset[str], is_ours: bool) -> re.Pattern[str]:
     return re.compile("|".join(forms))
 
 
+def _is_written_by_us() -> bool:
+    """A user's learner, strategy or callback prints in rank 0 too, and may quote any secret."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(2)))
+    packages = (name.partition(".")[0] for name in callers)
+    return next((name for name in packages if name not in PRINTERS), "epg") == "epg"
+
+
 class _RedactedStream:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(redact(text, is_ours=True))
+        self._stream.write(redact(text, is_ours=bool(_known) and _is_written_by_us()))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

@@ -148,7 +148,7 @@ def _targets(executor: Executor, theta: Theta, options: Table, trust: bool) -> l
     for index in range(len(TaskSettings.read({"env": env}).families())):
         settings = _settings_for(theta, options, env, index)
         require_trust(theta.path, settings.table(), options, trust)
-        refuse_missing_secrets(theta.path, settings.table())
+        refuse_missing_secrets(theta.path, settings.table(), can_be_set=True)
         refuse_without_effect(settings, [options])
         refuse_too_large(settings, shapes := probe(executor, settings[TaskSettings]))
         if options.get("task", {}).keys() & set(RANGES):

@@ -73,7 +73,7 @@ def for_new_run(layers: Layers, trust: bool = False) -> tuple[Settings, Theta | 
     settings = _with_absolute_paths(resolve(chosen, tuned))
     if saved := init or loss:
         require_trust(saved.path, settings.table(), merge(layers), trust)
-        refuse_missing_secrets(saved.path, settings.table())
+        refuse_missing_secrets(saved.path, settings.table(), can_be_set=True)
     refuse_without_effect(settings, [layers.file, layers.options])
     return settings, init
 

@@ -105,7 +105,8 @@ class PolicyFunction:
         )
         assert made_for
         if theta_file.is_a_learner(table := settings.table()):
-            require_trust(theta.path, {"lifetime": table["lifetime"]}, {}, trust)
+            require_trust(theta.path, learner := {"lifetime": table["lifetime"]}, {}, trust)
+            refuse_missing_secrets(theta.path, learner)
         self._path, self._trust = theta.path, trust
         self._task = theta_file.entry_of(settings.table()).as_seen(settings, made_for)[0][
             TaskSettings

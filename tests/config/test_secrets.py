@@ -16,6 +16,7 @@ from epg.core import redaction, settings
 from epg.core.errors import show
 from epg.core.redaction import HIDDEN, redact
 from epg.core.secrets import hide, secrets_in
+from epg.core.warnings import warn
 from epg.launch.main import main
 from epg.reports.run_groups import seed_groups_in
 from epg.thetas.theta_file import settings_of
@@ -116,6 +117,24 @@ def test_tasks_and_a_failure_in_training_show_no_secret():
     assert epg.test("run", tasks=1, workers=1).tasks[0]["server"] == f"{{'api_keys': ['{HIDDEN}']}}"
     assert {file.name for file in holders()} == {"config.toml", "latest.npz", "previous.npz"}
     assert are_private(holders())
+
+
+def test_a_plain_word_is_hidden_where_a_user_prints_it_and_not_where_we_do(capsys):
+    redaction.learn(["epoch"])
+    with redaction.redacted_streams():
+        print("the password is epoch")
+        warn("after epoch 1")
+    assert capsys.readouterr() == (f"the password is {HIDDEN}\n", "note: after epoch 1\n")
+
+
+@pytest.mark.slow
+def test_a_learner_away_from_its_run_is_refused_for_its_secret():
+    given = {"run.algo": "evolved", "task.env": "own_learners:Bandit", "run.test_tasks": 1}
+    given |= {"lifetime.loss": "secret_learners:Licensed", "lifetime.loss_kwargs.token": KEY}
+    train_here(given, 1)
+    assert epg.load_policy("run")(np.zeros(1)) in range(3)
+    with pytest.raises(epg.UsageError, match=r"loss_kwargs.token, which is a secret. Load the run"):
+        epg.load_policy(shutil.copy("run/thetas/best.npz", "."))
 
 
 def test_an_error_on_rank_0_has_no_secret_in_its_causes():
