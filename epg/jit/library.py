@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Source(Hashable, Protocol):
     """Stands for some functions without loading JAX. Its `repr` names them in the cache.
 
-    One that `has_users_code` is traced in every worker, since its `repr` would not show an edit.
+    One that has a `users_class` is traced in every worker, since its `repr` would not show an edit.
     """
 
     def trace(self) -> tuple[Mapping[str, "Trace"], Any]:
@@ -51,14 +51,15 @@ class Library(NamedTuple):
 # Each function's code, or why only XLA can run it; and the facts.
 Translation = tuple[dict[str, machine.Code | str], Any]
 
-_LOADED: dict[Source, Library] = {}
+_LOADED: dict[tuple[Source, Any], Library] = {}
 
 
 def load(source: Source, in_subprocess: bool = True) -> Library:
     """Compiling `in_subprocess` is slower, but keeps JAX's 130 MB out of this process."""
-    if source not in _LOADED:
+    key = source, (users_class := getattr(source, "users_class", None))
+    if key not in _LOADED:
         trace = cache(source.trace)
-        if getattr(source, "has_users_code", False):
+        if users_class:
             codes, facts = _translate(*trace())
         else:
             codes, facts = _cached(source, trace, in_subprocess and "jax" not in sys.modules)
@@ -68,8 +69,8 @@ def load(source: Source, in_subprocess: bool = True) -> Library:
             else machine.Program(code)
             for name, code in codes.items()
         }
-        _LOADED[source] = Library(programs, facts)
-    return _LOADED[source]
+        _LOADED[key] = Library(programs, facts)
+    return _LOADED[key]
 
 
 def fallback_causes() -> list[str]:

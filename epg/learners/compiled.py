@@ -160,8 +160,8 @@ def _draw_key(rng: np.random.Generator) -> np.ndarray:
 def _without_last_zeros(array: np.ndarray) -> np.ndarray:
     if not array.ndim:
         return array
-    used = np.flatnonzero(array.view(np.int32).any(tuple(range(1, array.ndim))))
-    return array[: used[-1] + 1 if len(used) else 0]
+    used = np.asarray(array.view(np.int32).any(tuple(range(1, array.ndim))))
+    return array[: len(used) - used[::-1].argmax() if used.any() else 0]
 
 
 def _fits(part: np.ndarray, whole: np.ndarray) -> bool:

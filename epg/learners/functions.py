@@ -11,11 +11,10 @@ import numpy as np
 from jax import Array
 
 from epg.blocks import to_action
-from epg.core import flat
 from epg.core.errors import UsageError
+from epg.learners.checked import CheckedLearner
 from epg.learners.protocol import Step, Steps
 from epg.learners.source import LearnerSource
-from epg.learners.tracing import CheckedLearner
 from epg.tasks.spaces import FlatSpaces
 
 _built_once = cache(LearnerSource.build)  # so that other thetas need no compiling
@@ -40,10 +39,10 @@ class LearnerFunctions:
     def of(
         cls, source: LearnerSource, theta: np.ndarray, spaces: FlatSpaces, lengths: range
     ) -> "LearnerFunctions":
-        learner = source.build() if source.has_users_code else _built_once(source)
-        return cls(
-            learner, source.whole_theta(theta, flat.size(learner.theta_layout[0])), spaces, lengths
-        )
+        if source.users_class:
+            source.trace()  # so that a mistake shows before the user's loop starts
+        learner = source.build() if source.users_class else _built_once(source)
+        return cls(learner, source.whole_theta(theta, learner.theta_size), spaces, lengths)
 
     def init(self, key: Array) -> LoopState:
         with jax.enable_x64(False):
@@ -98,7 +97,8 @@ class LearnerFunctions:
 
 @partial(jax.jit, static_argnums=0)
 def _init(learner: CheckedLearner, theta: Array, key: Array) -> tuple[Any, ...]:
-    key, own = jax.random.split(key)
+    # A learner may keep its key, so one from `PRNGKey` must get the type that lifetimes give.
+    key, own = jax.random.split(jax.random.wrap_key_data(jax.random.key_data(key)))
     return theta, learner.init(theta, own), key
 
 

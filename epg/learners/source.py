@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from epg.core import flat
+from epg.core.custom_code import find
 from epg.core.errors import UsageError
 from epg.learners.custom import CustomSpec
 from epg.learners.protocol import Spec
 from epg.nets.actor import LearnerActor
 
 if TYPE_CHECKING:
-    from epg.learners.tracing import CheckedLearner
+    from epg.learners.checked import CheckedLearner
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ class LearnerSource:
         return self._users_code.name if self._users_code else str(self.kind).rpartition(":")[2]
 
     @property
-    def has_users_code(self) -> bool:
-        return self._users_code is not None
+    def users_class(self) -> Any:
+        """As it is defined now, which in a notebook may change."""
+        return find(self._users_code.name) if self._users_code else None
 
     @property
     def _users_code(self) -> CustomSpec | None:
@@ -48,13 +50,16 @@ class LearnerSource:
         return flat.join([theta, np.array(self.numbers)])
 
     def build(self) -> "CheckedLearner":
-        from epg.learners.tracing import CheckedLearner
+        from epg.learners.checked import CheckedLearner
 
         kind = self.kind.learner if isinstance(self.kind, CustomSpec) else resolve_name(self.kind)
         return CheckedLearner(kind(self.spec, *self.arguments), self.spec, self.name)
 
     def trace(self) -> Any:
-        return self.build().trace()
+        from epg.learners.tracing import trace, trace_if_pure
+
+        is_users = isinstance(self.kind, CustomSpec)
+        return trace_if_pure(self.build) if is_users else trace(self.build())
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from epg import blocks
+from epg.core.memory import host_bytes
 
 
 class Bandit(gymnasium.Env):
@@ -141,6 +142,60 @@ class Named(Climber):
 class Huge(Climber):
     def init(self, theta, key):
         return jnp.zeros((10**6, 10**6))
+
+
+class Large(Climber):
+    """Its state takes half of the memory."""
+
+    def init(self, theta, key):
+        return jnp.zeros((host_bytes() // 8000, 1000))
+
+
+class Swapped(Climber):
+    def act(self, theta, state, step, key):
+        return state["output"], state
+
+
+class Relisted(Climber):
+    def init(self, theta, key):
+        return super().init(theta, key) | {"pair": (0, 0)}
+
+    def update(self, theta, state, steps, key):
+        return state | {"pair": list(state["pair"])}
+
+
+class Keyless(Climber):
+    def act(self, theta, state, step):
+        return state, jnp.zeros(self.spec.actions)
+
+
+class Drawing(Climber):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.features = np.random.default_rng().normal(size=spec.actions)
+
+    def act(self, theta, state, step, key):
+        return state, blocks.to_action(self.spec, state["output"] + self.features)
+
+
+class Counting(Climber):
+    def update(self, theta, state, steps, key):
+        self.rate *= 0.99
+        return state | {"output": self.rate * state["output"]}
+
+
+class Remembering(Climber):
+    def act(self, theta, state, step, key):
+        self.last = state["output"]
+        return super().act(theta, state, step, key)
+
+    def update(self, theta, state, steps, key):
+        return state | {"output": self.last + 1}
+
+
+class KeyInTheta(Climber):
+    def initial_theta(self, rng):
+        return {"key": jax.random.key(0)}
 
 
 class Thetaless(Climber):

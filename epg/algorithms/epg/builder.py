@@ -13,6 +13,7 @@ from epg.algorithms.epg.jobs import run_lifetimes
 from epg.algorithms.epg.mixture import Families, MixtureSettings
 from epg.algorithms.epg.registry import LOSSES
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec, PpoShareSettings
+from epg.algorithms.epg.state_size import refuse_large_states
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, search_needs
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes, StepBytes
 from epg.core.custom_code import is_custom
@@ -134,5 +135,6 @@ def _try_out(executor: Executor, specs: Sequence[LifetimeSpec], theta: np.ndarra
     """One update in each worker, so that a mistake in a user's code shows before the run starts."""
     if not theta.size:
         raise UsageError(f"initial_theta of {specs[0].lifetime.loss} gives no number to evolve.")
+    refuse_large_states(executor, specs)
     jobs = [LifetimeJob(each, 0, stops_after=each.lifetime.batches_pooled) for each in specs]
     run_lifetimes(executor, jobs * sum(executor.workers), theta)

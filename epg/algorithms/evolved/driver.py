@@ -13,6 +13,7 @@ from epg.algorithms.common.policies import policy_net, start_evaluation, startin
 from epg.algorithms.common.timers import LEARNING, Timers, timed
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
+from epg.algorithms.epg.state_size import Copies, refuse_large_states
 from epg.algorithms.evolved.migration import OLD_PREFIXES
 from epg.algorithms.evolved.spec import (
     BOUNDED,
@@ -39,6 +40,7 @@ from epg.tasks.settings import TaskSettings
 
 SECTIONS = (PolicySettings, EvolvedSettings)
 WORKER_ID = 0  # it keeps the environment between epochs
+COPIES = Copies(5, 7)  # as measured: a user's state travels to rank 0, the disk and the tests
 HAS_LEARNED = "learner.has_learned"  # in the state
 
 
@@ -132,6 +134,7 @@ def build(
         theta = start.theta if start else np.zeros(policy.theta_size, np.float32)
         log_std = np.zeros(shapes.continuous, np.float32)
         return Evolved(executor, each_epoch, {"policy.weights": theta, "log_std": log_std})
+    refuse_large_states(executor, [spec], COPIES, length)
     first = {LENGTH: np.array(length), BOUNDED: np.array(bounded, bool)}
     first |= {LOSS_THETA: start.theta if start else draw_theta(spec, shapes, seed)}
     first |= {**start.arrays, HAS_LEARNED: np.array(True)} if start else {}

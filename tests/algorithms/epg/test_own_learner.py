@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ import epg
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
+from epg.algorithms.epg.state_size import refuse_large_states
 from epg.config.layers import options_layer, resolve
 from epg.core.shapes import Shapes
 from epg.core.warnings import take_warnings
@@ -128,6 +130,14 @@ def test_a_nan_fails_the_lifetime_whether_or_not_it_reaches_an_action():
         ("Mismatched", "steps.action @", "contracting dimensions"),
         ("Named", '"mine"', "puts 'mine' at state['name']"),
         ("Huge", "10**6", "would take at least 4,000.0 GB"),
+        ("Large", "host_bytes", "in 3 copies of"),
+        ("Swapped", "return state[", "gives float32[3] as the state, but init gave a dict"),
+        ("Relisted", "list(", "changes a container or a static field"),
+        ("Keyless", "return state", "takes 4 positional arguments"),
+        ("Drawing", "self.features", "is not pure"),
+        ("Counting", "self.rate", "is not pure"),
+        ("Remembering", "self.last", "is not pure"),
+        ("KeyInTheta", "random.key", "must give finite numbers, not key<fry>[]"),
         ("Thetaless", "np.nan", "must give finite numbers, not nan"),
         ("WrongPolicy", "blocks.Policy", "must give arrays of the shapes [(1, 3), (3,),"),
     ],
@@ -157,6 +167,34 @@ def test_a_mistake_gets_one_message_with_its_line_before_the_run_starts(name, li
 def test_what_does_not_fit_a_learner_is_refused(changes, cause):
     with pytest.raises(epg.UsageError, match=cause):
         train_here(SEARCH | changes, 1)
+
+
+def test_a_state_is_counted_for_each_worker_of_rank_0s_host():
+    executor = SimpleNamespace(
+        rank_infos=[SimpleNamespace(host=host) for host in "aba"],
+        workers=[2, 100, 3],
+        map=lambda function, jobs: list(map(function, jobs)),
+    )
+    with pytest.raises(epg.UsageError, match=r"in 15 copies of .* or lower --workers"):
+        refuse_large_states(executor, [spec_of("Climber"), spec_of("Large")])
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "cause"),
+    [
+        ("Large", epg.UsageError, "in 12 copies of"),
+        ("Overflowing", epg.EpgError, "the learner's state holds a NaN"),
+    ],
+)
+def test_evolved_says_what_is_wrong_with_a_learner(name, error, cause):
+    with pytest.raises(error, match=cause):
+        train_here(SMALL | {"run.algo": "evolved", "lifetime.loss": f"own_learners:{name}"}, 1)
+
+
+def test_a_class_that_is_defined_anew_takes_effect_in_the_same_process(monkeypatch):
+    assert score(spec := spec_of("Climber")) > 7
+    monkeypatch.setattr(own_learners, "Climber", own_learners.Overflowing)
+    assert np.isnan(score(spec))
 
 
 @pytest.fixture(scope="module")
@@ -226,7 +264,7 @@ def test_a_stored_run_of_evolved_with_a_users_learner_is_tested_and_resumes():
 def test_load_loss_gives_its_functions(evolved):
     env, loss = own_learners.Bandit(), epg.load_loss(evolved)
     learner = loss.learner(env.observation_space, env.action_space)
-    state, seen, flags = learner.init(jax.random.key(0)), np.zeros((16, 1)), np.zeros(16, bool)
+    state, seen, flags = learner.init(jax.random.PRNGKey(0)), np.zeros((16, 1)), np.zeros(16, bool)
     for _ in range(4):
         state, actions = jax.lax.scan(learner.act, state, seen)
         state = learner.update(state, seen, actions, actions @ np.arange(3), seen, flags, flags)
@@ -236,6 +274,13 @@ def test_load_loss_gives_its_functions(evolved):
     )
     with pytest.raises(epg.UsageError, match="update takes 16 steps"):
         learner.update(state, seen[:2], actions[:2], np.zeros(2), seen[:2], flags[:2], flags[:2])
+
+
+def test_load_loss_refuses_a_mistake_before_the_loop_starts(evolved, monkeypatch):
+    monkeypatch.setattr(own_learners, "Decisive", own_learners.Growing)
+    env = own_learners.Bandit()
+    with pytest.raises(epg.UsageError, match=r"adds state\['rewards'\]"):
+        epg.load_loss(evolved).learner(env.observation_space, env.action_space)
 
 
 @pytest.mark.slow
