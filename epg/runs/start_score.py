@@ -59,5 +59,6 @@ def verdict(folder: RunFolder) -> str:
 
 def _score(merit: Sequence[float], digits: int) -> str:
     failures, mean = -merit[0], merit[1]
-    of_the_rest = f"{mean:.{digits}f}" if math.isfinite(mean) else "nothing"
-    return of_the_rest + f" (with {failures} failed)" * bool(failures)
+    if not math.isfinite(mean):
+        return "failure on every task"
+    return f"{mean:.{digits}f}" + f" (with {failures} failed)" * bool(failures)

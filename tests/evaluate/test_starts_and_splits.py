@@ -122,3 +122,9 @@ def test_a_loss_that_evolution_has_not_changed_is_not_called_evolved(capfd):
     capfd.readouterr()
     run_here(*test, "--env=PointGoal", "--json")  # one of those that `portable` was evolved on
     assert json.loads(capfd.readouterr().out)["trained_on_split"] is True
+
+
+@pytest.mark.slow
+def test_a_learner_leaves_a_start_that_always_fails():
+    trained = train_here({"run.algo": "ppo", "task.env": "ailing_envs:Slides"}, 12)
+    assert trained.verdict.endswith("beats the start's failure on every task.")
