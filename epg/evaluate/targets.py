@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from epg.algorithms.common.probe import facts_by_family, probe, tasks_recur
+from epg.algorithms.epg.state_size import refuse_large_states
 from epg.algorithms.registry import ThetaKind
 from epg.config.idle_settings import refuse_without_effect
 from epg.config.layers import resolve, tuned_layer
@@ -156,6 +157,7 @@ def _targets(executor: Executor, theta: Theta, options: Table, trust: bool) -> l
         overrides = _overrides(theta, options, settings)
         settings = _with_test_split(executor, settings, options)
         targets.append(KINDS[kind](theta, settings, shapes, overrides))
+    refuse_large_states(executor, [each.spec for each in targets if isinstance(each, LossTarget)])
     return targets
 
 
