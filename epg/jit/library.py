@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Source(Hashable, Protocol):
     """Stands for some functions without loading JAX. Its `repr` names them in the cache.
 
-    One that has a `users_class` is traced in every worker, since its `repr` would not show an edit.
+    One that `has_users_code` is traced in every worker, since its `repr` would not show an edit.
     """
 
     def trace(self) -> tuple[Mapping[str, "Trace"], Any]:
@@ -51,15 +51,15 @@ class Library(NamedTuple):
 # Each function's code, or why only XLA can run it; and the facts.
 Translation = tuple[dict[str, machine.Code | str], Any]
 
-_LOADED: dict[tuple[Source, Any], Library] = {}
+_LOADED: dict[Source, Library] = {}
+_FORGOTTEN: list[Library] = []  # an actor may still hold the address of their code
 
 
 def load(source: Source, in_subprocess: bool = True) -> Library:
     """Compiling `in_subprocess` is slower, but keeps JAX's 130 MB out of this process."""
-    key = source, (users_class := getattr(source, "users_class", None))
-    if key not in _LOADED:
+    if source not in _LOADED:
         trace = cache(source.trace)
-        if users_class:
+        if getattr(source, "has_users_code", False):
             codes, facts = _translate(*trace())
         else:
             codes, facts = _cached(source, trace, in_subprocess and "jax" not in sys.modules)
@@ -69,8 +69,14 @@ def load(source: Source, in_subprocess: bool = True) -> Library:
             else machine.Program(code)
             for name, code in codes.items()
         }
-        _LOADED[key] = Library(programs, facts)
-    return _LOADED[key]
+        _LOADED[source] = Library(programs, facts)
+    return _LOADED[source]
+
+
+def forget_users_code() -> None:
+    """It is traced again at its next use. In a notebook, it or what it calls may have changed."""
+    stale = [source for source in _LOADED if getattr(source, "has_users_code", False)]
+    _FORGOTTEN.extend(map(_LOADED.pop, stale))
 
 
 def fallback_causes() -> list[str]:

@@ -39,9 +39,9 @@ class LearnerFunctions:
     def of(
         cls, source: LearnerSource, theta: np.ndarray, spaces: FlatSpaces, lengths: range
     ) -> "LearnerFunctions":
-        if source.users_class:
+        if source.has_users_code:
             source.trace()  # so that a mistake shows before the user's loop starts
-        learner = source.build() if source.users_class else _built_once(source)
+        learner = source.build() if source.has_users_code else _built_once(source)
         return cls(learner, source.whole_theta(theta, learner.theta_size), spaces, lengths)
 
     def init(self, key: Array) -> LoopState:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from epg.core import flat
-from epg.core.custom_code import find
 from epg.core.errors import UsageError
 from epg.learners.custom import CustomSpec
 from epg.learners.protocol import Spec
@@ -32,9 +31,8 @@ class LearnerSource:
         return self._users_code.name if self._users_code else str(self.kind).rpartition(":")[2]
 
     @property
-    def users_class(self) -> Any:
-        """As it is defined now, which in a notebook may change."""
-        return find(self._users_code.name) if self._users_code else None
+    def has_users_code(self) -> bool:
+        return self._users_code is not None
 
     @property
     def _users_code(self) -> CustomSpec | None:

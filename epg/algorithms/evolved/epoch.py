@@ -52,7 +52,7 @@ def run_epoch(config: EpochConfig, epoch: int, state: State) -> tuple[State, lis
 
     arrays = {STATE + path: array for path, array in learner.stored_state().items()}
     arrays |= arrays_of([cursor]) | {REWARD_RECORD: record}
-    if not source.users_class and isinstance(network := learner.snapshot(), Actor):
+    if not source.has_users_code and isinstance(network := learner.snapshot(), Actor):
         steps = (epoch + 1) * config.updates * source.spec.steps_per_update
         shift, scale = network.shift.astype(float), network.scale.astype(float)
         arrays |= Moments(steps, shift, scale**2).arrays()

@@ -191,10 +191,12 @@ def test_evolved_says_what_is_wrong_with_a_learner(name, error, cause):
         train_here(SMALL | {"run.algo": "evolved", "lifetime.loss": f"own_learners:{name}"}, 1)
 
 
-def test_a_class_that_is_defined_anew_takes_effect_in_the_same_process(monkeypatch):
+def test_forgotten_code_is_traced_anew(monkeypatch):
+    monkeypatch.setattr(library, "_LOADED", {})
     assert score(spec := spec_of("Climber")) > 7
-    monkeypatch.setattr(own_learners, "Climber", own_learners.Overflowing)
-    assert np.isnan(score(spec))
+    monkeypatch.setattr(own_learners.Climber, "update", lambda _, theta, state, *more: state)
+    library.forget_users_code()
+    assert score(spec) < 7
 
 
 @pytest.fixture(scope="module")
