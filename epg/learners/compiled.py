@@ -13,6 +13,7 @@ from epg.core.segment import Segment
 from epg.jit import library
 from epg.jit.translator.machine import aligned, aligned_words
 from epg.learners import vectors
+from epg.learners.protocol import not_one_hot
 from epg.learners.source import LearnerSource, Snapshot
 from epg.nets.actor import Actor, LearnerActor
 
@@ -101,13 +102,7 @@ class CompiledLearner:
         try:
             yield
         except NotOneHotError:
-            spec = self.source.spec
-            raise UsageError(
-                f"{self.facts.place_of_act} gave an action outside its space. After "
-                f"{spec.continuous} continuous numbers, it must have a one-hot for each of the "
-                f"choices {list(spec.choices)}, as epg.blocks.to_action makes of logits.",
-                "lifetime.loss",
-            ) from None
+            raise not_one_hot(self.facts.place_of_act, self.source.spec) from None
 
     def snapshot(self) -> Actor | Snapshot:
         """What it has learned so far: its plain network, if it offers one."""

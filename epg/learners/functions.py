@@ -13,7 +13,8 @@ from jax import Array
 from epg.blocks import to_action
 from epg.core.errors import UsageError
 from epg.learners.checked import CheckedLearner
-from epg.learners.protocol import Step, Steps
+from epg.learners.custom import CustomSpec
+from epg.learners.protocol import Step, Steps, not_one_hot
 from epg.learners.source import LearnerSource
 from epg.tasks.spaces import FlatSpaces
 
@@ -34,6 +35,7 @@ class LearnerFunctions:
     _theta: np.ndarray
     _spaces: FlatSpaces
     _lengths: range  # that an update may have
+    _is_users: bool  # whether a user wrote `act`
 
     @classmethod
     def of(
@@ -42,7 +44,8 @@ class LearnerFunctions:
         if source.has_users_code:
             source.trace()  # so that a mistake shows before the user's loop starts
         learner = source.build() if source.has_users_code else _built_once(source)
-        return cls(learner, source.whole_theta(theta, learner.theta_size), spaces, lengths)
+        theta = source.whole_theta(theta, learner.theta_size)
+        return cls(learner, theta, spaces, lengths, isinstance(source.kind, CustomSpec))
 
     def init(self, key: Array) -> LoopState:
         with jax.enable_x64(False):
@@ -86,7 +89,12 @@ class LearnerFunctions:
         return np.array(self._spaces.flatten(observation), np.float32)
 
     def decode(self, action: Any) -> Any:
-        return self._spaces.decode(np.array(action, np.float32))
+        vector, spec = np.array(action, np.float32), self._learner.spec
+        if self._is_users:
+            choices = np.split(vector, np.cumsum([spec.continuous, *spec.choices]))[1:-1]
+            if any(each[each != 0].tolist() != [1] for each in choices):
+                raise not_one_hot(self._learner.place("act"), spec)
+        return self._spaces.decode(vector)
 
     def _call(self, function: Any, state: LoopState, *given: Any) -> tuple[LoopState, Any]:
         with jax.enable_x64(False):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from epg.core.errors import UsageError
 from epg.core.shapes import Shapes
 
 if TYPE_CHECKING:
@@ -85,3 +86,12 @@ class Learner(Protocol):
 
     def update(self, theta: Any, state: Any, steps: Steps, key: "Array") -> Any:
         """The state after training on these steps."""
+
+
+def not_one_hot(place_of_act: str, spec: Spec) -> UsageError:
+    return UsageError(
+        f"{place_of_act} gave an action outside its space. After {spec.continuous} continuous "
+        f"numbers, it must have a one-hot for each of the choices {list(spec.choices)}, as "
+        "epg.blocks.to_action makes of logits.",
+        "lifetime.loss",
+    )

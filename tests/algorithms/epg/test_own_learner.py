@@ -274,6 +274,8 @@ def test_load_loss_gives_its_functions(evolved):
         "own_learners:Decisive",
         2,
     )
+    with pytest.raises(epg.UsageError, match=r"own_learners.py:\d+ .* outside its space"):
+        learner.decode([0.2, 0.3, 0.5])
     with pytest.raises(epg.UsageError, match="update takes 16 steps"):
         learner.update(state, seen[:2], actions[:2], np.zeros(2), seen[:2], flags[:2], flags[:2])
 
