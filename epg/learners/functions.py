@@ -106,7 +106,7 @@ class LearnerFunctions:
 @partial(jax.jit, static_argnums=0)
 def _init(learner: CheckedLearner, theta: Array, key: Array) -> tuple[Any, ...]:
     # A learner may keep its key, so one from `PRNGKey` must get the type that lifetimes give.
-    key, own = jax.random.split(jax.random.wrap_key_data(jax.random.key_data(key)))
+    key, own = jax.random.split(jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key)
     return theta, learner.init(theta, own), key
 
 
