@@ -122,5 +122,5 @@ def gru(weights: Any, memory: Array, observation: Array, first: Array) -> Array:
 if __name__ == "__main__":
     import epg
 
-    run = epg.train(env=RepeatFirst, loss=Recurrent, epochs=3, updates=32, population=8)
+    run = epg.train(env=RepeatFirst, loss=Recurrent, epochs=3, population=8)
     epg.test(run, table=True)

@@ -170,7 +170,7 @@ def test_a_scripts_own_classes_reach_the_workers_of_every_rank(refusal):
     printed = run(*mpirun(2), sys.executable, "-c", SCRIPT).stdout
     assert "True 2 2 2" in printed
     assert "True 2 0 2" in printed  # callbacks run on rank 0 alone
-    assert "this program has no Family" in refusal("test", "run", "--workers=1")
+    assert "this program has no Loss" in refusal("test", "run", "--workers=1")
 
 
 def test_a_notebooks_definitions_keep_their_own_names(monkeypatch, capsys):

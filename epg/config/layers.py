@@ -181,12 +181,11 @@ def _resolve(layers: list[Table], tuned: Table | None) -> Settings:
 
 def with_the_loss_for(algo: str, layer: Table) -> Table:
     """`--loss` is read before the algorithm is known. `evolved` keeps a class in [lifetime] too."""
-    lifetime = dict(layer.get("lifetime", {}))
+    lifetime, own = dict(layer.get("lifetime", {})), layer.get(algo, {})
+    if algo == "evolved" and names_a_class(loss := lifetime.get("loss", own.get("loss"))):
+        return layer | {algo: {"loss": loss} | own, "lifetime": {"loss": loss} | lifetime}
     if not (ALGORITHMS[algo].takes_a_loss and "loss" in lifetime):
         return layer
-    own = layer.get(algo, {})
-    if algo == "evolved" and names_a_class(lifetime["loss"]):
-        return layer | {algo: {"loss": lifetime["loss"]} | own}
     return layer | {algo: own | {"loss": lifetime.pop("loss")}, "lifetime": lifetime}
 
 

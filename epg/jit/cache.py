@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import inspect
 import os
 import platform
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from epg.core.private_files import private_folder, private_umask
-from epg.jit.translator import machine
 
 DIGEST_BYTES = 32
 
@@ -28,10 +26,10 @@ def source_digest() -> str:
 @cache
 def folder_for_source() -> Path | None:
     """Each version of our source has its own, so nothing in it can go stale."""
-    return _folder(source_digest())
+    return folder_named(source_digest())
 
 
-def _folder(name: str) -> Path | None:
+def folder_named(name: str) -> Path | None:
     """Each host has its own: hosts differ in their CPUs, and locks between them are unreliable.
 
     It is private, since what it holds is run.
@@ -53,16 +51,6 @@ def write_entry(folder: Path | None, name: str, content: bytes) -> None:
     if folder:
         with suppress(OSError), private_umask():  # a full disk only makes the next start slower
             (folder / name).write_bytes(hashlib.sha256(content).digest() + content)
-
-
-def assemble_once(source: str) -> bytes:
-    """`machine.assemble`, cached by the translated trace itself, whoever's code that came from."""
-    recipe = f"{machine.identity()} {inspect.getsource(machine)} {source}"
-    name, folder = hashlib.sha256(recipe.encode()).hexdigest(), _folder("traces")
-    with compile_lock(folder, name):
-        if not (object_file := read_entry(folder, name)):
-            write_entry(folder, name, object_file := machine.assemble(source))
-    return object_file
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Has JAX trace a function of arrays that lie in vectors, for our translator or for XLA."""
 
 import ctypes
+import hashlib
+import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -13,10 +15,10 @@ from jax.extend.core import jaxpr_as_fun
 
 from epg.core import flat
 from epg.core.worker_status import exit_with_error
-from epg.jit.cache import assemble_once, folder_for_source
+from epg.jit.cache import compile_lock, folder_for_source, folder_named, read_entry, write_entry
+from epg.jit.translator import machine
 from epg.jit.translator.arrays import UntranslatableError
 from epg.jit.translator.lower import translate
-from epg.jit.translator.machine import Code
 
 # A result is needed at once, and handing it to another thread adds half to its time.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -38,16 +40,26 @@ class Trace(NamedTuple):
             jaxpr = jax.make_jaxpr(function)(*map(list, vectors))
         return cls(jaxpr, [[array.shape for array in vector] for vector in vectors])
 
-    def machine_code(self) -> Code:
+    def machine_code(self) -> machine.Code:
         """Raises `UntranslatableError` if only XLA can run it."""
         try:
             with jax.enable_x64(False):
-                return translate(self.jaxpr, self.layouts, assemble_once)
+                return translate(self.jaxpr, self.layouts, _assemble_once)
         except UntranslatableError:
             raise
         except Exception as error:  # JAX does not promise to keep the form of its traces
             cause = f"the translator failed under JAX {jax.__version__} with {error!r}"
             raise UntranslatableError(cause) from error
+
+
+def _assemble_once(source: str) -> bytes:
+    """`machine.assemble`, cached by the translated trace itself, whoever's code that came from."""
+    recipe = f"{machine.identity()} {inspect.getsource(machine)} {source}"
+    name, folder = hashlib.sha256(recipe.encode()).hexdigest(), folder_named("traces")
+    with compile_lock(folder, name):
+        if not (object_file := read_entry(folder, name)):
+            write_entry(folder, name, object_file := machine.assemble(source))
+    return object_file
 
 
 class XlaProgram:

@@ -14,6 +14,7 @@ from epg.core.errors import EpgError, UsageError, show
 from epg.core.keyword_errors import naming_keywords
 from epg.core.seeds import global_generators_kept
 from epg.core.warnings import warn
+from epg.jit import library
 from epg.learners.source import Snapshot
 from epg.nets.actor import Actor, LearnerActor, draw_noise
 from epg.rollout.compiled_learner import LAST_REWARD, NO_MASK, ask
@@ -107,6 +108,7 @@ class PolicyFunction:
         if theta_file.is_a_learner(table := settings.table()):
             require_trust(theta.path, learner := {"lifetime": table["lifetime"]}, {}, trust)
             refuse_missing_secrets(theta.path, learner)
+            library.forget_users_code()
         self._path, self._trust = theta.path, trust
         self._task = theta_file.entry_of(settings.table()).as_seen(settings, made_for)[0][
             TaskSettings

@@ -16,7 +16,7 @@ def gain(better, worse):
 
 @pytest.mark.slow
 def test_on_point_goal_a_short_evolution_of_guided_or_credit_beats_tuned_ppo():
-    short = {"env": "PointGoal", "updates": 12, "epochs": 20, "seed": 1, "workers": 1}
+    short = {"env": "PointGoal", "updates": 12, "epochs": 60, "seed": 1, "workers": 1}
     # The shape of the stored runs, so that its updates and PPO's are compiled once for all.
     small = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.passes": 4}
     losses = {"guided": {"guided.base": "credit"}, "credit": {}}

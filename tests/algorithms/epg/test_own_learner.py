@@ -191,12 +191,13 @@ def test_evolved_says_what_is_wrong_with_a_learner(name, error, cause):
         train_here(SMALL | {"run.algo": "evolved", "lifetime.loss": f"own_learners:{name}"}, 1)
 
 
-def test_forgotten_code_is_traced_anew(monkeypatch):
-    monkeypatch.setattr(library, "_LOADED", {})
-    assert score(spec := spec_of("Climber")) > 7
-    monkeypatch.setattr(own_learners.Climber, "update", lambda _, theta, state, *more: state)
-    library.forget_users_code()
-    assert score(spec) < 7
+def test_load_policy_runs_a_learner_as_it_is_now(monkeypatch):
+    long = SMALL | {"run.algo": "evolved", "evolved.updates": 16, "run.test_tasks": 2}
+    train_here(long, 3, "run")
+    assert epg.load_policy("run/thetas/last.npz")(np.zeros(1)) == 2
+    first = np.float32([1, 0, 0])
+    monkeypatch.setattr(own_learners.Decisive, "best_action", lambda _, t, state, s: (state, first))
+    assert epg.load_policy("run/thetas/last.npz")(np.zeros(1)) == 0
 
 
 @pytest.fixture(scope="module")
@@ -250,9 +251,12 @@ def test_evolved_trains_with_its_theta_resumes_exactly_and_saves_a_policy(evolve
         train_here({"run.algo": "ppo"}, 1, "other", init="whole")
 
 
-@pytest.mark.parametrize("loss", ["own_learners:Climber", "plug_ins:Clipped"])
+@pytest.mark.parametrize(
+    "loss", [{"evolved.loss": "own_learners:Climber"}, {"lifetime.loss": "plug_ins:Clipped"}]
+)
 def test_evolved_takes_a_class_with_its_initial_theta(loss):
-    long = SMALL | {"run.algo": "evolved", "lifetime.loss": loss, "evolved.updates": 16}
+    small = {key: value for key, value in SMALL.items() if key != "lifetime.loss"}
+    long = small | loss | {"run.algo": "evolved", "evolved.updates": 16}
     assert column(train_here(long | {"run.test_tasks": 2}, 3), "test_return")[-1] > 7
 
 

@@ -57,10 +57,10 @@ def test_each_observation_of_training_is_counted_once_and_none_of_a_test(ranks):
     options = ["--algo=ars", *DIARY, "--epochs=20", "--workers=1", "--out=run"]
     run(*mpirun(ranks), *EPG, *options, env={"TOY_DIARY": "diary"})
     seen = np.concatenate([np.fromfile(file, np.float32) for file in Path("diary").iterdir()])
-    # A pair shares its observations, and all six periodic tests share theirs. The survey's are new.
+    # A pair shares its observations, and all seven tests share theirs. The survey's are new.
     unique, times = np.unique(seen.reshape(-1, 3).astype(float), axis=0, return_counts=True)
-    assert set(times) == {1, 2, 6}
-    trained = np.repeat(unique[times < 6], times[times < 6], axis=0)
+    assert set(times) == {1, 2, 7}
+    trained = np.repeat(unique[times < 7], times[times < 7], axis=0)
     saved = epg.load("run/thetas/last.npz").arrays
     assert saved["observation_count"] == len(trained) == int(rows("run")[-1]["train_steps"])
     np.testing.assert_allclose(saved["observation_mean"], trained.mean(0), rtol=1e-12)

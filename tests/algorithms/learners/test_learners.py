@@ -10,9 +10,7 @@ from learners import ALGOS, OFF_POLICY, RECURRENT, column, small, state_of, trai
 from support import DATA, fingerprint
 
 import epg
-from epg.jit import program
-from epg.jit.program import MethodSpec
-from epg.jit.translator.machine import Program
+from epg.jit import library
 from epg.reports.progress import summary
 
 CREDIT_RUN = DATA / "credit_run_format_1"
@@ -43,13 +41,16 @@ def reward_a_step(run):
         ("dqn", {"exploration.noise": "parameter", "replay.priority": 0.6}),
     ],
 )
-def test_it_learns_to_follow_a_mark_in_machine_code_and_resumes_exactly(algo, settings):
+def test_it_learns_to_follow_a_mark_in_machine_code_and_resumes_exactly(
+    algo, settings, monkeypatch
+):
+    monkeypatch.setattr(library, "_LOADED", {})
     settings = {key: x for key, x in (quick(algo) | settings).items() if x is not None}
     whole = train_here(settings, 30, "whole")
     assert whole.history[0]["return_mean"] / whole.history[0]["episode_length"] < 0.45
     assert reward_a_step(whole) > 0.65
-    parts = [code for (spec, _), code in program._LOADED.items() if isinstance(spec, MethodSpec)]
-    assert set(map(type, parts)) == {Program}
+    assert library._LOADED
+    assert not library.fallback_causes()
 
     train_here(settings, 30, "parts", stop_after=5)
     assert len(state_of("parts")["streams.actions"])  # it stopped within episodes

@@ -120,7 +120,7 @@ def test_a_run_is_the_same_on_any_layout_across_a_resume_and_a_workers_death():
     epg.train(out="parts", resume=True, workers=2)
     assert fingerprint("parts") == fingerprint("whole")
     np.testing.assert_equal(state_of("parts"), state_of("whole"))
-    last = {name: float(cell) for name, cell in rows("parts")[-1].items()}
+    last = {name: float(cell) for name, cell in rows("parts")[-1].items() if cell}
     assert state_of("parts")["observation_count"] == last["train_steps"] == 512 + 6 * 5 * 2 * 40
     assert Image.open("parts/plots/learning.png").format == "PNG"
 
