@@ -20,7 +20,7 @@ METHOD = "action_masks"  # as Stable-Baselines3 does
 def mask_in(observation: Any, info: Any) -> Any:
     """As the environment gave it. None if it gave none."""
     for holder in (info, observation):
-        if isinstance(holder, dict | Mapping) and holder.get(MASK) is not None:
+        if hasattr(holder, "keys") and holder.get(MASK) is not None:  # quicker than isinstance
             return holder[MASK]
     return None
 

@@ -45,7 +45,7 @@ class FlatSpaces:
         self._decode = self._decoder(action_space)
         observations = spaces.flatdim(observation_space)
         self.shapes = Shapes(observations, self._continuous, tuple(self._choices))
-        self._one_hot_starts = np.array([at.start for at in self.shapes.choice_columns], int)
+        self._one_hot_starts = np.cumsum([0, *self._choices])[:-1]  # after the continuous part
 
     def flatten(self, observation: Any) -> Any:
         """Raises `MisfitError`."""
@@ -60,7 +60,7 @@ class FlatSpaces:
         """Return the member of the action space that a finite flat action stands for."""
         if not self._choices:
             return self._decode(action, _NO_CHOICES)
-        chosen = action[self._continuous :].nonzero()[0] + self._continuous - self._one_hot_starts
+        chosen = action[self._continuous :].nonzero()[0] - self._one_hot_starts
         return self._decode(action, chosen)
 
     def _decoder(self, space: spaces.Space[Any]) -> Decoder:
