@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from epg.core import opened_files
 from epg.parallel.cores import BLAS_THREAD_VARIABLES
 
 TESTS = Path(__file__).parent
@@ -28,6 +29,9 @@ pytest.register_assert_rewrite("support")
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # As in a new worker. Every run in this process would go through all earlier tests' files.
+    opened_files.read.clear()
+    opened_files.written.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -118,14 +118,15 @@ def _is_the_users(path: Path) -> bool:
 def _names_of(paths: Iterable[Path]) -> list[str]:
     """One that is a secret is left to be found among the keywords."""
     kept = (path for path in paths if _is_the_users(path) and redact(str(path)) == str(path))
-    return sorted(set(map(_relative, kept)))
+    roots = _roots()
+    return sorted({_relative(path, roots) for path in kept})
 
 
 def _files_among(quoted: Iterable[tuple[Path, str]]) -> Iterator[str]:
     for folder, word in quoted:
         for path in (Path(os.path.abspath(place)) for place in (folder / word, word)):
             if os.path.isfile(path) and _is_the_users(path):
-                yield _relative(path)
+                yield _relative(path, _roots())
 
 
 def _places_of(name: str) -> list[Path]:
@@ -137,8 +138,8 @@ def _roots() -> set[Path]:
     return {Path(each) for each in places if not is_installed(f"{each}{os.sep}")}
 
 
-def _relative(path: Path) -> str:
-    within = (str(path.relative_to(root)) for root in _roots() if path.is_relative_to(root))
+def _relative(path: Path, roots: set[Path]) -> str:
+    within = (str(path.relative_to(root)) for root in roots if path.is_relative_to(root))
     return min(within, key=len, default=str(path))
 
 
