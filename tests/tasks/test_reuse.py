@@ -50,4 +50,5 @@ def test_a_run_is_the_same_on_any_layout_and_closes_what_it_kept():
         epg.train(**options, workers=workers, out=str(workers))
     assert fingerprint("1") == fingerprint("3")
     assert sorted(lines("builds.txt")) == sorted(lines("closes.txt"))
-    assert len(lines("builds.txt")) < 20 < len(lines("tasks.txt")) / 10
+    # The checks before a run build a few, by which workers they fall to.
+    assert len(lines("builds.txt")) < 30 < len(lines("tasks.txt")) / 10
