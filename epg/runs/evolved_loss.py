@@ -42,14 +42,9 @@ def state_for(settings: Settings) -> State:
     section = section_with_a_loss(settings)
     if not section or (isinstance(section, PpoRunSettings) and not section.loss):
         return {}
-    if lifetime := settings.get(
-        LifetimeSettings
-    ):  # a user's class, with a saved theta or its first
-        return (
-            {}
-            if section.loss == lifetime.loss
-            else {LOSS_THETA: theta_file.load(section.loss).theta}
-        )
+    if lifetime := settings.get(LifetimeSettings):  # a user's class
+        is_unevolved = section.loss == lifetime.loss
+        return {} if is_unevolved else {LOSS_THETA: theta_file.load(section.loss).theta}
     kinds = ["credit"] if isinstance(section, PpoRunSettings) else ["critic", OWN]
     if names_a_kind(section.loss) or not section.loss:
         raise UsageError(

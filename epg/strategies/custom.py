@@ -11,7 +11,7 @@ from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Keywords
 from epg.core.statistics import failure_value, fill_failures
 from epg.strategies.noise import length, refuse_odd
-from epg.strategies.protocol import State, TellResult
+from epg.strategies.protocol import State, TellResult, entries_under
 
 METHODS = ("init", "ask", "tell")
 PREFIX = "own."  # drivers keep arrays of theirs in the same state
@@ -84,7 +84,7 @@ class CustomStrategy:
 
     def _copy_for_user(self, state: State) -> State:
         """Copies, since the state is being saved meanwhile."""
-        custom = {key.removeprefix(PREFIX): x for key, x in state.items() if key.startswith(PREFIX)}
+        custom = entries_under(PREFIX, state)
         return {key: x.copy() for key, x in (custom | {"theta": state["theta"]}).items()}
 
     def _store(self, method: str, custom: Any, like: np.ndarray) -> State:

@@ -1,6 +1,6 @@
 """What the evolution driver asks of a strategy."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -42,3 +42,7 @@ class Strategy(Hashable, Protocol):
 
     def with_mean(self, state: State, estimate: np.ndarray) -> State:
         """Return the same search, shifted to where another one has moved its estimate."""
+
+
+def entries_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> State:
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}

@@ -41,6 +41,18 @@ def facts_by_family(executor: Executor, task: TaskSettings) -> dict[str, EnvFact
     return {each.env: answer for each, answer in zip(others, facts, strict=True)}
 
 
+def bounded_actions(executor: Executor, task: TaskSettings) -> list[bool]:
+    """For each continuous action, whether it has bounds."""
+    return executor.map(_bounded_actions, [task])[0]
+
+
+def _bounded_actions(task: TaskSettings) -> list[bool]:
+    from epg.rollout.sampler import open_task
+
+    with closing(open_task(task, seed=0)[1]) as loop:
+        return loop.bounded
+
+
 def tasks_recur(executor: Executor, task: TaskSettings) -> bool:
     """Whether the family has so few tasks that training may well have met those of a test."""
     return executor.map(_tasks_recur, [task])[0]

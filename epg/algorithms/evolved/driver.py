@@ -1,7 +1,6 @@
 """The driver for `evolved`. Its loss's schedules are laid over the whole run."""
 
 import math
-from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from epg.algorithms.common.learner_base import end_epoch, refuse_if_too_large
 from epg.algorithms.common.policies import policy_net, start_evaluation, starting_policy
+from epg.algorithms.common.probe import bounded_actions
 from epg.algorithms.common.timers import LEARNING, Timers, timed
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
@@ -36,7 +36,6 @@ from epg.rl.settings import PpoSettings
 from epg.rollout.policy import PolicySettings
 from epg.rollout.stream import EnvCursor, arrays_of
 from epg.strategies.protocol import State
-from epg.tasks.settings import TaskSettings
 
 SECTIONS = (PolicySettings, EvolvedSettings)
 WORKER_ID = 0  # it keeps the environment between epochs
@@ -127,7 +126,7 @@ def build(
     per_epoch = config.updates * spec.lifetime.with_pooled_batches().steps
     epochs, steps = schedule_length(run)
     length = per_epoch * min(filter(None, [epochs, math.ceil(steps / per_epoch)]))
-    bounded = executor.map(_bounded, [policy.task])[0]
+    bounded = bounded_actions(executor, policy.task)
     source = spec.source(shapes, bounded, length, is_endless=True)
     each_epoch = EpochConfig(source, policy, config.updates, seed, executor.owner)
     if not is_own:
@@ -158,13 +157,6 @@ def parallel_jobs(settings: Settings) -> tuple[int, str]:
 
 def _critic(config: EvolvedSettings) -> CriticSettings:
     return CriticSettings(config.rounds, config.history)
-
-
-def _bounded(task: TaskSettings) -> list[bool]:
-    from epg.rollout.sampler import open_task  # only workers load numba and MuJoCo
-
-    with closing(open_task(task, seed=0)[1]) as loop:
-        return loop.bounded
 
 
 @timed

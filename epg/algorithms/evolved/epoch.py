@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from epg.algorithms.evolved import migration
-from epg.algorithms.evolved.spec import STATE, EpochConfig, entries_under
+from epg.algorithms.evolved.spec import STATE, EpochConfig
 from epg.algorithms.protocol import LOSS_THETA
 from epg.core.errors import EpgError, NonFiniteError
 from epg.core.seeds import Purpose, Stream, generator, job_seed
@@ -17,7 +17,7 @@ from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.sampler import penalised
 from epg.rollout.stream import BehaviourPolicy, Rollout, RolloutRequest, arrays_of, cursors_in
 from epg.rollout.stream_rollout import collect_rollout
-from epg.strategies.protocol import State
+from epg.strategies.protocol import State, entries_under
 
 REWARD_RECORD = "reward_record"  # in the state
 

@@ -12,6 +12,7 @@ from epg.core.settings import Section, Settings, setting
 from epg.core.shapes import Shapes
 from epg.learners.source import LearnerSource, Snapshot
 from epg.rollout.policy import Policy
+from epg.strategies.protocol import entries_under
 from epg.tasks.settings import TaskSettings
 
 # In a checkpoint, and in the theta file of a user's learner. An array's path follows STATE.
@@ -60,7 +61,3 @@ class FinishedLearner:
 
     def actor(self, theta: np.ndarray) -> Snapshot:
         return Snapshot(self.source, theta, self.state, self.seed)
-
-
-def entries_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}

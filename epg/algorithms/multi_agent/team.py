@@ -21,7 +21,7 @@ from epg.parallel.executor import Executor, Pending
 from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.stream import BehaviourPolicy
 from epg.rollout.team_metrics import of_agents
-from epg.strategies.protocol import State
+from epg.strategies.protocol import State, entries_under
 from epg.tasks.settings import TaskSettings
 
 SURVEYED_TASKS, SURVEYED_STEPS = 8, 256
@@ -70,7 +70,7 @@ class Team:
     def split(self, export: Export) -> list[Export]:
         thetas = np.split(export.theta, np.cumsum(self.sizes)[:-1])
         return [
-            Export(theta, asdict(shapes), _with_prefix_removed(export.arrays, f"{name}."))
+            Export(theta, asdict(shapes), entries_under(f"{name}.", export.arrays))
             for theta, (name, shapes) in zip(thetas, self.shapes.policies.items(), strict=True)
         ]
 
@@ -162,11 +162,7 @@ def nest(states: Sequence[State]) -> State:
 
 def unnest(state: State, count: int) -> list[State]:
     plain = {key.removeprefix(blocks.PREFIX): array for key, array in state.items()}
-    return [_with_prefix_removed(plain, f"policy_{index}.") for index in range(count)]
-
-
-def _with_prefix_removed(arrays: Mapping[str, np.ndarray], prefix: str) -> State:
-    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
+    return [entries_under(f"policy_{index}.", plain) for index in range(count)]
 
 
 def _play_test(behaviour: BehaviourPolicy, horizon: int, job: tuple[int, int]) -> JointEpisode:

@@ -5,7 +5,6 @@ start from what the round before left, so it does not matter which is done first
 """
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -21,6 +20,7 @@ from epg.algorithms.common.learner_base import (
     stop_unless_finite,
 )
 from epg.algorithms.common.policies import policy_net
+from epg.algorithms.common.probe import bounded_actions
 from epg.algorithms.common.timers import LEARNING, Timers, timed
 from epg.algorithms.off_policy.replay import Draw, Replay, ReplaySettings
 from epg.algorithms.off_policy.spec import (
@@ -211,7 +211,7 @@ def parallel_jobs(settings: Settings) -> tuple[int, str]:
 
 
 def refuse_unbounded_actions(executor: Executor, algo: str, task: TaskSettings) -> None:
-    if not (task.takes_the_compiled_loop or executor.map(_has_bounded_actions, [task])[0]):
+    if not (task.takes_the_compiled_loop or all(bounded_actions(executor, task))):
         raise UsageError(
             f"{algo} needs bounded actions, but those of {task.env} lack a bound. "
             "Give its Box a low and a high, or use ppo.",
@@ -246,11 +246,3 @@ def _warn_if_large(executor: Executor, buffer_bytes: int) -> None:
 def _update_in_worker(method: OffPolicyMethod, state: TrainState, minibatches: Minibatches) -> Any:
     memory.keep_heap_for_reuse()
     return method.update(state, minibatches)
-
-
-def _has_bounded_actions(task: TaskSettings) -> bool:
-    from epg.tasks.environments import make_any_env
-    from epg.tasks.spaces import FlatSpaces
-
-    with closing(make_any_env(task)) as env:
-        return all(FlatSpaces(env.observation_space, env.action_space).bounded)
