@@ -53,7 +53,8 @@ def user_path(path: PathLike) -> Path:
 
 
 def presets() -> dict[str, str]:
-    return {file.stem: description(file) for file in sorted(PRESETS.glob("*.toml"))}
+    files = [*sorted(PRESETS.glob("*.toml")), *sorted(PRESETS.glob("Pearl/*.toml"))]
+    return {str(file.relative_to(PRESETS).with_suffix("")): description(file) for file in files}
 
 
 def description(config: Path) -> str:
@@ -74,7 +75,8 @@ def tuned_layer(algo: str, env: str) -> Table:
         protocol = _defaults("suites", suite.extra)
         return {name: values for name, values in protocol.items() if name in read}
     files = {file.stem: file for file in (PRESETS / "tuned").glob("*.toml")}
-    return _shipped_layer(files[f"{algo}-{env}"]) if f"{algo}-{env}" in files else {}
+    name = f"{algo}-{env.replace('/', '-')}"
+    return _shipped_layer(files[name]) if name in files else {}
 
 
 def _defaults(kind: str, name: str | None) -> Table:

@@ -40,7 +40,8 @@ def respell(setting: str, value: Any, presets: Path) -> Any:
 @cache
 def _choices() -> dict[str, Sequence[str]]:
     found = {f"{each.NAME}.{key}": names for each in EVERY_SECTION for key, names in each.choices()}
-    return found | {"evolution.strategy": list(STRATEGIES), "task.split": GOAL_SPLITS}
+    splits = [*GOAL_SPLITS, *(name for entry in FAMILIES.values() for name in entry.splits)]
+    return found | {"evolution.strategy": list(STRATEGIES), "task.split": splits}
 
 
 def _environment(presets: Path, name: str) -> str:

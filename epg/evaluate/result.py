@@ -19,6 +19,7 @@ from epg.evaluate.tester import Baseline, Clip, Point, Tester
 from epg.learners.theta import INITIAL_THETA
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
+from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 from epg.tasks.split_names import NOT_CHOSEN, SplitUses, split_uses
 from epg.thetas import shipped
@@ -109,7 +110,9 @@ class EvalResult:
         if not (uses := self._uses_by(trained)):
             return False
         pair = {uses.training, self.split or self.target.task.split}
-        return len(pair) == 1 or NOT_CHOSEN in pair  # which is all of them
+        entry = FAMILIES.get(self.target.task.env)
+        has_one_list = bool(entry and not entry.holds_out)
+        return len(pair) == 1 or NOT_CHOSEN in pair or has_one_list  # NOT_CHOSEN is all of them
 
     def _uses_by(self, trained: Ancestor) -> SplitUses | None:
         """None if it was trained on other families."""

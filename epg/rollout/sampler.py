@@ -62,7 +62,8 @@ def open_task(settings: TaskSettings, seed: int, task_index: int | None = None) 
     family = compiled_family(settings)
     with errors_as_failures():
         if family:
-            task = family.draw_task(generator(seed, Stream.TASK), settings, task_index)
+            rng = generator(seed, Stream.TASK)
+            task = family.draw_task(rng, settings, task_index, purpose_of(seed))
             return task, CompiledLoop(family, task, settings)
         task, env, release = borrow_env(settings, seed, task_index)
         try:

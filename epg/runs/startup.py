@@ -89,7 +89,7 @@ def open_run(
 def _describe_tasks(
     folder: RunFolder, task: TaskSettings, facts: dict[str, EnvFacts], meta_learns: bool
 ) -> None:
-    for family in (each for each in task.families() if each.env in facts):
+    for family in task.families():
         if meta_learns and not facts[family.env].has_tasks:
             warn(
                 f"{family.env} has no sample_task and set_task, so it runs as a single task, which "

@@ -39,7 +39,7 @@ from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import READ_BY_AGENTS, READ_BY_CUSTOM, TaskSettings
 from epg.tasks.spares import keep_spare, take_spare
 from epg.tasks.split_names import NOT_CHOSEN, EnvFacts, split_uses
-from epg.tasks.splits import Splits, with_splits
+from epg.tasks.splits import SplitEnv, Splits, with_splits
 
 Env = gymnasium.Env[Any, Any]
 TASK_METHODS = ("sample_task", "set_task")
@@ -89,15 +89,18 @@ def _set_task(
 def draw_task(
     env: Env, settings: TaskSettings, rng: np.random.Generator, task_index: int | None, purpose: int
 ) -> Any:
+    inner = env.unwrapped
+    if isinstance(inner, FamilyEnv) and (settings.env in FAMILIES or inner.family.splits):
+        return inner.family.draw_task(rng, settings, task_index, purpose)
     if splits := _splits_of(env):
-        return splits.sample_task(rng, settings.split, purpose, task_index)
-    if settings.env in FAMILIES:
-        return load_family(settings.env).draw_task(rng, settings, task_index)
+        return splits.draw(rng, settings.split, purpose, task_index)
     return env.get_wrapper_attr("sample_task")(rng)
 
 
 def _splits_of(env: Env) -> Splits | None:
-    return next((layer for layer in layers_of(env) if isinstance(layer, Splits)), None)
+    if isinstance(env.unwrapped, FamilyEnv):
+        return env.unwrapped.family.splits
+    return next((each.task_splits for each in layers_of(env) if isinstance(each, SplitEnv)), None)
 
 
 def seed_spaces(env: Env, seed: int) -> None:
@@ -203,7 +206,7 @@ def refuse_unbuildable(settings: TaskSettings) -> None:
 
 def refuse_seen_test_tasks(settings: TaskSettings) -> None:
     """For a new run, which may train on another split than the usual, or draw its tasks."""
-    if facts_of(settings).splits:
+    if settings.env not in FAMILIES and facts_of(settings).splits:
         with closing(make_any_env(settings)) as env:
             if splits := _splits_of(env):
                 splits.refuse_overlap(settings.env, settings.split, DRAWS_A_SPLIT)
@@ -227,7 +230,7 @@ def _build_the_first(settings: TaskSettings) -> EnvFacts:
         env, facts = _build_and_describe(settings)
     with ExitStack() as cleanup:
         cleanup.callback(env.close)
-        if splits := _splits_of(env):
+        if settings.env not in FAMILIES and (splits := _splits_of(env)):
             splits.refuse_overlap(settings.env, NOT_CHOSEN)
         if facts.is_worth_reusing:
             cleanup.pop_all()

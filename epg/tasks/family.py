@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
@@ -9,9 +10,11 @@ import numpy as np
 from numba import types
 from numpy.typing import ArrayLike
 
+from epg.core.seeds import Purpose
 from epg.core.shapes import Shapes
 from epg.tasks.registry import COMPILED_GYM_ENVS, FAMILIES
 from epg.tasks.settings import TaskSettings
+from epg.tasks.splits import Splits
 
 Task = dict[str, Any]
 
@@ -88,17 +91,27 @@ class Family:
     draw: Callable[[State], np.ndarray] | None = None  # a picture, where MuJoCo cannot give one
     may_raise: bool = False  # as a user's functions may
     ranges: dict[str, Any] = field(default_factory=dict)  # a robot's own, of random physics
+    splits: Splits | None = None  # they give a task, to which `sample_task` may add
 
     def draw_task(
-        self, rng: np.random.Generator, settings: TaskSettings, task_index: int | None
+        self,
+        rng: np.random.Generator,
+        settings: TaskSettings,
+        task_index: int | None = None,
+        purpose: int = Purpose.TRAINING,
     ) -> Task:
         """Draw a task; with `task_index`, one of the kind whose turn it is."""
-        task = self.sample_task(rng, settings)
+        task: Task = (
+            self.splits.draw(rng, settings.split, purpose, task_index) if self.splits else {}
+        )
+        task |= self.sample_task(rng, settings)
         return task if task_index is None else task | self.kinds[task_index % len(self.kinds)]
 
 
+@cache
 def load_family(name: str) -> Family:
     """It is found by name, since only some families need MuJoCo."""
     if name in COMPILED_GYM_ENVS:
         return cast(Family, resolve_name(f"epg.tasks.gym.compiled_envs:{COMPILED_GYM_ENVS[name]}"))
-    return cast(Family, resolve_name(f"epg.tasks.families.{FAMILIES[name].home}"))
+    found = resolve_name(f"epg.tasks.families.{FAMILIES[name].home}")
+    return cast(Family, found() if callable(found) else found)

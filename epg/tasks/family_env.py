@@ -13,7 +13,7 @@ class FamilyEnv(gymnasium.Env[np.ndarray, Any]):
     """Steps the family's own compiled rules, one call at a time."""
 
     def __init__(self, family: Family, settings: TaskSettings) -> None:
-        self._family, self._settings = family, settings
+        self.family, self._settings = family, settings
         shapes = family.shapes
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (shapes.observations,))
         self.action_space = (
@@ -29,10 +29,10 @@ class FamilyEnv(gymnasium.Env[np.ndarray, Any]):
         }
 
     def sample_task(self, rng: np.random.Generator) -> Task:
-        return self._family.sample_task(rng, self._settings)
+        return self.family.draw_task(rng, self._settings)
 
     def set_task(self, task: Task) -> None:
-        self._simulation = self._family.build(task, self._settings)
+        self._simulation = self.family.build(task, self._settings)
         self.model, self.data = self._simulation.model, self._simulation.data
         self._clock = 0
 
@@ -40,22 +40,22 @@ class FamilyEnv(gymnasium.Env[np.ndarray, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed, options=options)
-        self._family.reset(self._simulation.state, self.np_random)
+        self.family.reset(self._simulation.state, self.np_random)
         self._clock = 0
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        ctrl, is_discrete = self._simulation.state.ctrl, self._family.shapes.choices
+        ctrl, is_discrete = self._simulation.state.ctrl, self.family.shapes.choices
         ctrl[:] = np.arange(len(ctrl)) == action if is_discrete else np.clip(action, -1.0, 1.0)
-        reward, terminated = self._family.step(self._simulation.state)
+        reward, terminated = self.family.step(self._simulation.state)
         self._clock += 1
-        truncated = self._clock >= self._family.episode_limit
+        truncated = self._clock >= self.family.episode_limit
         return self._observation(), reward, terminated, truncated, {}
 
     def render(self) -> Any:
-        return self._family.draw(self._simulation.state) if self._family.draw else None
+        return self.family.draw(self._simulation.state) if self.family.draw else None
 
     def _observation(self) -> np.ndarray:
-        observation = np.empty(self._family.shapes.observations, np.float32)
-        self._family.observe(self._simulation.state, observation)
+        observation = np.empty(self.family.shapes.observations, np.float32)
+        self.family.observe(self._simulation.state, observation)
         return observation

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -122,6 +123,20 @@ def _emit_call(
     ] + more
     kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments]).as_pointer()
     builder.call(builder.inttoptr(addresses[0], kind), arguments)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer_to(_typing_context: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float64)(types.intp), emit
+
+
+@compiled(keeps_arrays=True)
+def array_at(address: int, shape: tuple[int, ...]) -> Any:
+    """A view of MuJoCo's memory, which does not keep it alive."""
+    return numba.carray(_pointer_to(address), shape)
 
 
 @compiled()

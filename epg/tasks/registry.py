@@ -5,9 +5,15 @@ from typing import NamedTuple
 
 class Entry(NamedTuple):
     summary: str
-    home: str  # module:attribute, within epg.tasks.families
+    home: str  # module:attribute in epg.tasks.families, of a family or a function that makes it
     reads: tuple[str, ...] = ("integrator",)  # the keys of `TaskSettings` that have an effect
+    splits: tuple[str, ...] = ()  # if it lists the tasks of each
+    holds_out: bool = True  # False if every split has the same tasks
 
+
+_LISTS = ("train", "validation", "test")
+_AND_RANGES = (*_LISTS, "inside", "outside")
+_BODY = ("integrator", "split")
 
 FAMILIES = {
     "DirHopper": Entry("hop forward or backward", "hopper:DIR_HOPPER"),
@@ -43,6 +49,33 @@ FAMILIES = {
         "find a hidden cell among hidden holes, with discrete actions", "lake:RANDOM_LAKE", ()
     ),
     "RandomFishery": Entry("harvest a stock without ruining it", "fishery:RANDOM_FISHERY", ()),
+    "Pearl/CheetahDir": Entry(
+        "PEARL's cheetah: run forward or backward", "pearl.robots:cheetah_dir", _BODY, _LISTS, False
+    ),
+    "Pearl/CheetahVel": Entry(
+        "PEARL's cheetah: run at a hidden speed", "pearl.robots:cheetah_vel", _BODY, _AND_RANGES
+    ),
+    "Pearl/AntDir": Entry(
+        "PEARL's ant: walk forward or backward", "pearl.robots:ant_dir", _BODY, _LISTS, False
+    ),
+    "Pearl/AntHeading": Entry(
+        "PEARL's ant: walk along a hidden heading", "pearl.robots:ant_heading", _BODY, _AND_RANGES
+    ),
+    "Pearl/AntGoal": Entry(
+        "PEARL's ant: walk to a hidden goal", "pearl.robots:ant_goal", _BODY, _LISTS
+    ),
+    "Pearl/HumanoidDir": Entry(
+        "PEARL's humanoid: walk along a hidden heading", "pearl.robots:humanoid_dir", _BODY, _LISTS
+    ),
+    "Pearl/WalkerParams": Entry(
+        "PEARL's walker: walk with a random body", "pearl.robots:walker_params", _BODY, _LISTS
+    ),
+    "Pearl/SparsePoint": Entry(
+        "PEARL's point: search a semicircle for a goal",
+        "pearl.point:SPARSE_POINT",
+        ("split",),
+        _LISTS,
+    ),
 }
 
 GOAL_SPLITS = ("all", "right", "left")

@@ -81,9 +81,11 @@ class TaskSettings(Section):
             raise
 
     def __post_init__(self) -> None:
-        if self.env in FAMILIES and self.split not in GOAL_SPLITS:
-            with blame("task.split"):
-                raise unknown("task.split", self.split, GOAL_SPLITS)
+        if entry := FAMILIES.get(self.env):
+            splits = entry.splits or GOAL_SPLITS
+            if self.split not in (TaskSettings.split, *splits):
+                with blame("task.split"):
+                    raise unknown("task.split", self.split, splits)
         for key in self.metrics:
             if key.lower() in OUR_METRICS or not METRIC_NAME.fullmatch(key):
                 raise UsageError(

@@ -9,6 +9,7 @@ from epg.core.shapes import JointShapes
 from epg.tasks.settings import TaskSettings
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
+INSIDE, OUTSIDE = "inside", "outside"  # a range to train in, and the rest
 NOT_CHOSEN = TaskSettings.split
 
 
@@ -37,7 +38,9 @@ def split_uses(names: Sequence[str], chosen: str) -> SplitUses:
             raise unknown("split", chosen, names)
     others = [name for name in names if name not in (VALIDATION, TEST)]
     usual = TRAIN if TRAIN in names else others[0]
-    held_out = VALIDATION if VALIDATION in names else None
+    # `validation` spans the range of `train`, so it would show such a run what lies outside.
+    stays_inside = named == INSIDE and {TRAIN, OUTSIDE} <= set(names)
+    held_out = VALIDATION if VALIDATION in names and not stays_inside else None
     if named and chosen != NOT_CHOSEN:
         tuning = (held_out or usual) if named == TEST else named
         return SplitUses(named, held_out or named, tuning, named)

@@ -1,10 +1,11 @@
 """Draws from a family that names its splits, or lists the tasks of each."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -25,26 +26,36 @@ def spread_index(turn: int, size: int) -> int:
     return turn * stride % size
 
 
-class Splits(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Gives a family that has `splits` or `tasks` the usual `sample_task`, for its training."""
+@dataclass(frozen=True)
+class Splits:
+    """Either `listed` has the tasks of each name, or `sample(rng, name)` draws one."""
 
-    def __init__(
-        self, env: gymnasium.Env[Any, Any], names: Sequence[str], listed: Mapping[str, Any] | None
-    ) -> None:
-        super().__init__(env)
-        self.names, self._listed = tuple(names), listed
+    names: tuple[str, ...]
+    listed: Mapping[str, Any] | None = None
+    sample: Any = None
 
-    def sample_task(
-        self,
-        rng: np.random.Generator,
-        chosen: str = NOT_CHOSEN,
-        purpose: int = Purpose.TRAINING,
-        task_index: int | None = None,
+    @classmethod
+    def of_lists(cls, family: str, listed: Mapping[str, Any]) -> Self:
+        for split, tasks in listed.items():
+            if isinstance(tasks, str) or not (
+                isinstance(tasks, Sequence | np.ndarray) and len(tasks)
+            ):
+                raise UsageError(
+                    f"tasks[{split!r}] of {family} must be a list of tasks, not {show(tasks)}."
+                )
+        return cls(_checked(family, list(listed)), listed)
+
+    @classmethod
+    def of_draws(cls, family: str, names: Any, sample: Callable[..., Any]) -> Self:
+        return cls(_checked(family, names), sample=sample)
+
+    def draw(
+        self, rng: np.random.Generator, chosen: str, purpose: int, task_index: int | None
     ) -> Any:
         split = split_for(self.names, chosen, purpose)
-        if self._listed is None:
-            return self.env.get_wrapper_attr("sample_task")(rng, split)
-        tasks = self._listed[split]
+        if self.listed is None:
+            return self.sample(rng, split)
+        tasks = self.listed[split]
         if task_index is not None and purpose in FIXED_TASKS:
             return deepcopy(tasks[spread_index(task_index, len(tasks))])
         return deepcopy(tasks[int(rng.integers(len(tasks)))])
@@ -65,11 +76,21 @@ class Splits(gymnasium.Wrapper[Any, Any, Any, Any]):
                     )
 
     def _tasks_of(self, split: str, draws: int) -> Iterable[Any]:
-        if self._listed is not None:
-            return list(self._listed[split])
-        sample_task = self.env.get_wrapper_attr("sample_task")
+        if self.listed is not None:
+            return list(self.listed[split])
         rng = np.random.default_rng(self.names.index(split))
-        return (sample_task(rng, split) for _ in range(draws))
+        return (self.sample(rng, split) for _ in range(draws))
+
+
+class SplitEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives a family that has `splits` or `tasks` the usual `sample_task`, for its training."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], splits: Splits) -> None:
+        super().__init__(env)
+        self.task_splits = splits
+
+    def sample_task(self, rng: np.random.Generator) -> Any:
+        return self.task_splits.draw(rng, NOT_CHOSEN, Purpose.TRAINING, None)
 
 
 def with_splits(name: str, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
@@ -80,25 +101,18 @@ def with_splits(name: str, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, A
     )
     is_a_family = env.has_wrapper_attr("set_task")
     if isinstance(listed, Mapping) and is_a_family and (TRAIN in listed or not sample_task):
-        for split, tasks in listed.items():
-            if isinstance(tasks, str) or not (
-                isinstance(tasks, Sequence | np.ndarray) and len(tasks)
-            ):
-                raise UsageError(
-                    f"tasks[{split!r}] of {name} must be a list of tasks, not {show(tasks)}."
-                )
-        return Splits(env, _checked(name, list(listed)), listed)
+        return SplitEnv(env, Splits.of_lists(name, listed))
     if not sample_task:
         return env
     has_names = isinstance(names, tuple | list | str)
     if takes_arguments(sample_task, 2) and (has_names or not takes_arguments(sample_task, 1)):
-        return Splits(env, _checked(name, names), None)
+        return SplitEnv(env, Splits.of_draws(name, names, sample_task))
     if isinstance(names, tuple | list) and TEST in map(str, names):
         raise UsageError(f"{name} has splits, so its method must be sample_task(rng, split).")
     return env
 
 
-def _checked(name: str, names: Any) -> Sequence[str]:
+def _checked(name: str, names: Any) -> tuple[str, ...]:
     are_names = isinstance(names, tuple | list) and all(isinstance(each, str) for each in names)
     if not (are_names and set(names) - {VALIDATION, TEST}):
         raise UsageError(

@@ -20,6 +20,10 @@ from epg.tasks.family import load_family
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 
+# Each of these robots takes a second to compile.
+SLOW = {name for name in FAMILIES if "Pearl" in name} - {"Pearl/AntHeading", "Pearl/SparsePoint"}
+EVERY_FAMILY = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in FAMILIES]
+
 
 def env_for(name, task, **settings):
     env = make_env(TaskSettings(name, **settings))
@@ -34,7 +38,7 @@ def tasks_of(name, count, in_order=False, **settings):
     return [family.draw_task(rng, settings, i if in_order else None) for i, rng in enumerate(rngs)]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_the_compiled_loop_and_the_gymnasium_env_give_equal_trajectories(name):
     settings = TaskSettings(name)
     task, compiled = open_task(settings, seed=3)
@@ -50,7 +54,7 @@ def test_the_compiled_loop_and_the_gymnasium_env_give_equal_trajectories(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|spec)")
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_every_family_keeps_the_contract(name):
     check_env(make_env(TaskSettings(name)), skip_render_check=True)
     tasks = tasks_of(name, 8)
@@ -71,6 +75,10 @@ def test_every_family_keeps_the_contract(name):
             return tuple(env.step(action)[1] for action in (1, 1, 3, 3, 2, 2, 2, 2))
         if name == "RandomCar":  # every step pays -1
             return tuple(env.step(2)[0][0] for _ in range(10))
+        if name == "Pearl/SparsePoint":  # out to the semicircle, and along it
+            arc = np.exp(1j * np.arange(0, np.pi, 0.09))
+            moves = [1] * 10 + list(10 * np.diff(arc))
+            return tuple(env.step([move.real, move.imag])[1] for move in moves)
         if name == "RandomLake":  # through every cell, heedless of endings
             snake = ([0] * 4 + [2] + [1] * 4 + [2]) * 2 + [0] * 4
             return tuple(env.step(action)[1:3] for action in snake)

@@ -52,8 +52,9 @@ def test_portable_comes_with_its_config_which_has_no_held_out_body():
 @pytest.mark.parametrize("baseline", ["ppo", "sac"])
 def test_a_tuning_is_shipped_for_just_the_lifetimes_that_it_was_searched_in(baseline):
     tunings = tomllib.loads((shipped.TUNINGS / f"{baseline}.toml").read_text())
-    assert tunings.keys() >= FAMILIES.keys()
-    assert all(shipped.tuning_for(default_plan(env), baseline) for env in FAMILIES)
+    ours = {name for name in FAMILIES if not name.startswith("Pearl/")}  # those are tuned on use
+    assert tunings.keys() >= ours
+    assert all(shipped.tuning_for(default_plan(env), baseline) for env in ours)
     assert shipped.tuning_for(default_plan("DirHopper", preset_layer("hop")), baseline)
     spec = default_plan("DirHopper")
     for change in ({"updates": 129}, {"steps": 32}, {"hidden": (32,)}):

@@ -35,10 +35,12 @@ def probe(executor: Executor, task: TaskSettings) -> Shapes:
 
 
 def facts_by_family(executor: Executor, task: TaskSettings) -> dict[str, EnvFacts]:
-    """Of those that are not compiled families."""
+    """A built-in family need not be built for them."""
+    entries = {each.env: FAMILIES[each.env] for each in task.families() if each.env in FAMILIES}
+    known = {name: EnvFacts(True, each.splits, 0.0, False, None) for name, each in entries.items()}
     others = [each for each in task.families() if each.env not in FAMILIES]
     facts = executor.map(_facts_of, others) if others else []
-    return {each.env: answer for each, answer in zip(others, facts, strict=True)}
+    return known | {each.env: answer for each, answer in zip(others, facts, strict=True)}
 
 
 def bounded_actions(executor: Executor, task: TaskSettings) -> list[bool]:

@@ -42,7 +42,7 @@ def _sample_goal(rng: np.random.Generator, settings: TaskSettings) -> Task:
 
 
 @cache
-def _model_with_a_marker() -> Any:
+def model_with_a_marker() -> Any:
     """The marker touches nothing. It is for video, as is a camera that sees every goal."""
     spec = physics.model_spec(MODEL_FILE)
     spec.camera("track").name = "follow"
@@ -54,7 +54,7 @@ def _model_with_a_marker() -> Any:
 
 
 def _build(task: Task, settings: TaskSettings) -> Simulation:
-    model = copy.copy(_model_with_a_marker())
+    model = copy.copy(model_with_a_marker())
     model.geom("goal").pos[:2] = task["goal"]
     return physics.build_simulation(model, settings.integrator, FRAME_SKIP, task["goal"])
 

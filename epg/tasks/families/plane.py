@@ -31,13 +31,18 @@ def simulation(goal: Sequence[float], controls: int = 2) -> Simulation:
     return plain_simulation(goal, SECONDS_PER_STEP, positions=2, velocities=0, controls=controls)
 
 
-def view(state: State, scale: float = 1.0) -> np.ndarray:
+def view(state: State, scale: float = 1.0, goal_radius: float = 0.1) -> np.ndarray:
     """A picture that widens to keep the point in sight."""
-    return picture(state, max(scale * PICTURE_REACH, 1.1 * np.abs(state.qpos).max()), scale=scale)
+    reach = max(scale * PICTURE_REACH, 1.1 * np.abs(state.qpos).max())
+    return picture(state, reach, scale=scale, goal_radius=goal_radius)
 
 
 def picture(
-    state: State, reach: float, walls: Sequence[Sequence[float]] = (), scale: float = 1.0
+    state: State,
+    reach: float,
+    walls: Sequence[Sequence[float]] = (),
+    scale: float = 1.0,
+    goal_radius: float = 0.1,
 ) -> np.ndarray:
     """The axes, walls in grey, the goal in green and the point in blue."""
     axis = np.linspace(-reach, reach, PICTURE_SIZE)
@@ -46,7 +51,7 @@ def picture(
     pixels[PICTURE_SIZE // 2] = pixels[:, PICTURE_SIZE // 2] = 205
     for left, right, bottom, top in walls:
         pixels[(left <= x) & (x <= right) & (bottom <= y) & (y <= top)] = 90
-    discs = ((state.constants, 0.1, (80, 180, 100)), (state.qpos, 0.06, (30, 90, 180)))
+    discs = ((state.constants, goal_radius, (80, 180, 100)), (state.qpos, 0.06, (30, 90, 180)))
     for centre, radius, colour in discs:
         pixels[np.hypot(x - centre[0], y - centre[1]) < scale * radius] = colour
     return pixels

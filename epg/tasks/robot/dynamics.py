@@ -12,7 +12,9 @@ from epg.tasks.answers import MisfitError
 from epg.tasks.family import OBSERVE, RESET, STEP, Simulation, State
 
 # `State.constants` begins with these. Vectors follow (see `_vectors`), then the task's numbers.
-_FRAMES, _NOISE, _FIRST_VECTOR = range(3)
+_FRAMES, _NOISE, _VELOCITY_NOISE, _FIRST_VECTOR = range(4)
+# `State.engine` ends with the addresses of these arrays of MuJoCo's.
+_CFRC_EXT, _CINERT, _CVEL, _QFRC_ACTUATOR, _XIPOS, _BODY_MASS = range(-6, 0)
 
 
 class View(NamedTuple):
@@ -25,59 +27,103 @@ class View(NamedTuple):
     action: np.ndarray
     last_qpos: np.ndarray
     dt: float
+    cfrc_ext: np.ndarray  # [bodies, 6]
+    cinert: np.ndarray  # [bodies, 10]
+    cvel: np.ndarray  # [bodies, 6]
+    qfrc_actuator: np.ndarray
+    xipos: np.ndarray  # [bodies, 3]
+    last_xipos: np.ndarray
+    body_mass: np.ndarray
 
 
-def simulation_of(
-    model: Any, integrator: str, frames: int, noise: float, task: list[float]
-) -> Simulation:
+class Stepping(NamedTuple):
+    frames: int
+    noise: float  # the bound of a start's uniform noise
+    velocity_noise: float  # the deviation of Gaussian noise, or NaN to keep the uniform
+
+
+def simulation_of(model: Any, integrator: str, stepping: Stepping, task: list[float]) -> Simulation:
     """An action in [-1, 1] spans an actuator's range. Episodes start at the first keyframe."""
     is_limited = model.actuator_ctrllimited[:, None]
     low, high = np.where(is_limited, model.actuator_ctrlrange, [-1.0, 1.0]).T
-    vectors = [(low + high) / 2, (high - low) / 2, np.zeros_like(low), model.qpos0]
-    constants = [frames, noise, *np.concatenate(vectors), *task]
-    simulation = physics.build_simulation(model, integrator, frames, constants)
-    return simulation._replace(state=simulation.state._replace(forces=simulation.data.sensordata))
+    remembered = np.zeros(len(low) + model.nq + 3 * model.nbody)
+    constants = [*stepping, *(low + high) / 2, *(high - low) / 2, *remembered, *task]
+    simulation = physics.build_simulation(model, integrator, stepping.frames, constants)
+    state, data = simulation.state, simulation.data
+    arrays = data.cfrc_ext, data.cinert, data.cvel, data.qfrc_actuator, data.xipos, model.body_mass
+    engine = np.append(state.engine, [each.ctypes.data for each in arrays])
+    return simulation._replace(state=state._replace(forces=data.sensordata, engine=engine))
 
 
 @compiled(keeps_arrays=True)
 def _vectors(state: State) -> Any:
-    """The actuators' centres and radii, the action, and the last qpos."""
+    """The actuators' centres and radii, the action, the last qpos, and the last xipos, flat."""
     rest, actions, positions = state.constants[_FIRST_VECTOR:], len(state.ctrl), len(state.qpos)
     centre, radius, action = rest[:actions], rest[actions : 2 * actions], rest[2 * actions :]
-    return centre, radius, action[:actions], rest[3 * actions :][:positions]
+    last = rest[3 * actions :]
+    return centre, radius, action[:actions], last[:positions], last[positions:][: len(state.places)]
 
 
 @compiled(keeps_arrays=True)
 def view_of(state: State) -> View:
-    _, _, action, last_qpos = _vectors(state)
-    xpos, seconds = state.places.reshape((-1, 3)), state.constants[-1]
-    return View(state.qpos, state.qvel, xpos, state.forces, action, last_qpos, seconds)
+    _, _, action, last_qpos, last_xipos = _vectors(state)
+    bodies, addresses = len(state.places) // 3, state.engine
+    return View(
+        state.qpos,
+        state.qvel,
+        physics.array_at(state.places.ctypes.data, (bodies, 3)),
+        state.forces,
+        action,
+        last_qpos,
+        state.constants[-1],
+        physics.array_at(addresses[_CFRC_EXT], (bodies, 6)),
+        physics.array_at(addresses[_CINERT], (bodies, 10)),
+        physics.array_at(addresses[_CVEL], (bodies, 6)),
+        physics.array_at(addresses[_QFRC_ACTUATOR], (len(state.qvel),)),
+        physics.array_at(addresses[_XIPOS], (bodies, 3)),
+        physics.array_at(last_xipos.ctypes.data, (bodies, 3)),
+        physics.array_at(addresses[_BODY_MASS], (bodies,)),
+    )
+
+
+@compiled(keeps_arrays=True)
+def _remember_pose(state: State) -> None:
+    _, _, _, last_qpos, last_xipos = _vectors(state)
+    xipos = physics.array_at(state.engine[_XIPOS], (len(last_xipos),))
+    for i in range(len(last_qpos)):
+        last_qpos[i] = state.qpos[i]
+    for i in range(len(last_xipos)):
+        last_xipos[i] = xipos[i]
 
 
 @compiled(RESET, keeps_arrays=True)
 def reset(state: State, rng: np.random.Generator) -> None:
-    _, _, action, last_qpos = _vectors(state)
-    noise = state.constants[_NOISE]
+    action, noise = _vectors(state)[2], state.constants[_NOISE]
+    deviation = state.constants[_VELOCITY_NOISE]
     physics.reset_to_keyframe(state)
-    for i in range(len(last_qpos)):
-        state.qpos[i] = last_qpos[i] = state.qpos[i] + rng.uniform(-noise, noise)
+    for i in range(len(state.qpos)):
+        state.qpos[i] += rng.uniform(-noise, noise)
     for i in range(len(state.qvel)):
-        state.qvel[i] += rng.uniform(-noise, noise)
+        is_gaussian = deviation >= 0
+        state.qvel[i] += (
+            deviation * rng.standard_normal() if is_gaussian else rng.uniform(-noise, noise)
+        )
     for i in range(len(action)):
         action[i] = 0.0
     physics.find_everything(state)
+    _remember_pose(state)
 
 
 @compiled(keeps_arrays=True)
 def _advance(state: State) -> bool:
     """Return False if the simulation blew up."""
-    centre, radius, action, last_qpos = _vectors(state)
+    centre, radius, action, _, _ = _vectors(state)
     for i in range(len(action)):
         action[i] = state.ctrl[i]
         state.ctrl[i] = centre[i] + radius[i] * action[i]
-    for i in range(len(last_qpos)):
-        last_qpos[i] = state.qpos[i]
+    _remember_pose(state)
     is_sound = physics.simulate(state, int(state.constants[_FRAMES]))
+    physics.find_forces(state)
     physics.find_positions(state)  # a step leaves them behind qpos
     return bool(is_sound)
 

@@ -1,11 +1,14 @@
 """Checks a user's `Robot`, and makes a family of it."""
 
 import copy
+import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from numba.core.errors import NumbaError, NumbaWarning, UnsupportedBytecodeError
 
 from epg.core.custom_code import describe
 from epg.core.errors import UsageError, show
-from epg.core.seeds import seed_global_generators, small_seed
+from epg.core.seeds import Purpose, seed_global_generators, small_seed
 from epg.core.settings import Bounds, check_value
 from epg.core.shapes import Shapes
 from epg.core.task_data import to_plain
@@ -22,11 +25,14 @@ from epg.core.warnings import warn_from_job
 from epg.tasks import physics
 from epg.tasks.family import Family, Simulation, Task
 from epg.tasks.gym import random_physics
+from epg.tasks.gym.old_tasks import takes_arguments
 from epg.tasks.registry import RANGES
 from epg.tasks.robot import dynamics
 from epg.tasks.robot.freezer import FunctionFreezer
 from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import TaskSettings
+from epg.tasks.split_names import NOT_CHOSEN
+from epg.tasks.splits import Splits
 
 READS = ("kwargs", "integrator", *RANGES)
 _DEFAULTS = {"ended": dynamics.never_ended, "observe": dynamics.observe_everything}
@@ -39,27 +45,39 @@ _WHAT_COMPILES = (
 
 def family_of(robot: Robot, name: str) -> Family:
     """The settings' ranges win over the robot's."""
-    frames = check_value(f"frame_skip of {name}", robot._frame_skip, int, Bounds(least=1))
     limit = check_value(f"episode_limit of {name}", robot._episode_limit, int, Bounds(least=1))
-    noise = check_value(f"reset_noise of {name}", robot._reset_noise, float, Bounds(least=0))
-    standard, ranges = _model_in(robot._xml), _ranges_of(robot, name)
-    layout = _layout_of(first := _drawn(robot, name, np.random.default_rng(0)))
+    stepping, splits = _stepping_of(robot, name), _splits_of(robot, name)
+    standard, ranges = _model_of(robot._xml), _ranges_of(robot, name)
+    rng = np.random.default_rng(0)
+    first = (
+        splits.draw(rng, NOT_CHOSEN, Purpose.TRAINING, 0) if splits else _drawn(robot, name, rng)
+    )
+    layout = _layout_of(first)
+
+    def refuse_another_layout(task: Task) -> None:
+        if _layout_of(task) != layout:
+            raise UsageError(
+                f"the tasks of {name} must always have the same names and sizes, but it gave "
+                f"{show(first)} and {show(task)}."
+            )
 
     def sample_task(rng: np.random.Generator, settings: TaskSettings) -> Task:
-        custom, ends = _drawn(robot, name, rng), dict[str, Any](ranges | settings.ranges())
+        custom = {} if splits else _drawn(robot, name, rng)
+        if not (ends := dict[str, Any](ranges | settings.ranges())):
+            return custom
         return custom | random_physics.sample_factors(standard, rng, replace(settings, **ends))
 
     def build(task: Task, settings: TaskSettings) -> Simulation:
-        custom = {key: value for key, value in task.items() if key not in RANGES}
-        if _layout_of(custom) != layout:
-            raise UsageError(
-                f"sample_task of {name} must always give the same names and sizes, but gave "
-                f"{show(first)} and {show(custom)}."
-            )
+        refuse_another_layout(custom := {key: task[key] for key in task if key not in RANGES})
         random_physics.apply_factors(model := copy.copy(standard), standard, task)
         numbers = [number for key in sorted(custom) for number in np.ravel(custom[key])]
-        return dynamics.simulation_of(model, settings.integrator, frames, noise, numbers)
+        if robot._edit_model:
+            robot._edit_model(model, _record_of(np.array([*numbers, 0.0]), layout))
+            physics.mujoco.mj_setConst(model, physics.mujoco.MjData(model))
+        return dynamics.simulation_of(model, settings.integrator, stepping, numbers)
 
+    for task in chain.from_iterable(splits.listed.values() if splits and splits.listed else ()):
+        refuse_another_layout(task)
     functions = {role: rule or _DEFAULTS.get(role) for role, rule in robot._functions.items()}
     simulation = build(first, TaskSettings(name))
     shapes = Shapes(
@@ -76,7 +94,51 @@ def family_of(robot: Robot, name: str) -> Family:
         step,
         may_raise=True,
         ranges=ranges,
+        splits=splits,
     )
+
+
+def _stepping_of(robot: Robot, name: str) -> dynamics.Stepping:
+    frames = check_value(f"frame_skip of {name}", robot._frame_skip, int, Bounds(least=1))
+    noise = check_value(f"reset_noise of {name}", robot._reset_noise, float, Bounds(least=0))
+    if robot._velocity_noise is None:
+        return dynamics.Stepping(frames, noise, math.nan)
+    deviation = check_value(
+        f"velocity_noise of {name}", robot._velocity_noise, float, Bounds(least=0)
+    )
+    return dynamics.Stepping(frames, noise, deviation)
+
+
+def _splits_of(robot: Robot, name: str) -> Splits | None:
+    sample_task, names, tasks = robot._sample_task, robot._splits, robot._tasks
+    if tasks is not None:
+        if sample_task or names is not None:
+            raise UsageError(f"{name} lists its tasks, so leave out sample_task and splits.")
+        if not isinstance(tasks, Mapping):
+            raise UsageError(
+                f"tasks of {name} must be a dict with a list for each split, not {show(tasks)}."
+            )
+        splits = Splits.of_lists(name, tasks)
+        wanted = f"each task of {name} must be"
+        listed = {split: [_as_task(each, wanted) for each in tasks[split]] for split in tasks}
+        return replace(splits, listed=listed)
+    if names is None:
+        if sample_task and not takes_arguments(sample_task, 1):
+            raise UsageError(f"{name} has no splits, so it needs sample_task(rng).")
+        return None
+    if not (sample_task and takes_arguments(sample_task, 2)):
+        raise UsageError(f"{name} has splits, so it needs sample_task(rng, split).")
+    return Splits.of_draws(name, names, partial(_drawn, robot, name))
+
+
+def _model_of(xml: Any) -> Any:
+    model = _model_in(xml) if isinstance(xml, str) else xml
+    if not isinstance(model, physics.mujoco.MjModel):
+        raise UsageError(f"a robot needs a path or a mujoco.MjModel, not a {type(xml).__name__}.")
+    if not model.nu:
+        which = xml if isinstance(xml, str) else "the model"
+        raise UsageError(f"{which} has no actuators, so a policy could do nothing.")
+    return model
 
 
 def _model_in(file: str) -> Any:
@@ -89,8 +151,6 @@ def _model_in(file: str) -> Any:
         raise UsageError(f"MuJoCo cannot load {file}: {' '.join(str(error).split())}") from error
     for warning in caught:  # or every worker would repeat them
         warn_from_job(f"MuJoCo: {warning.message}")
-    if not model.nu:
-        raise UsageError(f"{file} has no actuators, so a policy could do nothing.")
     return model
 
 
@@ -101,15 +161,18 @@ def _ranges_of(robot: Robot, name: str) -> dict[str, Any]:
         raise UsageError(f"in {name}, {str(error).removeprefix('task.')}") from error
 
 
-def _drawn(robot: Robot, name: str, rng: np.random.Generator) -> Task:
+def _drawn(robot: Robot, name: str, rng: np.random.Generator, *split: str) -> Task:
     if robot._sample_task is None:
         return {}
     seed_global_generators(small_seed(rng))
-    task = robot._sample_task(rng)
+    return _as_task(robot._sample_task(rng, *split), f"sample_task of {name} must return")
+
+
+def _as_task(task: Any, wanted: str) -> Task:
     if not (isinstance(task, Mapping) and all(map(_is_a_field, task, task.values()))):
         raise UsageError(
-            f"sample_task of {name} must return a dict of finite numbers or arrays, under names "
-            f"that can be attributes and are not {', '.join(RANGES)}. It gave {show(task)}."
+            f"{wanted} a dict of finite numbers or arrays, under names that can be attributes and "
+            f"are not {', '.join(RANGES)}. It gave {show(task)}."
         )
     return dict(to_plain(task))
 
@@ -129,13 +192,18 @@ def _layout_of(task: Task) -> np.dtype[Any]:
     return np.dtype([*fields, ("_", np.float64, ())])
 
 
+def _record_of(numbers: np.ndarray, layout: np.dtype[Any]) -> Any:
+    """The last of them, with the task's names as attributes."""
+    return numbers[-(layout.itemsize // 8) :].view((np.record, layout))[0]
+
+
 def _tried_in_python(
     name: str, functions: dict[str, Any], simulation: Simulation, layout: np.dtype[Any]
 ) -> int:
     """Python says better than numba what is wrong. Return the size of an observation."""
     dynamics.reset(simulation.state, np.random.default_rng(0))
     robot = dynamics.view_of(simulation.state)
-    task = simulation.state.constants[-(layout.itemsize // 8) :].view((np.record, layout))[0]
+    task = _record_of(simulation.state.constants, layout)
     names = ", ".join(task.dtype.names[:-1]) or "nothing"
     for role, rule in functions.items():
         try:
