@@ -62,7 +62,7 @@ def cpu_seconds_a_step(**options: Any) -> float:
 
 
 def training(name: str, reports: list[Any]) -> list[str]:
-    steps, minutes = np.median([each["cost"]["env_steps"] for each in reports]), ""
+    steps, minutes = np.median([each["cost"]["own_env_steps"] for each in reports]), ""
     if name in TRAINED_HERE:
         pace = kept(f"pace-{name.strip('`')}", partial(cpu_seconds_a_step, **TRAINED_HERE[name]))
         minutes = f"{steps * pace / 60:.1f}"

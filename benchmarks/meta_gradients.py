@@ -60,7 +60,7 @@ def compared(name: str, runs: dict[str, list[Path]], **options: Any) -> dict[str
         curves = [report["curves"]["theta"] for report in each]
         cells = np.mean([[at_eighth(curve, n) for n in EIGHTHS] for curve in curves], axis=0)
         seeds = ", ".join(number(returns(report, "theta").mean()) for report in each)
-        steps = np.median([report["cost"]["env_steps"] for report in each])
+        steps = np.median([report["cost"]["own_env_steps"] for report in each])
         rows.append([f"`{algo}`", *map(with_interval, cells), seeds, f"{steps / 1e6:.1f}M"])
     whole, short = (reports[algo][0] for algo in ("epg", "maml"))
     cells = [with_interval(at_eighth(whole["curves"]["ppo"], n)) for n in EIGHTHS]

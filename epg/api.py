@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from epg.algorithms.baselines import BASELINES
+from epg.algorithms.baselines import baselines_named
 from epg.algorithms.evolution.minimize import Best, minimum_of
 from epg.config.layers import Assignments, PathLike, options_layer, user_path
 from epg.config.settings import RunSettings
@@ -116,6 +116,7 @@ def test(
     *,
     env: Named | None = None,
     tasks: int = 32,
+    episodes: int | None = None,
     seed: int = 0,
     workers: int | None = None,
     against: str | Sequence[str] | None = None,
@@ -138,6 +139,7 @@ def test(
     does. A folder of seeds, or a sweep, gives one report. A list of thetas gives a list of reports,
     on the same tasks, and so do several families. With `compare`, each
     has its `curves` of return against the steps used for adapting, and its training's `cost`.
+    With `episodes`, a lifetime is so many episodes, and each row has the returns of each.
     A test of a run's theta also goes into that run's report.html.
     """
     sources = [theta] if isinstance(theta, str | os.PathLike) else list(theta)
@@ -147,8 +149,11 @@ def test(
     paths = {name: None if path is None else user_path(path) for name, path in files.items()}
     asked = Testing(
         tasks=check_value("tasks", tasks, int, Bounds(least=1, most=100_000)),
+        episodes=0
+        if episodes is None
+        else check_value("episodes", episodes, int, Bounds(least=1, most=10_000)),
         seed=check_value("seed", seed, int, Bounds(least=0)),
-        against=_baselines(against),
+        against=baselines_named(against),
         options=_options(set, env=env, split=split, integrator=integrator, updates=updates),
         table=user_path(table) if isinstance(table, str | os.PathLike) else None,
         prints=show or table is True,
@@ -231,14 +236,6 @@ def minimize(
         lambda executor: minimum_of(f, space, settings, config.seed, config.epochs, executor),
         workers,
     )
-
-
-def _baselines(against: str | Sequence[str] | None) -> list[str]:
-    if not isinstance(against, list | tuple):
-        against = [] if against is None else [str(against)]
-    names = (name.strip().lower() for each in against for name in str(each).split(","))
-    known = Bounds(choices=list(BASELINES))
-    return list(dict.fromkeys(check_value("baseline", name, str, known) for name in names))
 
 
 def _options(assignments: Assignments | None, **options: Any) -> Table:

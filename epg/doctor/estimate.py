@@ -1,7 +1,6 @@
 """How long a run of `epg` would take, from lifetimes that all the workers live at once."""
 
 import math
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -19,7 +18,6 @@ from epg.learners.guided.spec import RehearsalSettings
 from epg.learners.guided.teacher import random_rollout_steps
 from epg.parallel.executor import Executor
 from epg.tasks.checks.findings import Finding
-from epg.tasks.settings import TaskSettings
 
 MEASURED_S = 1.0  # a lifetime that would take much longer is cut short
 UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
@@ -89,13 +87,15 @@ def _warm_up(shapes: Shapes, spec: LifetimeSpec) -> Pace:
 
 
 def _measure(shapes: Shapes, job: tuple[LifetimeSpec, int]) -> Pace:
+    from epg.tasks.environments import declared_episode_limit
+
     (spec, seed), config = job, job[0].lifetime
     affordable = 2 * MEASURED_S / (config.steps * _warm_up(shapes, spec).step_s)
     updates, paces = int(min(config.updates, 1 + affordable)), list[Pace]()
     deadline = perf_counter() + MEASURED_S
     while not paces or perf_counter() < deadline:
         paces.append(_time_lifetime(shapes, spec, (seed << 16) + len(paces), updates))
-    return Pace(*np.mean(paces, 0))._replace(longest_episode=_episode_limit(spec.task))
+    return Pace(*np.mean(paces, 0))._replace(longest_episode=declared_episode_limit(spec.task))
 
 
 def _time_lifetime(shapes: Shapes, spec: LifetimeSpec, seed: int, updates: int) -> Pace:
@@ -110,14 +110,3 @@ def _time_lifetime(shapes: Shapes, spec: LifetimeSpec, seed: int, updates: int) 
     opening_s = perf_counter() - started - lived.physics_s - lived.update_s
     step_s = lived.physics_s / max(lived.steps, 1)
     return Pace(opening_s, step_s, lived.update_s / updates, lived.episode_length, 0)
-
-
-def _episode_limit(task: TaskSettings) -> int:
-    """0 if only the environment's code knows."""
-    from epg.tasks.environments import compiled_family, make_any_env
-
-    if family := compiled_family(task):
-        return family.episode_limit
-    with closing(make_any_env(task)) as env:
-        limit = env.spec and env.spec.max_episode_steps
-    return limit if limit and limit != TaskSettings.episode_limit else 0

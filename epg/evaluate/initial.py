@@ -1,4 +1,4 @@
-"""The row `initial` for a policy whose run began with `--init`."""
+"""The row `initial` for a policy that adapts, or whose run began with `--init`."""
 
 from dataclasses import replace
 from typing import Any
@@ -29,6 +29,7 @@ def with_initial(tester: Tester, result: EvalResult) -> EvalResult:
         scores=result.scores | {"initial": initial.scores["theta"]},
         metrics=result.metrics | {"initial": initial.metrics["theta"]},
         rows=result.rows | {"initial": description},
+        episodes=result.episodes and {**result.episodes, "initial": initial.episodes["theta"]},
     )
 
 

@@ -14,7 +14,8 @@ from epg.algorithms.epg.spec import LifetimeResult, LifetimeSpec
 from epg.core.settings import Settings, as_text
 from epg.core.shapes import Shapes
 from epg.core.task_data import name_of
-from epg.evaluate.result import EvalResult, Overrides, is_the_start
+from epg.evaluate.budget import Budget
+from epg.evaluate.result import EvalResult, Overrides, episodes_of, is_the_start
 from epg.evaluate.tester import (
     FILMED_TASKS,
     Clip,
@@ -28,6 +29,7 @@ from epg.rollout.policy import Policy, PolicySettings
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse
 from epg.thetas.ancestry import ancestors_of, as_ancestor
+from epg.thetas.names import plain_value, without_folders
 from epg.thetas.theta_file import Theta
 
 
@@ -40,6 +42,7 @@ class LossTarget:
     overrides: Overrides
     spec: LifetimeSpec
     initial: np.ndarray | None  # the theta that its evolution started from, if that is known
+    budget: Budget | None = None  # which its `spec` keeps
 
     @classmethod
     def load(
@@ -57,19 +60,26 @@ class LossTarget:
         untrained = jobs_for_test(self.spec, tester.seeds, stops_after=0)
         before = run_lifetimes(executor, untrained, theta)
         tasks = [each.task for each in before]
-        jobs, stages = tester.jobs(self.spec), (0, config.updates // 2, config.updates)
+        jobs, middle = tester.jobs(self.spec), config.updates // 2
+        stages = [("before", 0), ("after", config.updates)]
+        if not config.episodes:  # which may end before it
+            stages.insert(1, (f"update {middle} of {config.updates}", middle))
+        captions, updates = zip(*stages, strict=True)
         for index in {*range(min(tester.keeps, len(jobs))), *(filmed := _filmed_tasks(tasks))}:
-            jobs[index] = jobs[index]._replace(snapshot_at=stages)
+            jobs[index] = jobs[index]._replace(snapshot_at=updates)
         lifetimes = run_lifetimes(executor, jobs, theta)
         share = f" with a PPO share of {self.spec.ppo_share:g}" if self.spec.ppo_share else ""
-        loss = "the starting loss" if is_the_start(self.theta) else "the evolved loss"
+        kind = "learner" if self.spec.has_own_learner else "loss"
+        age = "starting" if is_the_start(self.theta) else "evolved"
+        is_fresh = not (config.gpi or self.spec.has_own_learner)  # or theta may hold its weights
         rows: dict[str, tuple[Sequence[Played], str]] = {
-            "theta": (lifetimes, f"{loss}{share}"),
-            "before": (before, "the untrained policy"),
+            "theta": (lifetimes, f"the {age} {kind}{share}"),
+            "before": (before, "the untrained policy" if is_fresh else "before any update"),
         }
         tester.require_a_success(scores := scores_of(lifetimes), "lifetimes")
         if initial := self._run_initial(tester, lifetimes):
-            rows["initial"] = initial, "the loss that its run started from, with the same settings"
+            start = f"the {kind} that its run started from, with the same settings"
+            rows["initial"] = initial, start
         baselines = tester.baselines(self.spec, filmed)
         rows |= {name: (each.lifetimes, f"tuned {each.title}") for name, each in baselines.items()}
         if config.gpi:
@@ -77,7 +87,6 @@ class LossTarget:
         if (entry := LOSSES.get(config.loss)) and entry.controls:
             rows |= resolve_name(entry.controls)(executor, jobs, lifetimes, theta, before)
 
-        captions = ("before", f"update {stages[1]} of {config.updates}", "after")
         clips = [
             [
                 Clip(caption, tester.seeds[index], index, actor)
@@ -93,7 +102,9 @@ class LossTarget:
             scores={name: scores_of(row) for name, (row, _) in rows.items()},
             metrics={name: [each.metrics for each in row] for name, (row, _) in rows.items()},
             rows={name: description for name, (_, description) in rows.items()},
-            setup=f"{config.updates} updates of {config.steps} steps",
+            setup=f"an update after each {config.with_pooled_batches().steps} steps"
+            if config.episodes
+            else f"{config.updates} updates of {config.steps} steps",
             clips=clips,
             curve=curve_of(jobs[0], lifetimes),
             lifetimes=lifetimes,
@@ -102,6 +113,7 @@ class LossTarget:
             initial=initial,
             update_steps=config.steps,
             notes=self._how_initial_differs() if initial else (),
+            episodes=episodes_of({name: row for name, (row, _) in rows.items()}),
         )
 
     def policy_of(self, actor: Actor) -> Policy:
@@ -127,14 +139,13 @@ class LossTarget:
         notes = []
         for start in ancestors_of(self.theta)[:1]:
             changes = [
-                f"{key}={as_text(ours[key])} in place of {as_text(value)}"
+                f"{key}={plain_value(key, ours[key])} in place of {plain_value(key, value)}"
                 for key, value in start.settings.items()
                 if as_text(ours.get(key, value)) != as_text(value)
             ]
             if changes:
-                notes.append(
-                    f"The row initial is no test of {start.name}: it has {', '.join(changes)}"
-                )
+                name = without_folders(start.name)
+                notes.append(f"The row initial is no test of {name}: it has {', '.join(changes)}")
         return notes
 
 

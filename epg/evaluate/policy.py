@@ -7,26 +7,34 @@ import numpy as np
 
 from epg.algorithms.common.policies import start_tests
 from epg.algorithms.epg.ppo_baseline import spec_of_about
-from epg.algorithms.maml.driver import start_adaptations
+from epg.algorithms.maml.driver import adapt_by_episodes, start_adaptations
 from epg.algorithms.maml.spec import InnerLoop
 from epg.core.settings import Settings
 from epg.core.shapes import JointShapes, Shapes
 from epg.core.statistics import finite_mean
-from epg.evaluate.result import EvalResult, Overrides, is_the_start
+from epg.evaluate.budget import Budget
+from epg.evaluate.result import EvalResult, Overrides, episodes_of, is_the_start
 from epg.evaluate.team import TeamTarget
 from epg.evaluate.tester import (
     FILMED_EPISODES,
     FILMED_TASKS,
+    Baseline,
     Clip,
     Point,
     Tester,
     baseline_clips,
+    curve_by_episode,
 )
 from epg.nets.actor import Actor
 from epg.rollout.policy import Policy
 from epg.tasks.settings import TaskSettings
 from epg.thetas import reuse
 from epg.thetas.theta_file import LEARNED_ON, Theta
+
+TOO_FEW_EPISODES = (
+    "It has not adapted: a gradient step takes {:,} steps (adapt.batch), and the episodes before "
+    "the last had fewer"
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class PolicyTarget:
     theta: Theta
     overrides: Overrides
     policy: Policy
+    budget: ClassVar[None] = None
 
     @classmethod
     def load(
@@ -61,7 +70,7 @@ class PolicyTarget:
             [episode.task for episode in episodes],
             scores,
             metrics={"theta": [episode.metrics for episode in episodes]},
-            rows={"theta": _describe(self.theta, steps=0)},
+            rows={"theta": _describe(self.theta)},
             setup="",
             clips=[[Clip(f"episode {i + 1}", seed, i, actor) for i, seed in enumerate(filmed)]],
             curve=[Point(0, scores["theta"])],
@@ -76,6 +85,7 @@ class AdaptingTarget:
     theta: Theta
     overrides: Overrides
     inner_loop: InnerLoop
+    budget: Budget | None = None
 
     @classmethod
     def load(
@@ -88,6 +98,8 @@ class AdaptingTarget:
         return self.inner_loop.task
 
     def evaluate(self, tester: Tester) -> EvalResult:
+        if self.budget and self.budget.is_by_episode:
+            return self._by_episode(tester, self.budget.episodes)
         inner_loop, config, seeds = self.inner_loop, self.inner_loop.settings, tester.seeds
         params = reuse.meta_params_of(self.theta, inner_loop)
         steps = range(max(config.steps, config.test_steps) + 1)
@@ -97,16 +109,10 @@ class AdaptingTarget:
         steps_of |= {_name_after(step): step for step in steps}
         scores = {name: after[step] for name, step in steps_of.items()}
         metrics = {name: [test.metrics[step] for test in tests] for name, step in steps_of.items()}
-        spec = spec_of_about(config.steps * config.batch, self.task)
-        if hidden := inner_loop.policy.settings.hidden:  # a lifetime's policy cannot be linear
-            spec = replace(spec, lifetime=replace(spec.lifetime, hidden=hidden))
-        baselines = tester.baselines(spec, range(len(tests))[:FILMED_TASKS])
+        baselines = self._baselines(tester)
         tester.require_a_success(scores["theta"], "tasks")
         # In a table, `theta` and `prior` would only repeat two of the steps.
-        rows = {
-            "theta" if k == config.steps else _name_after(k): _describe(self.theta, k)
-            for k in steps
-        }
+        rows = {"theta" if k == config.steps else _name_after(k): _after(k) for k in steps}
 
         spent = finite_mean(np.array([test.spent for test in tests]))
         filmed = sorted({0, 1, max(config.steps, 2), steps[-1]})
@@ -137,15 +143,60 @@ class AdaptingTarget:
     def policy_of(self, actor: Actor) -> Policy:
         return self.inner_loop.policy
 
+    def _by_episode(self, tester: Tester, count: int) -> EvalResult:
+        inner_loop, seeds, batch = self.inner_loop, tester.seeds, self.inner_loop.settings.batch
+        params = reuse.meta_params_of(self.theta, inner_loop)
+        tests = adapt_by_episodes(tester.executor, inner_loop, params, seeds, count)
+        before = [test.before for test in tests]
+        played = {"theta": [test.after for test in tests], "before": before, "prior": before}
+        scores = {name: np.array([each.score for each in row]) for name, row in played.items()}
+        tester.require_a_success(scores["theta"], "tasks")
+        baselines, first = self._baselines(tester), inner_loop.actor(params.weights)
+        fewest, most = (f(test.gradient_steps for test in tests) for f in (min, max))
+        steps = f"{fewest} to " * (fewest < most) + f"{most} gradient step{'s' * (most != 1)}"
+        clips = [
+            [
+                Clip("before", seeds[index], index, first),
+                Clip("after", seeds[index], index, test.actor),
+                *baseline_clips(baselines, seeds[index], index),
+            ]
+            for index, test in enumerate(tests[:FILMED_TASKS])
+        ]
+        return EvalResult(
+            self,
+            tester.seed,
+            [test.task for test in tests],
+            scores,
+            metrics={name: [each.metrics for each in row] for name, row in played.items()},
+            rows={"theta": f"after {steps}", "before": _after(0)},
+            setup=f"a gradient step after each {batch:,} steps",
+            clips=clips,
+            curve=curve_by_episode([each.episodes for each in played["theta"]]),
+            adapting_cpu_s=[test.cpu_s for test in tests],
+            learned=tester.final_policies([[test.actor] for test in tests], scores["theta"]),
+            notes=[TOO_FEW_EPISODES.format(batch)] * (most == 0 and count > 1),
+            episodes=episodes_of(played),
+        ).with_baselines(baselines)
+
+    def _baselines(self, tester: Tester) -> dict[str, Baseline]:
+        config, task = self.inner_loop.settings, self.task
+        steps = config.steps * config.batch
+        spec = self.budget.baseline(task) if self.budget else spec_of_about(steps, task)
+        if hidden := self.inner_loop.policy.settings.hidden:  # a lifetime's policy cannot be linear
+            spec = replace(spec, lifetime=replace(spec.lifetime, hidden=hidden))
+        return tester.baselines(spec, range(len(tester.seeds))[:FILMED_TASKS])
+
 
 def _name_after(steps: int) -> str:
     """Of the scores after this many gradient steps."""
     return f"after_{steps}" if steps else "before"
 
 
-def _describe(theta: Theta, steps: int) -> str:
-    if steps:
-        return f"after {steps} gradient step{'s' * (steps > 1)}"
+def _after(steps: int) -> str:
+    return f"after {steps} gradient step{'s' * (steps > 1)}" if steps else "with no gradient step"
+
+
+def _describe(theta: Theta) -> str:
     if LEARNED_ON in theta.meta:
         return "a policy that was learned in a test, on a single task"
     return (

@@ -15,7 +15,8 @@ from epg.algorithms.epg.spec import LifetimeResult
 from epg.core.errors import UsageError
 from epg.core.info_metrics import SUCCESS, InfoMetrics, by_key, keys_in
 from epg.core.statistics import failure_value, fill_failures
-from epg.evaluate.tester import Baseline, Clip, Point, Tester
+from epg.evaluate.budget import Budget
+from epg.evaluate.tester import Baseline, Clip, Episodes, Point, Tester, returns_by_episode
 from epg.learners.theta import INITIAL_THETA
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
@@ -23,7 +24,8 @@ from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
 from epg.tasks.split_names import NOT_CHOSEN, SplitUses, split_uses
 from epg.thetas import shipped
-from epg.thetas.ancestry import Ancestor, ancestors_of, as_ancestor
+from epg.thetas.ancestry import Ancestor, ancestors_of, as_ancestor, steps_before
+from epg.thetas.names import method_of, told_apart, without_modules
 from epg.thetas.theta_file import LEARNED_ON, Theta
 
 Overrides = dict[str, Any]  # by section.key, how a test's settings differ from a plain test's
@@ -48,6 +50,9 @@ class EvalTarget(Protocol):
 
     @property
     def task(self) -> TaskSettings: ...
+
+    @property
+    def budget(self) -> Budget | None: ...
 
     def evaluate(self, tester: Tester) -> "EvalResult": ...
 
@@ -76,6 +81,8 @@ class EvalResult:
     splits: Sequence[str] = ()  # if the family names its own
     notes: Sequence[str] = ()  # what else a reader of its table must know
     rivals: Sequence[np.ndarray] = ()  # the scores of other runs, with which it is compared
+    episodes: Mapping[str, Episodes] = field(default_factory=dict)  # by row, under `--episodes`
+    label: str = ""  # its name in a paper, if it is shown in one
 
     @property
     def split(self) -> str:
@@ -83,8 +90,16 @@ class EvalResult:
         return self.target.task.split if self.splits else ""
 
     @property
+    def episode_count(self) -> int:
+        return len(self.episodes["theta"][0]) if self.episodes else 0
+
+    @property
     def name(self) -> str:
-        return shipped.label(self.target.theta.path)
+        return self.label or shipped.label(self.target.theta.path)
+
+    @property
+    def env(self) -> str:
+        return without_modules(self.target.task.env) if self.label else self.target.task.env
 
     @property
     def overrides(self) -> Overrides:
@@ -132,16 +147,32 @@ class EvalResult:
             metrics=self.metrics | {name: [x.metrics for x in row] for name, row in played.items()},
             rows=self.rows | {name: f"tuned {each.title}" for name, each in baselines.items()},
             baselines=baselines,
+            episodes={**self.episodes, **episodes_of(played)},
         )
+
+    def metrics_in_episode(self, row: str, index: int) -> dict[str, np.ndarray]:
+        """As `metrics_of`, which is of the last."""
+        then = [each[index] for each in self.episodes[row]]
+        return self._by_key(row, [x.metrics for x in then], np.array([x.score for x in then]))
+
+    def teacher_share(self, row: str, index: int) -> float | None:
+        """Of that episode's steps, those of the family's actor. None unless a loss learns."""
+        if row not in self._learners or row in self.baselines:
+            return None
+        then = [each[index] for each in self.episodes[row]]
+        return sum(each.teacher_steps for each in then) / max(sum(each.steps for each in then), 1)
 
     def counted(self, scores: np.ndarray, row: str = "theta") -> np.ndarray:
         """`scores` with each failure counted against theta.
 
         One of its own counts as far below every return of the test, and a control's as far above.
         """
+        if np.isfinite(scores).all():
+            return scores
         every = [*self.scores.values(), *self.greedy_scores().values(), *self.rivals, scores]
+        every += map(returns_by_episode, self.episodes.values())
         sign = -1 if is_a_control(row) else 1
-        return fill_failures(scores, sign * failure_value(sign * np.concatenate(every)))
+        return fill_failures(scores, sign * failure_value(sign * np.concatenate(every, None)))
 
     def greedy_scores(self) -> dict[str, np.ndarray]:
         """Of the lifetimes' final policies, when they take their most likely actions."""
@@ -156,17 +187,21 @@ class EvalResult:
         records = (
             [each.greedy_metrics for each in self._learners[row]] if greedy else self.metrics[row]
         )
+        return self._by_key(row, records, (self.greedy_scores() if greedy else self.scores)[row])
+
+    def _by_key(
+        self, row: str, records: Sequence[InfoMetrics], scores: np.ndarray
+    ) -> dict[str, np.ndarray]:
         values = by_key(records, self.metric_keys)
         if SUCCESS in values:
-            values[SUCCESS][np.isnan((self.greedy_scores() if greedy else self.scores)[row])] = (
-                is_a_control(row)
-            )
+            values[SUCCESS][np.isnan(scores)] = is_a_control(row)
         return values
 
     @cached_property
     def metric_keys(self) -> list[str]:
         greedy = (each.greedy_metrics for row in self._learners.values() for each in row)
-        return keys_in(chain(greedy, *self.metrics.values()))
+        earlier = (x.metrics for row in self.episodes.values() for task in row for x in task)
+        return keys_in(chain(greedy, earlier, *self.metrics.values()))
 
     @property
     def _learners(self) -> dict[str, Sequence[LifetimeResult]]:
@@ -188,6 +223,11 @@ class EvalResult:
         return {name: float(np.median(row)) for name, row in known.items() if row}
 
 
+def episodes_of(rows: Mapping[str, Sequence[Any]]) -> dict[str, Episodes]:
+    """Of those rows whose tasks were played episode by episode."""
+    return {name: [x.episodes for x in row] for name, row in rows.items() if row[0].episodes}
+
+
 def is_the_start(theta: Theta) -> bool:
     """Whether it is still the theta that its run started from."""
     if INITIAL_THETA in theta.arrays:
@@ -202,19 +242,27 @@ def run_folder_of(theta: Theta) -> RunFolder | None:
 
 
 class Cost(NamedTuple):
-    """None where it was not recorded. What --init started from is not counted."""
+    """In environment steps, with periodic tests. None where it was not recorded."""
 
-    env_steps: int | None  # periodic tests included
-    seconds: float | None  # by the clock, on however many processes the run had
+    env_steps: int | None  # with those of every theta that it descends from
+    own_env_steps: int | None  # of its own run
+    seconds: float | None  # of that run by the clock, on however many processes it had
 
 
 def cost_of(theta: Theta) -> Cost:
     """A theta file holds no time, so that it repeats exactly. Its run's progress.csv does."""
-    steps, epoch = theta.meta.get("env_steps"), theta.meta.get("epoch")
-    steps, folder = steps if isinstance(steps, int) else None, RunFolder.of_theta(theta.path)
+    own, before, seconds = as_ancestor(theta).env_steps, steps_before(theta), None
+    epoch, folder = theta.meta.get("epoch"), RunFolder.of_theta(theta.path)
     if isinstance(epoch, int) and epoch > 0 and folder:
         with suppress(UsageError, OSError, LookupError, ValueError):
             row = read_rows(folder, epoch).rows[-1]
-            if row["epoch"] == epoch and steps in (None, row["env_steps"]):
-                return Cost(int(row["env_steps"]), row["elapsed_s"])
-    return Cost(steps, None)
+            if row["epoch"] == epoch and own in (None, row["env_steps"]):
+                own, seconds = int(row["env_steps"]), row["elapsed_s"]
+    return Cost(None if own is None or before is None else own + before, own, seconds)
+
+
+def for_paper(results: Sequence[EvalResult]) -> list[EvalResult]:
+    """Each goes by its method's name, and shows no module or path."""
+    thetas = [each.target.theta for each in results]
+    labels = told_apart(list(map(method_of, thetas)), [each.path for each in thetas])
+    return [replace(each, label=label) for each, label in zip(results, labels, strict=True)]

@@ -36,6 +36,7 @@ class SeedResults:
     results: Sequence[EvalResult]
     missing: Sequence[str] = ()  # runs that have no theta
     unfinished: Sequence[str] = ()  # runs that are tested as far as they have come
+    cell: str = ""  # of a sweep: the settings that tell it apart, as a paper shows them
 
     @property
     def seeds(self) -> list[int]:
@@ -72,7 +73,7 @@ class SeedResults:
         """By control that a table shows: theta's over it, or that of the row paired with it."""
         first = self.results[0]
         paired = {control: row for row, control in first.comparisons}
-        controls = [row for row in self.rows if row in first.rows and is_a_control(row)]
+        controls = [row for row in self.rows if row in (*first.rows, "prior") and is_a_control(row)]
         return {each: self._improvement(paired.get(each, "theta"), each) for each in controls}
 
     def _improvement(self, row: str, control: str) -> Improvement:
@@ -82,20 +83,25 @@ class SeedResults:
 
     def _summary(self, row: str) -> RowSummary:
         returns, metrics = self.returns(row), [each.metrics_of(row) for each in self.results]
-        estimates = {}
-        for key in dict.fromkeys(key for each in metrics for key in each):
-            unknown = np.full(returns.shape[1], 0.0 if key == SUCCESS else np.nan)
-            values = np.array([each.get(key, unknown) for each in metrics])
-            known = values[:, np.isfinite(values).any(0)]
-            is_a_share = known.size and is_a_rate(key, known)
-            estimates[key] = (
-                estimate_share(_mean_of_known, known)
-                if is_a_share
-                else estimate(_mean_of_known, values)
-            )
+        estimates = estimate_metrics(metrics)
         statistics = (bootstrap.mean, bootstrap.interquartile_mean)
         mean, iqm = (estimate(statistic, returns) for statistic in statistics)
         return RowSummary(mean, iqm, estimates)
+
+
+def estimate_metrics(by_seed: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Estimate]:
+    estimates = {}
+    for key, some in {key: x for each in by_seed for key, x in each.items()}.items():
+        unknown = np.full(len(some), 0.0 if key == SUCCESS else np.nan)
+        values = np.array([each.get(key, unknown) for each in by_seed])
+        known = values[:, np.isfinite(values).any(0)]
+        is_a_share = known.size and is_a_rate(key, known)
+        estimates[key] = (
+            estimate_share(_mean_of_known, known)
+            if is_a_share
+            else estimate(_mean_of_known, values)
+        )
+    return estimates
 
 
 def _mean_of_known(values: np.ndarray) -> float:

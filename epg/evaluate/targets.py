@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +18,13 @@ from epg.config.sections import is_a_setting
 from epg.config.sizes import refuse_too_large
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError
-from epg.core.seeds import Purpose, job_seed
+from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Settings, Table, flat_settings
 from epg.core.shapes import Shapes
 from epg.core.statistics import failure_value, fill_failures
 from epg.core.task_data import name_of
 from epg.core.warnings import warn
+from epg.evaluate.budget import PROTOCOL_KEYS, budget_for, in_equal_shares, with_budget
 from epg.evaluate.initial import with_initial
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget, PolicyTarget
@@ -31,7 +34,7 @@ from epg.evaluate.trials import TrialTarget
 from epg.parallel.executor import Executor
 from epg.parallel.settings import ParallelSettings
 from epg.runs.start_checks import refuse_idle_ranges
-from epg.tasks.registry import COMPILED_GYM_ENVS, RANGES
+from epg.tasks.registry import COMPILED_GYM_ENVS, RANGES, protocol_of
 from epg.tasks.settings import TaskSettings
 from epg.tasks.split_names import TEST, split_uses
 from epg.thetas import reuse, shipped, theta_file
@@ -46,6 +49,7 @@ KINDS: dict[ThetaKind, Callable[[Theta, Settings, Shapes, Overrides], EvalTarget
 }
 UNTRAINED = "Training has not changed this theta: it is the one that its run started from"
 TUNINGS = "tunings"  # in a run's folder
+BASELINE_TASKS = 32  # for a level beside learning curves
 
 
 def evaluate_all(
@@ -65,12 +69,21 @@ def evaluate_all(
             f"--against {','.join(against)} compares two ways to learn within a lifetime, and "
             f"{shipped.label(finished[0].theta.path)} is a finished policy. Leave it out."
         )
-    seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(tasks)]
-    keeps = tasks if keeps_all else FILMED_TASKS
-    tester = Tester(executor, seed, seeds, against, compares, keeps, pools=pools)
+    testers = {}
+    for task in dict.fromkeys(target.task for target in targets):
+        if (count := in_equal_shares(task, tasks)) > tasks:
+            warn(f"{task.env} is tested on {count} tasks, to have equally many of each kind.")
+        seeds = [job_seed(seed, Purpose.TEST, index=i) for i in range(count)]
+        keeps = count if keeps_all else FILMED_TASKS
+        testers[task] = Tester(
+            executor, seed, seeds, against, compares, keeps, pools=pools, tunings=_tunings(targets)
+        )
+    return [_evaluate(testers[target.task], target) for target in targets]
+
+
+def _tunings(targets: Sequence[EvalTarget]) -> list[Path]:
     runs = filter(None, (run_folder_of(target.theta) for target in targets))
-    tester = replace(tester, tunings=list(dict.fromkeys(run.path / TUNINGS for run in runs)))
-    return [_evaluate(tester, target) for target in targets]
+    return list(dict.fromkeys(run.path / TUNINGS for run in runs))
 
 
 def selection_scores(
@@ -100,7 +113,8 @@ def _evaluate(tester: Tester, target: EvalTarget) -> EvalResult:
     is_unseen = are_distinct and not tasks_recur(tester.executor, target.task)
     notes = [*[UNTRAINED] * is_the_start(target.theta), *result.notes]
     splits = _splits_of(tester.executor, target.task)
-    return replace(result, is_unseen=is_unseen, splits=splits, notes=notes)
+    setup = ", ".join(filter(None, [target.budget and target.budget.describe(), result.setup]))
+    return replace(result, setup=setup, is_unseen=is_unseen, splits=splits, notes=notes)
 
 
 def _splits_of(executor: Executor, task: TaskSettings) -> tuple[str, ...]:
@@ -119,7 +133,11 @@ def _with_test_split(executor: Executor, settings: Settings, options: Table) -> 
 
 
 def prepare(
-    executor: Executor, thetas: Sequence[Theta], options: Table, trust: bool = False
+    executor: Executor,
+    thetas: Sequence[Theta],
+    options: Table,
+    trust: bool = False,
+    episodes: int = 0,
 ) -> list[EvalTarget]:
     """Lay `options` over each theta's saved settings. There is a target for each family."""
     misspelt = {  # which are not to pass for unused
@@ -130,7 +148,7 @@ def prepare(
     parallel = ParallelSettings.read(options.get(ParallelSettings.NAME, {}))
     options = {name: values for name, values in options.items() if name != parallel.NAME}
     _refuse_unused(options, [_readable_by(theta) for theta in thetas])
-    targets = [_targets(executor, theta, _read_by(theta, options), trust) for theta in thetas]
+    targets = [_targets(executor, x, _read_by(x, options), trust, episodes) for x in thetas]
     executor.settings = parallel
     if len({tuple(target.task for target in each) for each in targets}) > 1:
         raise UsageError(
@@ -140,12 +158,19 @@ def prepare(
     return [target for each in targets for target in each]
 
 
-def _targets(executor: Executor, theta: Theta, options: Table, trust: bool) -> list[EvalTarget]:
+def _targets(
+    executor: Executor, theta: Theta, options: Table, trust: bool, episodes: int
+) -> list[EvalTarget]:
     if not (env := options.get("task", {}).get("env") or theta.meta["env"]):
         raise UsageError(f"{theta.path} does not record its environment. Give it with --env.")
     if theta_file.LEARNED_ON in theta.meta:
         warn(f"{theta.path} learned a single task, and is tested on new ones.")
     targets, kind = [], theta_file.kind_of(theta.meta["settings"])
+    if episodes and kind == "policy":
+        raise UsageError(
+            f"--episodes shows how a method adapts, and {shipped.label(theta.path)} is a finished "
+            "policy. --tasks sets how many episodes it plays."
+        )
     for index in range(len(TaskSettings.read({"env": env}).families())):
         settings = _settings_for(theta, options, env, index)
         require_trust(theta.path, settings.table(), options, trust)
@@ -156,9 +181,39 @@ def _targets(executor: Executor, theta: Theta, options: Table, trust: bool) -> l
             refuse_idle_ranges(executor, settings[TaskSettings])
         overrides = _overrides(theta, options, settings)
         settings = _with_test_split(executor, settings, options)
-        targets.append(KINDS[kind](theta, settings, shapes, overrides))
+        if kind != "policy" and (
+            budget := budget_for(executor, settings[TaskSettings], episodes, options)
+        ):
+            refuse_too_large(settings := with_budget(settings, budget), shapes)
+            target: Any = KINDS[kind](theta, settings, shapes, overrides)
+            targets.append(replace(target, budget=budget))
+        else:
+            targets.append(KINDS[kind](theta, settings, shapes, overrides))
     refuse_large_states(executor, [each.spec for each in targets if isinstance(each, LossTarget)])
     return targets
+
+
+def baselines_in_training(
+    executor: Executor, against: Sequence[str], trust: bool, thetas: Sequence[Theta]
+) -> list[EvalResult]:
+    """Tests with the settings and the split of the runs' periodic tests, for their baselines."""
+    targets: list[EvalTarget] = []
+    for theta in thetas:
+        settings = resolve([reuse.inherited_layer(theta, {})])
+        kind, task = theta_file.kind_of(theta.meta["settings"]), settings[TaskSettings]
+        if kind == "policy":
+            continue
+        if len(task.families()) > 1 or (targets and task != targets[0].task):
+            raise UsageError("--against needs runs on one family, with the same [task] settings.")
+        require_trust(theta.path, settings.table(), {}, trust)
+        refuse_missing_secrets(theta.path, settings.table(), can_be_set=False)
+        targets.append(KINDS[kind](theta, settings, probe(executor, task), {}))
+    if not targets:
+        raise UsageError("--against needs a run of a method that adapts, and has saved a theta.")
+    run_seed = thetas[0].meta["settings"]["run"]["seed"]
+    seeds = periodic_test_seeds(run_seed, in_equal_shares(targets[0].task, BASELINE_TASKS))
+    tester = Tester(executor, 0, seeds, against, False, 0, False, True, _tunings(targets))
+    return [target.evaluate(tester) for target in targets]
 
 
 def _settings_for(theta: Theta, options: Table, env: str, index: int) -> Settings:
@@ -187,10 +242,11 @@ def _overrides(theta: Theta, options: Table, settings: Settings) -> Overrides:
     before, after = (flat_settings(hide_secrets(each.table())) for each in (plain, settings))
     # With another environment, its own defaults are no news.
     asked = {"task.env", *flat_settings(options), *(key for key in before if key.count(".") > 1)}
+    departs = PROTOCOL_KEYS if protocol_of(settings[TaskSettings].env) else ()
     return hidden | {
         key: after.get(key)
         for key in before | after
-        if key in asked and before.get(key) != after.get(key)
+        if key in asked and (before.get(key) != after.get(key) or key in departs)
     }
 
 

@@ -24,6 +24,7 @@ class TeamTarget:
     theta: Theta
     overrides: Overrides
     team: Team
+    budget: ClassVar[None] = None
 
     @property
     def task(self) -> TaskSettings:

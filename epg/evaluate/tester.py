@@ -15,11 +15,13 @@ from epg.core.errors import FAILURE_CAUSES, EpgError
 from epg.learners.source import Snapshot
 from epg.nets.actor import Actor, JointActor
 from epg.parallel.executor import Executor
+from epg.rollout.policy import Outcome
 from epg.runs.tuning_cache import Origin, find_tuning
 from epg.tasks.settings import TaskSettings
 
 FILMED_TASKS, FILMED_EPISODES = 2, 3  # of what learns, and of a finished policy
 COMPARED_EIGHTHS = (0, 1, 2, 4, 6)  # of a lifetime, beside its end
+Episodes = Sequence[Sequence[Outcome]]  # for each task, its episodes in order
 
 
 class Point(NamedTuple):
@@ -107,9 +109,21 @@ def baseline_clips(baselines: Mapping[str, Baseline], seed: int, task_index: int
 
 
 def curve_of(job: LifetimeJob, lifetimes: Sequence[LifetimeResult]) -> list[Point]:
-    config = job.spec.lifetime
+    if (config := job.spec.lifetime).episodes:
+        return curve_by_episode([each.episodes for each in lifetimes])
     scores = np.transpose([(*each.scores_along, each.score) for each in lifetimes])
     return list(map(Point, config.steps * np.array([*job.eval_at, config.updates], float), scores))
+
+
+def curve_by_episode(episodes: Episodes) -> list[Point]:
+    """An episode has the steps of those before it to adapt from."""
+    steps = np.mean([[each.steps for each in of_task] for of_task in episodes], 0)
+    return list(map(Point, (np.cumsum(steps) - steps).tolist(), returns_by_episode(episodes)))
+
+
+def returns_by_episode(episodes: Episodes) -> np.ndarray:
+    """[episodes, tasks]"""
+    return np.transpose([[each.score for each in of_task] for of_task in episodes])
 
 
 def require_a_success(scores: dict[str, np.ndarray], jobs: str = "lifetimes") -> None:

@@ -14,6 +14,7 @@ from epg.launch.options import COUNT
 @click.argument("thetas", metavar="THETA...", nargs=-1, required=True)
 @options.env
 @click.option("--tasks", type=COUNT, help="How many tasks, or episodes. Default: 32.")
+@click.option("--episodes", type=COUNT, help="Give each task so many, and show each one's return.")
 @click.option("--seed", type=COUNT, help="Chooses the tasks and all randomness. Default: 0.")
 @options.workers
 @click.option(

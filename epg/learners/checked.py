@@ -21,7 +21,7 @@ from epg.core.custom_code import describe
 from epg.core.errors import UsageError, show
 from epg.core.memory import FLOAT, Need, refuse_beyond_memory
 from epg.learners import vectors
-from epg.learners.protocol import Learner, Spec, Steps
+from epg.learners.protocol import Learner, Spec, Step, Steps
 
 TRACED_VALUE_ERRORS = (
     jax.errors.ConcretizationTypeError,
@@ -123,6 +123,12 @@ class CheckedLearner:
                 f"{list(spec.choices)}",
             )
         return [*words, jnp.asarray(action, jnp.float32)]
+
+    def teacher_acts(self, theta: Array, words: Sequence[Array], step: Step) -> Array:
+        answer = self.call(vectors.TEACHER_ACTS, theta, words, step)
+        if not _is_array(answer) or np.shape(answer) or jnp.result_type(answer) != jnp.bool_:
+            self.refuse(vectors.TEACHER_ACTS, f"must return one boolean, not {_brief(answer)}")
+        return jnp.asarray(answer, jnp.int32)
 
     def update(self, theta: Array, words: Sequence[Array], steps: Steps, key: Array) -> list[Array]:
         return self.words_of("update", self.call("update", theta, words, steps, key))

@@ -32,6 +32,7 @@ class CompiledLearner:
         self.whole_theta = aligned(source.whole_theta(theta, facts.theta_size))
         self._vector, self.state = _allocate(facts.state)  # by each array's path
         del self.state[vectors.ACTION]
+        self.teacher_steps = self.state.pop(vectors.TEACHER_ACTS, np.zeros(()))  # so far
         self._rng = generator(seed, Stream.MINIBATCHES)
         if not state:
             key = _draw_key(generator(seed, Stream.NETWORKS))

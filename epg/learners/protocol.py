@@ -73,6 +73,7 @@ class Learner(Protocol):
         best_action(theta, state, step) -> (state, action)   its most likely action
         policy(theta, state) -> blocks.Policy                the plain network that it acts with
         report(theta, state) -> dict of arrays               "kl" goes into progress.csv
+        teacher_acts(theta, state, step) -> bool             the family's actor takes this step
     """
 
     def initial_theta(self, rng: np.random.Generator) -> Any:

@@ -27,6 +27,8 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
     # Arrays that fill whole cache lines come first, so that they start at one.
     paths = sorted(forms, key=lambda path: forms[path].size % WORDS_IN_A_CACHE_LINE > 0)
     in_state = {path: forms[path] for path in paths}
+    if has_a_teacher := hasattr(learner.learner, vectors.TEACHER_ACTS):
+        in_state[vectors.TEACHER_ACTS] = ShapeDtypeStruct((), np.int32)
     in_state[vectors.ACTION] = ShapeDtypeStruct((spec.actions,), np.float32)
     state, theta = list(in_state.values()), [ShapeDtypeStruct((learner.theta_size,), np.float32)]
 
@@ -39,7 +41,9 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
             key = jax.random.wrap_key_data(given[-1], impl="threefry2x32")
             results = method(thetas[0], words_in(old), given[:-1], key)
             # Only a method that acts gives an action behind the state.
-            new = dict(zip([*forms, vectors.ACTION], results, strict=False))
+            new = dict(zip([*forms, vectors.ACTION, vectors.TEACHER_ACTS], results, strict=False))
+            if vectors.TEACHER_ACTS in new:
+                new[vectors.TEACHER_ACTS] += old[-2]
             return [new.get(path, array) for path, array in zip(in_state, old, strict=True)]
 
         return Trace.of(function, state, theta, [ShapeDtypeStruct(*x) for x in inputs.values()])
@@ -48,7 +52,8 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
         return learner.init(theta, key)
 
     def act(theta: Array, words: Arrays, step: Arrays, key: Array) -> Arrays:
-        return learner.act(vectors.ACT, theta, words, Step(*step), key)
+        taught = [learner.teacher_acts(theta, words, Step(*step))] if has_a_teacher else []
+        return [*learner.act(vectors.ACT, theta, words, Step(*step), key), *taught]
 
     def update(theta: Array, words: Arrays, steps: Arrays, key: Array) -> Arrays:
         return learner.update(theta, words, Steps(*steps), key)

@@ -13,6 +13,7 @@ INIT, ACT, UPDATE, BEST_ACTION = "init", "act", "update", "best_action"
 OUTPUTS = "report"  # the function that gives what `report` and `policy` return
 REPORT, TENSOR = "report.", "tensor."  # begin the names of its results
 ACTION = "action"  # ends the state's vector
+TEACHER_ACTS = "teacher_acts"  # before it: in how many steps so far that method was true
 KEY: Forms = {"key": ((2,), np.uint32)}
 
 

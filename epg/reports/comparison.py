@@ -1,27 +1,28 @@
 """Thetas of any kinds side by side: return against the environment steps that adapting took."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from epg.config.settings import RunSettings
 from epg.core.statistics import digits_for
-from epg.evaluate.result import EvalResult, cost_of, is_the_start
+from epg.evaluate.result import EvalResult, is_the_start
 from epg.evaluate.tester import Point
-from epg.reports.figures import as_label, draw_band
-from epg.reports.result_plots import axes_beside_metrics
+from epg.reports.figures import draw_band, pen
+from epg.reports.result_plots import WITH_BAND, axes_above_metrics, legend_name
 from epg.reports.tables import (
     Figures,
     Results,
+    cost_in_words,
     failures_in,
     interval_of,
     particulars,
     what_was_tested,
 )
-from epg.thetas.ancestry import ancestors_of
 from epg.thetas.theta_file import LEARNED_ON, Theta
+
+NO_TRAINING = "none"
 
 
 class Entrant(NamedTuple):
@@ -41,39 +42,40 @@ def comparison_tables(results: Sequence[EvalResult]) -> list[Results]:
                 mean = Figures(f"{scores.mean():.{digits}f}", scores.mean())
                 cells = Figures(f"{steps:,.0f}", steps), mean, interval_of(scores, digits)
                 rows.append([name, *cells, f"training: {cost}" * (scores is curve[0].scores)])
-        heading = f"Compared on {task.env}: {what_was_tested(*of_family)}"
+        heading = f"Compared on {of_family[0].env}: {what_was_tested(*of_family)}"
         tables.append(Results(heading, ["steps to adapt", "mean return", "95% interval"], rows, []))
     return tables
 
 
 def plot_comparison(path: Path, results: Sequence[EvalResult]) -> None:
     """The results are of one family."""
-    env, tested = results[0].target.task.env, what_was_tested(*results)
-    title = f"{env}, {tested}: mean and 95% interval"
-    with axes_beside_metrics(
-        path, results, title, "environment steps used for adapting", "return", columns=1
+    title = f"{results[0].env}, {what_was_tested(*results)}"
+    with axes_above_metrics(
+        path, results, title, "environment steps used for adapting", WITH_BAND
     ) as axes:
-        for name, cost, curve in _entrants(results, as_label):
+        for number, (name, cost, curve) in enumerate(_entrants(results)):
             steps, scores = map(np.array, zip(*curve, strict=True))
-            label = f"{name}; training: {cost}"
-            line = draw_band(axes, steps, scores.T, marker="o", label=label)
+            label = name + f"; training: {cost}" * (cost != NO_TRAINING)
+            line = draw_band(axes, steps, scores.T, marker="o", label=label, **pen(number))
             if len(curve) == 1:  # it does not adapt
-                axes.axhline(*line.get_ydata(), color=line.get_color(), linestyle="--", linewidth=1)
+                axes.axhline(*line.get_ydata(), linewidth=0.8, **pen(number))
 
 
-def _entrants(results: Sequence[EvalResult], shown: Callable[[str], str] = str) -> list[Entrant]:
+def _entrants(results: Sequence[EvalResult]) -> list[Entrant]:
     def entrant(result: EvalResult, row: str, name: str, cost: str, curve: list[Point]) -> Entrant:
         counted = [Point(steps, result.counted(scores, row)) for steps, scores in curve]
         return Entrant(name + failures_in(result.scores[row]), cost, counted)
 
     thetas, baselines = [], {}
     for each in results:
-        name = f"{shown(each.name)} ({_made_by(each.target.theta)})"
-        name += particulars(each, results)
-        thetas.append(entrant(each, "theta", name, _cost(each), each.curve))
+        name = f"{each.name} ({_made_by(each.target.theta)}){particulars(each, results)}"
+        name = legend_name([each], results) if each.label else name
+        thetas.append(entrant(each, "theta", name, cost_in_words(each, not each.label), each.curve))
         for row, baseline in each.baselines.items():
-            name = f"{baseline.title}, tuned for {baseline.curve[-1].steps:,.0f} steps"
-            baselines[id(baseline)] = entrant(each, row, name, "none", baseline.curve)
+            length = f"{baseline.curve[-1].steps:,.0f} steps"
+            length = f"{each.episode_count} episodes" if each.episodes else length
+            name = f"{baseline.title}, tuned for {length}"
+            baselines[id(baseline)] = entrant(each, row, name, NO_TRAINING, baseline.curve)
     return [*thetas, *baselines.values()]
 
 
@@ -81,14 +83,3 @@ def _made_by(theta: Theta) -> str:
     if LEARNED_ON in theta.meta:
         return "learned in a test"
     return str(theta.meta["algorithm"]) + ", at its start" * is_the_start(theta)
-
-
-def _cost(result: EvalResult) -> str:
-    theta = result.target.theta
-    steps, seconds = cost_of(theta)
-    if steps is None or LEARNED_ON in theta.meta:
-        return "not recorded"
-    time = "" if seconds is None else f" in {seconds:,.0f} s"
-    init = RunSettings.read(theta.meta["settings"].get("run", {})).init
-    starts = ["its --init"] if init else [each.name for each in ancestors_of(theta)[:1]]
-    return f"{steps:,} steps{time}" + "".join(f", after {start}" for start in starts)

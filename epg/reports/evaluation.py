@@ -1,7 +1,7 @@
 """Runs the tests that `epg.test` was asked for, and makes their tables, plots and videos."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -14,22 +14,31 @@ from epg.core.settings import Table
 from epg.core.task_data import name_of
 from epg.core.warnings import warn
 from epg.evaluate import saved_policies, targets
-from epg.evaluate.result import EvalResult, EvalTarget
+from epg.evaluate.result import EvalResult, EvalTarget, for_paper
 from epg.evaluate.seeds import SeedResults, SweepResults
 from epg.evaluate.tester import require_a_success
 from epg.parallel.executor import Executor
 from epg.reports import figures, table_files
 from epg.reports import video as videos
-from epg.reports.comparison import comparison_tables, plot_comparison
+from epg.reports.by_episode import methods_by_episode
+from epg.reports.comparison import comparison_tables
 from epg.reports.figures import make_room_for, refuse_other_suffix
 from epg.reports.page_parts import add_to_reports
-from epg.reports.result_plots import plot_test
-from epg.reports.results import Report, report_of
+from epg.reports.results import Report, plot_thetas, report_of, tables_of
 from epg.reports.run_groups import SeedGroup, seed_groups_in
-from epg.reports.seed_tables import plot_seeds, seed_report, seed_table, sweep_report, sweep_table
-from epg.reports.tables import Results, print_tables, results_of
+from epg.reports.seed_tables import (
+    plot_seeds,
+    seed_report,
+    seed_tables,
+    seeds_for_paper,
+    sweep_for_paper,
+    sweep_report,
+    sweep_table,
+)
+from epg.reports.tables import Results, print_tables
 from epg.reports.video_spec import Script
 from epg.thetas import theta_file
+from epg.thetas.theta_file import Theta
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Testing:
 
     options: Table
     tasks: int
+    episodes: int  # 0 leaves a lifetime's length as it is
     seed: int
     against: Sequence[str]
     compare: bool
@@ -70,10 +80,10 @@ def run_tests(executor: Executor, sources: Sequence[PathLike], asked: Testing) -
 
 def _test_thetas(executor: Executor, sources: Sequence[PathLike], asked: Testing) -> list[Report]:
     thetas = list(map(theta_file.load, sources))
-    tested = targets.prepare(executor, thetas, asked.options, asked.trust)
+    tested = _prepare(executor, thetas, asked)
     plots = {target.PLOT for target in tested}
     compares = asked.compare or "comparison" in plots
-    if asked.plot and len(plots) > 1 and not compares:
+    if asked.plot and len(plots) > 1 and not (compares or asked.episodes):
         raise UsageError("a plot shows losses or policies, not both, unless you add --compare.")
     if asked.policies:
         saved_policies.refuse_unfit(asked.policies, tested)
@@ -83,10 +93,17 @@ def _test_thetas(executor: Executor, sources: Sequence[PathLike], asked: Testing
     )
     if asked.policies:
         saved_policies.save(asked.policies, results[0])
-    side_by_side = asked.compare or (compares and len(sources) > 1)
-    _show([*map(results_of, results), *(comparison_tables(results) if side_by_side else ())], asked)
+    side_by_side = asked.compare or (compares and len(sources) > 1 and not asked.episodes)
+
+    def tables(in_a_paper: bool) -> list[Results]:
+        shown = for_paper(results) if in_a_paper else results
+        compared = comparison_tables(shown) if side_by_side else []
+        by_episode = methods_by_episode([[each] for each in for_paper(results)])
+        return [*chain(*map(tables_of, shown)), *by_episode, *compared]
+
+    _show(tables, asked)
     if asked.plot:
-        (plot_comparison if compares else plot_test)(asked.plot, results)
+        plot_thetas(asked.plot, results, compares)
     if script:
         videos.film(script, results)
     # A few tasks for their policies' sake must not take the place of the run's real test.
@@ -99,7 +116,7 @@ def _test_seeds(
 ) -> list[Report]:
     """A folder with several groups is a sweep. Its cells compete where they share their tasks."""
     named = [(name, each) for name, groups in folders.items() for each in groups if each.thetas]
-    prepared = [targets.prepare(executor, g.thetas, asked.options, asked.trust) for _, g in named]
+    prepared = [_prepare(executor, group.thetas, asked) for _, group in named]
     tested = [target for each in prepared for target in each]
     script = _prepare_outputs(tested, asked)
     every = targets.evaluate_all(
@@ -111,24 +128,32 @@ def _test_seeds(
         found = list(islice(results, len(of_group)))
         for task in dict.fromkeys(target.task for target in of_group):
             of_task = [each for each in found if each.target.task == task]
-            pooled = SeedResults(group.label or folder, of_task, group.missing, group.unfinished)
+            pooled = SeedResults(
+                group.label or folder, of_task, group.missing, group.unfinished, group.name
+            )
             rivals.setdefault((folder, task), []).append(pooled)
 
-    tables, reports, drawn = list[Results](), list[Report](), list[SeedResults]()
-    sweeps = []
+    reports, drawn, sweeps, singles = list[Report](), list[SeedResults](), [], []
     for (folder, _), cells in rivals.items():
         absent = {each.label: each.missing for each in folders[folder] if not each.thetas}
         if len(cells) > 1 or (absent and len(folders[folder]) == len(absent) + 1):
             sweep = SweepResults(folder, cells, *_selection(executor, cells, asked), absent)
             sweeps.append(sweep)
-            tables += [sweep_table(sweep), seed_table(sweep.leader)]
             reports.append(sweep_report(sweep))
             drawn += sorted(cells, key=lambda cell: cell is not sweep.leader)
         else:
             alone = replace(cells[0], missing=[*cells[0].missing, *chain(*absent.values())])
-            tables.append(seed_table(alone))
+            singles.append(alone)
             reports.append(seed_report(alone))
             drawn.append(alone)
+
+    def tables(in_a_paper: bool) -> list[Results]:
+        found = []
+        for sweep in map(sweep_for_paper, sweeps) if in_a_paper else sweeps:
+            found += [sweep_table(sweep), *seed_tables(sweep.leader)]
+        found += chain(*map(seed_tables, seeds_for_paper(singles) if in_a_paper else singles))
+        return found + methods_by_episode([each.results for each in seeds_for_paper(drawn)])
+
     _show(tables, asked)
     if asked.plot:
         plot_seeds(asked.plot, drawn, sweeps)
@@ -137,6 +162,10 @@ def _test_seeds(
         warn(f"the video is of {filmed.name}.")
     _name_files(asked, [])
     return reports
+
+
+def _prepare(executor: Executor, thetas: Sequence[Theta], asked: Testing) -> list[EvalTarget]:
+    return targets.prepare(executor, thetas, asked.options, asked.trust, asked.episodes)
 
 
 def _with_rivals(results: Sequence[EvalResult]) -> list[EvalResult]:
@@ -157,7 +186,7 @@ def _selection(
     first, tested = cells[0].results[0], list[EvalTarget]()
     for cell in cells:
         thetas = [result.target.theta for result in cell.results]
-        of_cell = targets.prepare(executor, thetas, asked.options | {"task": task}, asked.trust)
+        of_cell = _prepare(executor, thetas, replace(asked, options=asked.options | {"task": task}))
         tested += [target for target in of_cell if target.task.env == first.target.task.env]
     scores, names = targets.selection_scores(executor, tested, asked.seed, asked.tasks)
     by_cell = np.split(scores.mean(1), np.cumsum([len(cell.results) for cell in cells])[:-1])
@@ -177,11 +206,12 @@ def _prepare_outputs(tested: Sequence[EvalTarget], asked: Testing) -> Script | N
     return script
 
 
-def _show(tables: Sequence[Results], asked: Testing) -> None:
+def _show(tables: Callable[[bool], list[Results]], asked: Testing) -> None:
+    """`tables` is told whether they are for a paper, as LaTeX is."""
     if asked.prints:
-        print_tables(tables)
+        print_tables(tables(False))
     if asked.table:
-        table_files.write_tables(asked.table, tables)
+        table_files.write_tables(asked.table, tables(asked.table.suffix.lower() == ".tex"))
 
 
 def _name_files(asked: Testing, pages: Sequence[Path]) -> None:

@@ -17,18 +17,26 @@ from epg.thetas.archive import atomic_write
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 SUFFIXES = (".png", ".svg", ".pdf")
-LONGEST_NAME, LEGEND_WIDTH = 40, 100  # characters
-TITLE_LETTERS_AN_INCH, MOST_LINES, LINE_INCHES = 10, 6, 0.17
+COLUMN, TWO_COLUMNS, PIXELS = 3.25, 6.75, 1300  # inches, as ICML has them; and a PNG's width
+LETTERS_AN_INCH, MOST_LINES, LINE_INCHES = 15, 8, 0.14
+MARGIN, HANDLE_LETTERS = 0.6, 7  # left of the axes, in inches; and before a label
 DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 10,
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.titlesize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.alpha": 0.25,
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": 7,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 2.5,
+    "legend.labelspacing": 0.3,
+    "lines.linewidth": 1.2,
     "lines.markersize": 3,
     "pdf.fonttype": 42,  # TrueType; many publishers refuse the default, Type 3
     "svg.hashsalt": "epg",  # so that the same figure gives the same file
@@ -50,7 +58,7 @@ def figure_in(path: Path, width: float, height: float) -> Iterator[Any]:
         _make_texts_plain(figure)
         kind = path.suffix[1:].lower()
         with atomic_write(path) as file:
-            figure.savefig(file, format=kind, dpi=200, metadata=UNDATED.get(kind))
+            figure.savefig(file, format=kind, dpi=PIXELS / width, metadata=UNDATED.get(kind))
 
 
 def _make_texts_plain(figure: Any) -> None:
@@ -69,38 +77,47 @@ def _make_texts_plain(figure: Any) -> None:
     for text in figure.findobj(Text):
         text.set_text(plain(text.get_text()))
         if text.get_wrap():
-            letters = round(TITLE_LETTERS_AN_INCH * figure.get_figwidth())
+            letters = round(LETTERS_AN_INCH * (figure.get_figwidth() - MARGIN))
             lines = textwrap.wrap(shortened(text.get_text(), MOST_LINES * letters), letters)
             text.set(text="\n".join(lines), wrap=False)
-            figure.set_figheight(figure.get_figheight() + LINE_INCHES * len(lines[2:]))
+            figure.set_figheight(figure.get_figheight() + LINE_INCHES * len(lines[1:]))
 
 
 @contextmanager
 def axes_in(
-    path: Path, title: str, x_title: str, y_title: str, columns: int = 4, panels: int = 0
+    path: Path,
+    title: str,
+    x_title: str,
+    y_title: str,
+    panels: Sequence[float] = (),
+    width: float = COLUMN,
 ) -> Iterator[Any]:
-    """Yield a figure's first axes. What is drawn with a label joins a legend of these `columns`.
+    """Yield a figure's first axes. What is drawn there with a label joins a legend.
 
-    The figure's further axes are `panels` small ones to its right.
+    Its further axes lie below those, and are `panels` inches high.
     """
-    with figure_in(path, 8.5 if panels else 6.5, 4.0) as figure:
-        mosaic = [[0, 0, 0, place + 1] for place in range(panels)] or [[0]]
-        axes = figure.subplot_mosaic(mosaic)[0]
+    height = 0.8 + 0.45 * width
+    with figure_in(path, width, height + sum(panels) + 0.45 * len(panels)) as figure:
+        ratios = [height - 0.6, *panels]
+        axes = figure.subplots(len(ratios), squeeze=False, height_ratios=ratios)[0, 0]
         axes.set_prop_cycle(color=COLOURS)
         axes.set_title(title, wrap=True)
         axes.set(xlabel=x_title, ylabel=y_title)
-        axes.locator_params(axis="x", integer=True, nbins=8, min_n_ticks=1)
+        axes.locator_params(axis="x", integer=True, nbins=round(1.5 * width), min_n_ticks=1)
         axes.xaxis.set_major_formatter("{x:,.0f}")
         yield axes
-        for label in figure.legend(loc="outside lower center", ncols=columns).get_texts():
-            width = LEGEND_WIDTH // min(columns, 2)
-            label.set_text(textwrap.fill(shortened(label.get_text(), MOST_LINES * width), width))
+        add_legend(figure, *axes.get_legend_handles_labels())
 
 
-def as_label(theta: str) -> str:
-    """Short enough for a legend, which would also leave out a name that starts with _."""
-    name = theta.removesuffix("/thetas/best.npz")
-    return f" {name}" if len(name) <= LONGEST_NAME else f"...{name[3 - LONGEST_NAME :]}"
+def add_legend(figure: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Below the axes, in as many columns as fit. The figure grows to make room for it."""
+    letters = round(LETTERS_AN_INCH * figure.get_figwidth()) + HANDLE_LETTERS  # in smaller type
+    longest = letters - HANDLE_LETTERS
+    texts = [textwrap.fill(shortened(each, MOST_LINES * longest), longest) for each in labels]
+    columns = int(np.clip(letters // (max(map(len, texts), default=0) + HANDLE_LETTERS), 1, 4))
+    lines = -(-sum(text.count("\n") + 1 for text in texts) // columns)
+    figure.set_figheight(figure.get_figheight() + LINE_INCHES * lines)
+    figure.legend(handles, texts, loc="outside lower center", ncols=columns)
 
 
 def pen(number: int) -> dict[str, str]:
@@ -117,12 +134,17 @@ def mean_and_interval(samples: np.ndarray) -> np.ndarray:
 
 def draw_band(axes: Any, x: np.ndarray, samples: np.ndarray, **style: Any) -> Any:
     """Draw `mean_and_interval`, and return the mean's line."""
-    mean, low, high = mean_and_interval(samples)
+    return draw_interval(axes, x, *mean_and_interval(samples), **style)
+
+
+def draw_interval(
+    axes: Any, x: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndarray, /, **style: Any
+) -> Any:
     (line,) = axes.plot(x, mean, **({"marker": "o"} if len(x) == 1 else {}) | style)
     if len(x) == 1:
         axes.vlines(x, low, high, color=line.get_color(), alpha=0.5)
     else:
-        axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+        axes.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     return line
 
 

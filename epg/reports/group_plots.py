@@ -1,20 +1,32 @@
 """`epg plot`: a column of progress.csv, with a curve for each group of runs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.core.errors import UsageError, unknown
+from epg.algorithms.registry import ALGORITHMS
+from epg.core.errors import UsageError, show, unknown
+from epg.core.statistics import interval_95
 from epg.core.warnings import warn
-from epg.reports.figures import draw_band, figure_in, make_room_for, pen
+from epg.evaluate.result import EvalResult, for_paper
+from epg.reports.figures import COLUMN, add_legend, draw_band, figure_in, make_room_for, pen
+from epg.reports.result_plots import distinct_baselines
 from epg.reports.run_groups import FoundRun, Group, find_runs, group_runs, title_of
+from epg.reports.tables import failures_in
+from epg.runs.folder import RunFolder
 from epg.runs.start_score import column_from_the_start
+from epg.thetas import theta_file
+from epg.thetas.ancestry import steps_before
+from epg.thetas.names import method_of
+from epg.thetas.theta_file import Theta
 
 X_COLUMNS = {"steps": "env_steps", "epochs": "epoch", "time": "elapsed_s"}
 Y_TITLES = {"return_mean": "mean return in training", "test_return": "return in periodic tests"}
+ADAPTED = "return after adapting"
 UNITS: dict[str, dict[str, float]] = {  # the largest that the axis reaches twice is used
     "steps": {
         "environment steps": 1,
@@ -27,7 +39,6 @@ UNITS: dict[str, dict[str, float]] = {  # the largest that the axis reaches twic
 START_MARKER = {"marker": "D", "markersize": 5, "fillstyle": "none", "linestyle": ""}
 MOST_POINTS = 5000
 FEW_POINTS = 15  # they get markers
-LEGEND_WIDTH = 84  # in letters
 
 
 class Curve(NamedTuple):
@@ -35,24 +46,104 @@ class Curve(NamedTuple):
     y: np.ndarray
 
 
+class Level(NamedTuple):
+    """A return that needs no training, or that is known from elsewhere, with its interval."""
+
+    name: str
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def read(cls, text: str) -> "Level":
+        name, _, number = text.rpartition("=")
+        with suppress(ValueError):
+            if name.strip() and math.isfinite(value := float(number)):
+                return cls(name.strip(), value, value, value)
+        raise UsageError(f"--level takes NAME=RETURN, as in PEARL=1664, not {show(text)}.")
+
+
 def plot_runs(
-    path: Path, sources: Sequence[str], x: str, y: str, labels: Sequence[str] = ()
+    path: Path,
+    sources: Sequence[str],
+    x: str,
+    y: str,
+    labels: Sequence[str] = (),
+    levels: Sequence[Level] = (),
+    baselines: Callable[[list[Theta]], list[EvalResult]] | None = None,
 ) -> list[Group]:
-    """Return the groups that were drawn. `labels` replace theirs."""
+    """Return the groups that were drawn. `labels` replace theirs.
+
+    `baselines` gives tests of a theta from each group, whose baselines become further levels.
+    """
     runs = _with_values(find_runs(sources), X_COLUMNS[x], column := y.lower())
     groups, title = group_runs(runs), title_of(runs)
     ours = [group.label or title_of(group.runs) for group in groups]
-    if len(names := labels or ours) != len(groups):
+    if len(labels or ours) != len(groups):
         raise UsageError(f"give --label once for each curve, in this order: {'; '.join(ours)}.")
-    groups = [group._replace(label=name) for group, name in zip(groups, names, strict=True)]
+    thetas = [_theta_of(group) for group in groups]
+    names = labels or [
+        (group.name or (method_of(theta) if theta else title_of(group.runs)))
+        for group, theta in zip(groups, thetas, strict=True)
+    ]
+    groups = [group._replace(label=x) for group, x in zip(groups, labels or ours, strict=True)]
     curves = [[curve_of(run, X_COLUMNS[x], column) for run in group.runs] for group in groups]
     make_room_for("plot", path)
-    for name, of_group in zip(names, curves, strict=True):
+    for group, of_group in zip(groups, curves, strict=True):
         if not len(align(of_group)[0]):
-            warn(f"the runs of {name} share no stretch of {x}, so each is drawn by itself.")
+            warn(f"the runs of {group.label} share no stretch of {x}, so each is drawn by itself.")
+    if baselines:
+        levels = [*_levels_of(baselines(list(filter(None, thetas)))), *levels]
     starts = [_start_of(group) for group in groups] if column == "return_mean" else []
-    _draw(path, title, x, Y_TITLES.get(column, y), names, curves, starts)
+    entries = [ALGORITHMS.get(run.settings.get("run.algo", "")) for run in runs]
+    adapts = all(entry and entry.kind != "policy" for entry in entries)
+    y_title = ADAPTED if adapts and column == "test_return" else Y_TITLES.get(column, y)
+    legend = [
+        name + f" ({len(group.runs)} seeds)" * (len(group.runs) > 1) + _head_start(theta)
+        for name, group, theta in zip(names, groups, thetas, strict=True)
+    ]
+    with figure_in(path, COLUMN, 2.25) as figure:
+        axes, (x_title, unit) = figure.subplots(), _unit_for(x, curves)
+        x_title = x_title.replace("environment", "meta-training") if adapts else x_title
+        axes.set(xlabel=x_title, ylabel=y_title)
+        axes.set_title(title, wrap=True)
+        axes.locator_params(axis="x", integer=unit == 1 and x != "time", nbins=5, min_n_ticks=1)
+        _draw(
+            axes,
+            legend,
+            [[Curve(c.x / unit, c.y) for c in each] for each in curves],
+            starts,
+            levels,
+        )
     return groups
+
+
+def _theta_of(group: Group) -> Theta | None:
+    for run in group.runs:
+        with suppress(UsageError):
+            return theta_file.load(RunFolder(run.path).thetas / "last.npz")
+    return None
+
+
+def _head_start(theta: Theta | None) -> str:
+    """The steps that the axis does not count."""
+    if not theta or (steps := steps_before(theta)) == 0:
+        return ""
+    return ", from a trained start" if steps is None else f", from a start of {steps:,} steps"
+
+
+def _levels_of(results: Sequence[EvalResult]) -> list[Level]:
+    levels = []
+    for name, result, row in distinct_baselines(for_paper(results)):
+        scores = result.counted(result.scores[row], row)
+        name += failures_in(result.scores[row])
+        levels.append(Level(name, float(scores.mean()), *interval_95(scores)))
+    return levels
+
+
+def _unit_for(x: str, groups: Sequence[Sequence[Curve]]) -> tuple[str, float]:
+    end = max(curve.x[-1] for curves in groups for curve in curves)
+    return [(name, size) for name, size in UNITS[x].items() if size == 1 or end >= 2 * size][-1]
 
 
 def _start_of(group: Group) -> float:
@@ -97,37 +188,23 @@ def _with_values(runs: Sequence[FoundRun], x: str, y: str) -> list[FoundRun]:
 
 
 def _draw(
-    path: Path,
-    title: str,
-    x: str,
-    y_title: str,
+    axes: Any,
     names: Sequence[str],
     groups: list[list[Curve]],
     starts: Sequence[float],
+    levels: Sequence[Level],
 ) -> None:
-    end = max(curve.x[-1] for curves in groups for curve in curves)
-    x_title = [name for name, size in UNITS[x].items() if size == 1 or end >= 2 * size][-1]
-    labels = [
-        fill(name + (f" ({len(curves)} seeds)" if len(curves) > 1 else ""), LEGEND_WIDTH)
-        for name, curves in zip(names, groups, strict=True)
-    ]
-    labels += ["test of the start"] * bool(np.isfinite(starts).any())
-    columns = int(np.clip(LEGEND_WIDTH // (max(map(len, labels)) + 8), 1, 4))
-    lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
-    with figure_in(path, 5.5, 3.3 + 0.17 * lines) as figure:
-        axes, unit = figure.subplots(), UNITS[x][x_title]
-        axes.set(xlabel=x_title, ylabel=y_title)
-        axes.set_title(title, wrap=True)
-        axes.locator_params(axis="x", integer=unit == 1 and x != "time", min_n_ticks=1)
-        handles = [
-            _draw_group(axes, [Curve(each.x / unit, each.y) for each in curves], pen(number))
-            for number, curves in enumerate(groups)
-        ]
-        for number in np.flatnonzero(np.isfinite(starts)).tolist():
-            axes.plot(0, starts[number], color=pen(number)["color"], **START_MARKER)
-        if len(labels) > len(handles):
-            handles += axes.plot([], [], color="0.3", **START_MARKER)
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
+    labels = [*names, *(level.name for level in levels)]
+    handles = [_draw_group(axes, curves, pen(number)) for number, curves in enumerate(groups)]
+    for number, (_, mean, low, high) in enumerate(levels, len(groups)):
+        handles.append(axes.axhline(mean, linewidth=0.8, **pen(number)))
+        axes.axhspan(low, high, color=pen(number)["color"], alpha=0.1, linewidth=0)
+    for number in np.flatnonzero(np.isfinite(starts)).tolist():
+        axes.plot(0, starts[number], color=pen(number)["color"], **START_MARKER)
+    if np.isfinite(starts).any():
+        handles += axes.plot([], [], color="0.3", **START_MARKER)
+        labels.append("test of the start")
+    add_legend(axes.figure, handles, labels)
 
 
 def _draw_group(axes: Any, curves: list[Curve], style: dict[str, str]) -> Any:

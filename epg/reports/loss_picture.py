@@ -12,14 +12,16 @@ from epg.algorithms.epg.sensitivity.summaries import ADVANTAGES, KINDS, LAGS, Se
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.core.errors import FAILURE_CAUSES, EpgError, UsageError
 from epg.core.seeds import Purpose, job_seed
-from epg.core.settings import Table, as_text
+from epg.core.settings import Table
 from epg.core.statistics import finite_mean
 from epg.evaluate import targets
 from epg.evaluate.loss import LossTarget
+from epg.evaluate.result import is_the_start
 from epg.parallel.executor import Executor
 from epg.parallel.root import run_on_root
-from epg.reports.figures import COLOURS, draw_band, figure_in, make_room_for
+from epg.reports.figures import COLOURS, TWO_COLUMNS, draw_band, figure_in, make_room_for
 from epg.thetas import theta_file
+from epg.thetas.names import plain_value, without_modules
 
 TASKS = 8
 PENS = {
@@ -51,9 +53,12 @@ def plot_loss(
             raise EpgError(f"all {TASKS} lifetimes failed: {FAILURE_CAUSES}.")
         failed = f"; {TASKS - len(found)} more failed" * (len(found) < TASKS)
         changes = (
-            f", {key}={as_text(x)}" for key, x in target.overrides.items() if key != "task.env"
+            f", {key}={plain_value(key, x)}"
+            for key, x in target.overrides.items()
+            if key != "task.env"
         )
-        title = f"The {spec.lifetime.loss} loss on {spec.task.env}{''.join(changes)}"
+        loss, env = map(without_modules, (spec.lifetime.loss, spec.task.env))
+        title = f"The {'starting ' * is_the_start(theta)}{loss} loss on {env}{''.join(changes)}"
         draw(path, f"{title}: mean and 95% interval of {len(found)} lifetimes{failed}", found)
 
     run_on_root(work, workers)
@@ -68,8 +73,8 @@ def _measure_in_worker(job: LifetimeJob, theta: np.ndarray) -> Sensitivity | Non
 def draw(path: Path, title: str, lifetimes: Sequence[Sensitivity]) -> None:
     every = Sensitivity(*map(np.array, zip(*lifetimes, strict=True)))
     updates = every.updates[0]
-    with figure_in(path, 7.5, 5.0) as figure:
-        figure.suptitle(title, fontsize=10, wrap=True)
+    with figure_in(path, TWO_COLUMNS, 4.3) as figure:
+        figure.suptitle(title, wrap=True)
         (advantage, lag, agreement), lower = figure.subplots(2, 3)
 
         _name(advantage, "a", "Push on the action taken", "its advantage", "push")
@@ -91,7 +96,7 @@ def draw(path: Path, title: str, lifetimes: Sequence[Sensitivity]) -> None:
 
 
 def _name(axes: Any, letter: str, title: str, x_title: str, y_title: str) -> None:
-    axes.set_title(f"({letter}) {title}", fontsize=9, loc="left")
+    axes.set_title(f"({letter}) {title}", loc="left")
     axes.set(xlabel=x_title, ylabel=y_title)
     axes.axhline(0, color="0.5", linewidth=0.6)
 

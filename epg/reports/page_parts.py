@@ -7,10 +7,9 @@ from tempfile import TemporaryDirectory
 
 from epg.evaluate.result import EvalResult, run_folder_of
 from epg.reports import markup
-from epg.reports.comparison import plot_comparison
 from epg.reports.page import Part, optional, write_page
-from epg.reports.result_plots import plot_test
-from epg.reports.tables import overrides_of, results_of
+from epg.reports.results import plot_thetas, tables_of
+from epg.reports.tables import overrides_of
 from epg.runs.folder import RunFolder
 
 LARGEST_VIDEO_MB = 50
@@ -28,6 +27,7 @@ def add_to_reports(results: Sequence[EvalResult], video: Path | None) -> list[Pa
             epochs = [result.target.theta.meta["epoch"] for result in of_folder]
             # A test with other settings is kept beside the plain one.
             changes = "".join(map(overrides_of, of_folder)).encode(errors="replace")
+            changes += b"by episode" * bool(of_folder[0].episodes)
             variant = f"-{hashlib.sha256(changes).hexdigest()[:8]}" if changes else ""
             parts = {f"test{variant}": Part(max(epochs), "".join(map(_test, of_folder)))}
             if video:
@@ -45,16 +45,15 @@ def _theta_of(result: EvalResult) -> str:
 
 
 def _test(result: EvalResult) -> str:
-    heading, titles, rows, footnotes = results_of(result)
+    tables = "".join(
+        markup.paragraph(f"{_theta_of(result)},{heading.removeprefix(result.name)}.")
+        + markup.table(["", *titles, ""], rows)
+        + "".join(markup.paragraph(f"{each}.", "remark") for each in footnotes)
+        for heading, titles, rows, footnotes in tables_of(result)
+    )
     with TemporaryDirectory() as scratch:
-        draw = plot_comparison if result.target.PLOT == "comparison" else plot_test
-        draw(picture := Path(scratch, "test.png"), [result])
-        return (
-            markup.paragraph(f"{_theta_of(result)},{heading.removeprefix(result.name)}.")
-            + markup.table(["", *titles, ""], rows)
-            + "".join(markup.paragraph(f"{each}.", "remark") for each in footnotes)
-            + markup.embed(picture, "The test's returns")
-        )
+        plot_thetas(picture := Path(scratch, "test.png"), [result])
+        return tables + markup.embed(picture, "The test's returns")
 
 
 def _video(file: Path, results: Sequence[EvalResult], others: int) -> str:

@@ -18,6 +18,7 @@ from epg.runs.run import was_finished
 from epg.runs.sheet import Sheet, read_sheet
 from epg.runs.sweep import PLANNED, planned_in
 from epg.thetas import shipped, theta_file
+from epg.thetas.names import plain_value, told_apart
 from epg.thetas.theta_file import Theta
 
 DEEPEST = 3  # folders between the one that is given and a run
@@ -97,18 +98,22 @@ MOST_KEYS = 3  # in a label, unless it takes more to tell the groups apart
 class Group(NamedTuple):
     label: str
     runs: list[FoundRun]
+    name: str  # as a paper shows it
 
 
 def group_runs(runs: Sequence[FoundRun]) -> list[Group]:
     """In the order in which they were given."""
     alike = _split(runs, lambda run: tuple(sorted(_what_counts(run).items())) or run.path)
     settings = [_what_counts(each[0]) for each in alike]
-    groups = []
+    groups, places = [], []
     for values, members in zip(settings, alike, strict=True):
-        label = _label(values, settings) if values else str(members[0].path)
+        label = _label(values, settings, lambda _, x: x) if values else str(members[0].path)
+        name = _label(values, settings, plain_value) if values else members[0].path.stem
         for place, part in _with_distinct_seeds(members):
-            groups.append(Group(", ".join(filter(None, [label, place])), part))
-    return groups
+            groups.append(Group(", ".join(filter(None, [label, place])), part, name))
+            places.append(Path(place or part[0].path))
+    names = told_apart([group.name for group in groups], places)
+    return [x._replace(name=name.lstrip(", ")) for x, name in zip(groups, names, strict=True)]
 
 
 class SeedGroup(NamedTuple):
@@ -116,6 +121,7 @@ class SeedGroup(NamedTuple):
     thetas: list[Theta]  # in the order of their seeds; there may be none
     missing: list[str]  # runs that have none
     unfinished: list[str]
+    name: str = ""  # as a paper shows it
 
 
 def seed_groups_in(path: Path) -> list[SeedGroup]:
@@ -127,7 +133,7 @@ def seed_groups_in(path: Path) -> list[SeedGroup]:
     for run in unbegun_runs(path):
         unbegun.setdefault(_cell_of(run), []).append(str(run))
     groups = []
-    for label, members in group_runs(runs):
+    for label, members, name in group_runs(runs):
         members = sorted(members, key=lambda run: run.settings["run.seed"])
         saved = [run for run in members if any(RunFolder(run.path).thetas.glob("*.npz"))]
         missing = [str(run.path) for run in members if run not in saved]
@@ -135,7 +141,7 @@ def seed_groups_in(path: Path) -> list[SeedGroup]:
         thetas = [theta_file.load(run.path) for run in saved]
         unfinished = [str(run.path) for run in saved if not _is_finished(run)]
         label = label or _cell_of(members[0].path).name * bool(unbegun)
-        groups.append(SeedGroup(label, thetas, missing, unfinished))
+        groups.append(SeedGroup(label, thetas, missing, unfinished, name))
     groups += [SeedGroup(cell.name, [], missing, []) for cell, missing in unbegun.items()]
     if missing := [run for group in groups for run in group.missing]:
         warn(f"there is no theta in {', '.join(missing)}. --resume trains what is left.")
@@ -169,8 +175,9 @@ def _is_finished(run: FoundRun) -> bool:
 
 def title_of(runs: Sequence[FoundRun]) -> str:
     """What they all share."""
-    algo, env = ({run.settings.get(key) for run in runs} for key in ("run.algo", "task.env"))
-    return " on ".join(str(*each) for each in (algo, env) if len(each) == 1 and None not in each)
+    values = {key: {run.settings.get(key) for run in runs} for key in ("run.algo", "task.env")}
+    shared = {key: each for key, each in values.items() if len(each) == 1 and None not in each}
+    return " on ".join(plain_value(key, *each) for key, each in shared.items())
 
 
 def _split(runs: Sequence[FoundRun], key: Callable[[FoundRun], Hashable]) -> list[list[FoundRun]]:
@@ -205,14 +212,18 @@ def _with_distinct_seeds(runs: list[FoundRun]) -> list[tuple[str, list[FoundRun]
     return [(str(run.path), [run]) for run in runs]
 
 
-def _label(values: dict[str, str], every: Sequence[dict[str, str]]) -> str:
+def _label(
+    values: dict[str, str], every: Sequence[dict[str, str]], show: Callable[[str, str], str]
+) -> str:
     """Its kind, where kinds differ, and the settings that differ within its kind."""
     varied = [key for key in KIND if len({each[key] for each in every if key in each}) > 1]
     peers = [each for each in every if all(each.get(key) == values.get(key) for key in KIND)]
     keys = _telling_keys(peers)
     shown = keys[: max(MOST_KEYS, _count_to_tell_apart(peers, keys))]
-    parts = [values[key] for key in varied if key in values]
-    parts += [f"{key}={values[key]}" if values.get(key) else f"no {key}" for key in shown]
+    parts = [show(key, values[key]) for key in varied if key in values]
+    parts += [
+        f"{key}={show(key, values[key])}" if values.get(key) else f"no {key}" for key in shown
+    ]
     return ", ".join(parts) + (f" and {len(keys) - len(shown)} more" if keys != shown else "")
 
 

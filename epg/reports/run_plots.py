@@ -14,7 +14,7 @@ import numpy as np
 from epg.algorithms.protocol import Metrics
 from epg.core.errors import WriteError
 from epg.core.info_metrics import COLUMN_ENDINGS, keys_of_columns
-from epg.reports.figures import COLOURS, axes_in, figure_in
+from epg.reports.figures import COLOURS, TWO_COLUMNS, axes_in, figure_in
 from epg.reports.page import optional, write_page
 from epg.runs.loop import Callback, Status
 from epg.runs.start_score import with_start
@@ -40,7 +40,7 @@ def plot_run(
 def plot_metrics(path: Path, title: str, rows: Sequence[Metrics], keys: Sequence[str]) -> None:
     column = _columns(rows)
     steps = column["train_steps"]
-    with figure_in(path, 6.5, 1.8 + 1.6 * len(keys)) as figure:
+    with figure_in(path, TWO_COLUMNS, 1.8 + 1.6 * len(keys)) as figure:
         panels = figure.subplots(len(keys), sharex=True, squeeze=False)[:, 0]
         for axes, key in zip(panels, keys, strict=True):
             training = column.get(f"{key}_mean", np.full(len(rows), np.nan))
@@ -60,7 +60,9 @@ def plot_metrics(path: Path, title: str, rows: Sequence[Metrics], keys: Sequence
 def plot_learning(path: Path, title: str, rows: Sequence[Metrics]) -> None:
     column = _columns(rows)
     steps, tested = column["train_steps"], np.isfinite(column["test_return"])
-    with axes_in(path, f"{title}: learning", "training steps", "return of an episode") as axes:
+    with axes_in(
+        path, f"{title}: learning", "training steps", "return of an episode", width=TWO_COLUMNS
+    ) as axes:
         extremes = (column["return_min"], column["return_max"])
         axes.fill_between(steps, *extremes, alpha=0.2, linewidth=0, label="training, worst to best")
         line = ".-" if len(rows) < 20 else "-"
@@ -92,7 +94,7 @@ def plot_evolution(path: Path, title: str, rows: Sequence[Metrics]) -> None:
     column = _columns(rows)
     epoch, tested = column["epoch"], np.isfinite(column["test_return"])
     score = "return of an episode" if "episodes" in column else "final return of a lifetime"
-    with axes_in(path, f"{title}: evolution", "epoch", score) as axes:
+    with axes_in(path, f"{title}: evolution", "epoch", score, width=TWO_COLUMNS) as axes:
         extremes = (column["return_min"], column["return_max"])
         axes.fill_between(
             epoch, *extremes, alpha=0.2, linewidth=0, label="population, worst to best"
@@ -117,7 +119,7 @@ def plot_lifetimes(path: Path, title: str, curves: dict[int, np.ndarray]) -> Non
     from matplotlib import colormaps
 
     title = f"{title}: learning in test lifetimes"
-    with axes_in(path, title, "update", "return of the latest episodes") as axes:
+    with axes_in(path, title, "update", "return of the latest episodes", width=TWO_COLUMNS) as axes:
         epochs = list(curves)
         shown = np.unique(np.linspace(0, len(epochs) - 1, MOST_CURVES).round().astype(int))
         for index, shade in zip(shown, np.linspace(0.9, 0.0, len(shown)), strict=True):

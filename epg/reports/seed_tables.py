@@ -1,6 +1,7 @@
 """A test of several seeds, or of a sweep, as a table, as plain data and as a figure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from textwrap import fill
@@ -11,27 +12,34 @@ import numpy as np
 from epg.core.info_metrics import SUCCESS
 from epg.core.statistics import digits_for
 from epg.evaluate.bootstrap import Estimate
+from epg.evaluate.result import is_the_start
 from epg.evaluate.seeds import ENOUGH_SEEDS, SeedResults, SweepResults
-from epg.reports.figures import COLOURS, as_label, figure_in
+from epg.reports.by_episode import episode_tables, episodes_as_data, plot_episodes
+from epg.reports.figures import COLOURS, COLUMN, LINE_INCHES, figure_in
+from epg.reports.result_plots import CONTROLS
 from epg.reports.results import Report, as_report, report_of
 from epg.reports.tables import (
     Figures,
     Results,
+    cost_in_words,
     failures_in,
     figures,
     footnotes_of,
     metric_cell,
+    pairing,
     particulars,
     share_cell,
     what_was_tested,
 )
+from epg.thetas.names import method_of, told_apart, without_folders
 
-UNLEARNED = ("before", "prior", "teacher")  # a table shows no gain over these
+UNLEARNED = ("before", "teacher")  # a table shows no gain over these
 UNFINISHED = "{} is unfinished: it has not run to its end, and is tested as it is"
 NO_THETA = "{} is missing: it has no theta, and is left out"
+TICK_WIDTH = 22  # letters
 
 
-def seed_table(pooled: SeedResults) -> Results:
+def seed_tables(pooled: SeedResults) -> list[Results]:
     first = pooled.first
     gains = {row: x for row, x in pooled.improvements.items() if row not in UNLEARNED}
     form, keys = (
@@ -53,7 +61,9 @@ def seed_table(pooled: SeedResults) -> Results:
     titles += ["CPU s a lifetime"] * bool(seconds)
     for control, (row, gain, probability) in gains.items():
         cells = [figures(form, *gain), "", share_cell(*probability)]
-        rows.append([f"{row} - {control}", *cells, *[""] * (len(titles) - 3), "paired by task"])
+        rows.append(
+            [f"{row} - {control}", *cells, *[""] * (len(titles) - 3), pairing(first, control)]
+        )
     by_seed = zip(pooled.seeds, pooled.returns("theta").mean(1), strict=True)
     footnotes = [
         "In brackets: 95% intervals over seeds and tasks. IQM is the interquartile mean"
@@ -61,7 +71,11 @@ def seed_table(pooled: SeedResults) -> Results:
         "Theta's mean by seed: " + ", ".join(f"{mean:{form}} ({seed})" for seed, mean in by_seed),
         *_notes(pooled),
     ]
-    return Results(_heading(pooled.name, pooled), titles, rows, footnotes)
+    if first.label:
+        costs = [[f"Training: {cost_in_words(each, timed=False)}"] for each in pooled.results]
+        footnotes += _by_seed(pooled, costs)
+    table = Results(_heading(pooled.name, pooled), titles, rows, footnotes)
+    return [table, *episode_tables(pooled.name, pooled.results)]
 
 
 def sweep_table(sweep: SweepResults) -> Results:
@@ -79,7 +93,7 @@ def sweep_table(sweep: SweepResults) -> Results:
         remark += _losses_of(cell) + _failures_in(cell) + particulars(cell.first, every)
         rows.append([cell.name, *numbers, remark.lstrip("; ")])
     rows += [[name, Figures("0", 0), "", "", "", "every run missing"] for name in sweep.absent]
-    env, seed = every[0].target.task.env, every[0].seed
+    env, seed = every[0].env, every[0].seed
     heading = f"{sweep.name} on {env}: {what_was_tested(*every)}, seed {seed}"
     titles = ["seeds", "selection", "mean return", "IQM"]
     return Results(heading, titles, rows, _sweeps_notes(sweep))
@@ -130,6 +144,9 @@ def seed_report(pooled: SeedResults) -> Report:
                 for key, each in metrics.items()
             },
         }
+        if all(row in each.episodes for each in pooled.results):
+            episodes = episodes_as_data(pooled.results, row, by_seed=True)
+            document["results"][row]["episodes"] = episodes
     for row, seconds in _cpu_seconds(pooled).items():
         document["results"][row]["cpu_s"] = seconds
     document["improvement"] = {
@@ -158,23 +175,30 @@ def sweep_report(sweep: SweepResults) -> Report:
 
 def plot_seeds(path: Path, groups: Sequence[SeedResults], sweeps: Sequence[SweepResults]) -> None:
     """Theta of each of these groups, and the controls of the first."""
-    first = groups[0]
+    winners = [any(each is sweep.winner for sweep in sweeps) for each in groups]
+    first = (groups := seeds_for_paper(groups))[0]
+    if first.first.episodes:
+        plot_episodes(path, [each.results for each in groups])
+        return
     every = [each.first for each in groups]
     lines = [
         (
-            (as_label(each.name) if groups[1:] else "theta")
-            + "; the winner" * any(each is sweep.winner for sweep in sweeps)
+            each.name
+            + ", at its runs' start" * all(is_the_start(x.target.theta) for x in each.results)
+            + "; the winner" * is_the_winner
             + particulars(each.first, every)
             + _losses_of(each),
             each,
             "theta",
         )
-        for each in groups
+        for each, is_the_winner in zip(groups, winners, strict=True)
     ]
-    lines += [
-        (row, first, row) for row in first.results[0].rows if row in first.rows and row != "theta"
-    ]
-    with figure_in(path, 7.0, 1.6 + 0.4 * len(lines)) as figure:
+    controls = [row for row in first.results[0].rows if row in first.rows and row != "theta"]
+    whose = f", for {first.name}" * bool(groups[1:])
+    lines += [(_name_of_row(first, row) + whose, first, row) for row in controls]
+    labels = [fill(label + _failures_in(group, row), TICK_WIDTH) for label, group, row in lines]
+    height = LINE_INCHES * len(lines) * (0.5 + max(label.count("\n") + 1 for label in labels))
+    with figure_in(path, COLUMN, 0.7 + height) as figure:
         means, iqms = figure.subplots(1, 2, sharey=True)
         for y, (_, group, row) in enumerate(lines):
             colour = COLOURS[0] if row == "theta" else "0.4"
@@ -186,14 +210,40 @@ def plot_seeds(path: Path, groups: Sequence[SeedResults], sweeps: Sequence[Sweep
                 axes.use_sticky_edges = False
             if np.ptp(by_seed := group.returns(row).mean(1)):
                 means.plot(by_seed, np.full(len(by_seed), y), ".", color=colour)
-        labels = [fill(label + _failures_in(group, row), 48) for label, group, row in lines]
         means.set_yticks(range(len(lines)), labels)
-        means.set(xlabel="mean return; dots: the seeds", ylim=(len(lines) - 0.5, -0.5))
-        iqms.set_xlabel("interquartile mean")
-        title = f"{every[0].target.task.env}, {what_was_tested(*every)}"
-        title += ": 95% intervals over seeds and tasks"
+        means.set(xlabel="mean return", ylim=(len(lines) - 0.5, -0.5))
+        iqms.set_xlabel("IQM")
+        title = f"{every[0].env}, {what_was_tested(*every)}"
+        title += ": 95% intervals over seeds and tasks. Dots are seeds"
         title += "".join(f". Missing: {name}" for sweep in sweeps for name in sweep.absent)
-        figure.suptitle(title, fontsize=10, wrap=True)
+        figure.suptitle(title, wrap=True)
+
+
+def _name_of_row(pooled: SeedResults, row: str) -> str:
+    return CONTROLS.get(row) or pooled.results[0].rows[row]
+
+
+def seeds_for_paper(groups: Sequence[SeedResults]) -> list[SeedResults]:
+    """As `result.for_paper`."""
+    methods = [method_of(each.results[0].target.theta) for each in groups]
+    names = [each.cell or method for each, method in zip(groups, methods, strict=True)]
+    folders = [each.results[0].target.theta.path.absolute().parents[2] for each in groups]
+    return [
+        replace(
+            each,
+            name=name,
+            results=[replace(result, label=name) for result in each.results],
+            missing=list(map(without_folders, each.missing)),
+            unfinished=list(map(without_folders, each.unfinished)),
+        )
+        for each, name in zip(groups, told_apart(names, folders), strict=True)
+    ]
+
+
+def sweep_for_paper(sweep: SweepResults) -> SweepResults:
+    absent = {name: list(map(without_folders, runs)) for name, runs in sweep.absent.items()}
+    name = method_of(sweep.leader.results[0].target.theta)
+    return sweep._replace(name=name, cells=seeds_for_paper(sweep.cells), absent=absent)
 
 
 def _with_interval(name: str, interval: str, estimate: Estimate) -> dict[str, Any]:
@@ -214,7 +264,7 @@ def _heading(name: str, pooled: SeedResults) -> str:
     first, count = pooled.first, len(pooled.results)
     planned = count + len(pooled.missing)
     seeds = f"{count} of " * (count < planned) + f"{planned} seed{'s' * (planned > 1)}"
-    tested = f"{name} on {first.target.task.env}: {seeds}"
+    tested = f"{name} on {first.env}: {seeds}"
     return ", ".join(
         filter(None, [tested, what_was_tested(first), first.setup, f"test seed {first.seed}"])
     )
@@ -252,7 +302,6 @@ def _caveats(pooled: SeedResults) -> list[str]:
     if (count := len(pooled.results)) == 1:
         notes.append("One is too few seeds to tell: its intervals cover the tasks alone")
     elif count < ENOUGH_SEEDS:
-        notes.append(
-            f"{count} are too few seeds to tell how runs vary. Train {ENOUGH_SEEDS} or more"
-        )
+        advice = f". Train {ENOUGH_SEEDS} or more" * (not pooled.first.label)
+        notes.append(f"{count} are too few seeds to tell how runs vary{advice}")
     return notes

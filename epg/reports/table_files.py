@@ -66,7 +66,10 @@ def as_latex(tables: Sequence[Results]) -> str:
     """It needs no package. The rows' remarks go into the caption."""
     lines = []
     for heading, titles, rows, footnotes in tables:
-        remarks = [f"{name}: {remark}" for name, *_, remark in rows if remark]
+        names: dict[str, list[str]] = {}
+        for name, *_, remark in rows:
+            names.setdefault(remark, []).append(name)
+        remarks = [f"{', '.join(each)}: {remark}" for remark, each in names.items() if remark]
         caption = " ".join(f"{_latex(each)}." for each in (heading, *remarks, *footnotes))
         head = (
             " & ".join(["", *(_stacked(map(_latex, wrap(title, 10))) for title in titles)]) + r" \\"
@@ -124,7 +127,8 @@ def _latex_cell(text: str) -> str:
     """An interval goes below its value, so that the table fits a page."""
     if not isinstance(text, Figures):
         return _latex(text)
-    value, bracket, interval = text.replace("%", r"\%").replace("-", "$-$").partition(" (")
+    escaped = text.replace("%", r"\%").replace("-", "$-$").replace("±", r"$\pm$")
+    value, bracket, interval = escaped.partition(" (")
     return _stacked([value, rf"\scriptsize({interval}"]) if bracket else value
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from epg.core.info_metrics import SUCCESS, gain_and_bounds, mean_and_bounds
 from epg.core.settings import as_text
 from epg.core.statistics import digits_for, interval_95
 from epg.core.task_data import kinds_of, name_of
-from epg.evaluate.result import EvalResult
+from epg.evaluate.result import EvalResult, cost_of
 from epg.evaluate.tester import Baseline
 from epg.reports.progress import on_a_terminal
 from epg.reports.text import legible
 from epg.tasks.split_names import NOT_CHOSEN
+from epg.thetas.names import plain_value
 
 WIDEST_LINE = 200  # wide enough that no number is ever cut short
 
@@ -33,6 +34,11 @@ class Figures(str):
 
 def figures(form: str, value: float, low: float, high: float) -> Figures:
     return Figures(f"{value:{form}} ({low:{form}} to {high:{form}})", value, low, high)
+
+
+def with_nulls(numbers: Any) -> Any:
+    """A number or an array for JSON, which has no NaN."""
+    return np.where(np.isnan(numbers), np.array(None), numbers).tolist()
 
 
 class Results(NamedTuple):
@@ -61,9 +67,16 @@ def results_of(result: EvalResult) -> Results:
         )
         for name, description in result.rows.items()
     ]
-    pairs = [("theta", other) for other in ("initial", *result.baselines) if other in scores]
+    pairs = [
+        ("theta", other) for other in ("initial", "prior", *result.baselines) if other in scores
+    ]
     rows += [
-        (" - ".join(pair), gain(scores, *pair), _metric_cells(result, *pair), "paired by task")
+        (
+            " - ".join(pair),
+            gain(scores, *pair),
+            _metric_cells(result, *pair),
+            pairing(result, pair[1]),
+        )
         for pair in [*pairs, *result.comparisons]
     ]
     for other in (name for name in result.baselines if name in greedy):
@@ -82,7 +95,22 @@ def results_of(result: EvalResult) -> Results:
         )
         lines.append([name, mean, interval_of(row, digits), *by_kind, *metrics, *time, description])
     titles += [*result.metric_keys, *["CPU s a lifetime"] * bool(seconds)]
-    return Results(_heading(result), titles, lines, footnotes_of(result))
+    cost = [f"Training: {cost_in_words(result, timed=False)}"] * bool(result.label)
+    return Results(_heading(result), titles, lines, [*footnotes_of(result), *cost])
+
+
+def pairing(result: EvalResult, control: str) -> str:
+    return "paired by task" + f"; {control} is the row 'before'" * (control not in result.rows)
+
+
+def cost_in_words(result: EvalResult, timed: bool = True) -> str:
+    total, own, seconds = cost_of(result.target.theta)
+    if own is None:
+        return "not recorded"
+    steps = f"{own:,} steps" + (f" in {seconds:,.0f} s" if timed and seconds is not None else "")
+    if total is None:
+        return f"{steps}, after a start whose cost is not recorded"
+    return steps if total == own else f"{total:,} steps with its start's, {steps} without"
 
 
 def footnotes_of(result: EvalResult) -> list[str]:
@@ -191,7 +219,11 @@ def use_of_the_split(result: EvalResult) -> str:
 
 
 def overrides_of(result: EvalResult) -> str:
-    changes = [f"{key}={as_text(value)}" for key, value in result.overrides.items()]
+    changes = [
+        f"{key}={plain_value(key, value) if result.label else as_text(value)}"
+        for key, value in result.overrides.items()
+        if not (result.label and key == "task.env")  # which a title or a caption begins with
+    ]
     return f", with {', '.join(changes)}" if changes else ""
 
 
@@ -199,7 +231,7 @@ PARTICULARS = (use_of_the_split, overrides_of)
 
 
 def _heading(result: EvalResult) -> str:
-    tested = f"{result.name} on {result.target.task.env}: {what_was_tested(result)}"
+    tested = f"{result.name} on {result.env}: {what_was_tested(result)}"
     return ", ".join(filter(None, [tested, result.setup, f"seed {result.seed}"]))
 
 

@@ -12,6 +12,7 @@ from epg.core.warnings import warn_from_job
 from epg.rollout.team_metrics import TeamMetrics
 from epg.tasks.answers import MisfitError, one_number
 from epg.tasks.gym.multi_agent import AGENTS, TOOK_PART
+from epg.tasks.gym.trial import NEW_EPISODE
 
 FINAL_SUCCESS = "is_success"  # as Gymnasium-Robotics and Stable-Baselines3 name it
 MOST_EPISODES = 10_000  # that a score may have
@@ -36,6 +37,8 @@ class InfoTracker:
 
     def add(self, info: Any, ended: bool) -> None:
         info = info if isinstance(info, dict | Mapping) else {}
+        if NEW_EPISODE in info:  # a trial's metrics are those of its latest episode
+            self._episodes[-1] = {}
         self._read(info, self._episodes[-1])
         if ended:
             self._warn_of_missing(self._episodes[-1], info)

@@ -1,6 +1,7 @@
 """What a plain policy's episode is given and what it gives back. Importing this loads no numba."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -113,6 +114,29 @@ class EpisodeOptions(NamedTuple):
     behaviour_size: int | None = None  # once it is known
 
 
+class Outcome(NamedTuple):
+    """Of one of a task's episodes in a row."""
+
+    score: float = math.nan  # its return; NaN if it failed, or was not reached
+    steps: int = 0
+    metrics: InfoMetrics = NO_METRICS
+    teacher_steps: int = 0  # those in which the family's actor acted, in place of the policy
+
+
+class Scored(NamedTuple):
+    """How a task's episodes went."""
+
+    score: float = math.nan
+    metrics: InfoMetrics = NO_METRICS
+    episodes: tuple[Outcome, ...] = ()  # if each was asked for
+
+    @classmethod
+    def by_the_last(cls, episodes: Sequence[Outcome], count: int) -> "Scored":
+        """Of `count`, those that were not reached have failed."""
+        every = (*episodes, *[Outcome()] * (count - len(episodes)))
+        return cls(every[-1].score, every[-1].metrics, every)
+
+
 class Episode(NamedTuple):
     task: Any  # as plain data
     score: float  # NaN if anything was not finite
@@ -120,4 +144,5 @@ class Episode(NamedTuple):
     seen: Moments | None = None  # of the observations that were acted on
     behaviour: np.ndarray | None = None
     metrics: InfoMetrics = NO_METRICS
-    cpu_s: float = 0.0  # of an RL² trial
+    cpu_s: float = 0.0  # of several in a row
+    episodes: tuple[Outcome, ...] = ()  # each of those. The score is then the last one's.

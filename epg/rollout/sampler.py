@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from time import perf_counter
 from typing import Any, Protocol, cast
@@ -19,6 +19,7 @@ from epg.jit.njit import compiled
 from epg.nets.actor import Actor, JointActor, LearnerActor, draw_noise
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.failures import MOST_FAILED_STARTS, learned_reward, new_reward_record
+from epg.rollout.policy import Outcome, Scored
 from epg.rollout.python_loop import PythonLoop
 from epg.tasks.env_errors import errors_as_failures
 from epg.tasks.environments import compiled_family, draw_task, make_any_env
@@ -148,7 +149,32 @@ class Sampler:
         """Play to the end of an episode, which may be a failure."""
         segment = None
         while segment is None or not segment.ended[-1]:
-            yield (segment := self._take(actor, EPISODE_CHUNK, True, None, MOST_FAILED_STARTS))
+            yield (segment := self.within_episode(actor, EPISODE_CHUNK))
+
+    def within_episode(self, actor: Acting, most: int) -> Segment:
+        """The next steps to learn from: so many, or fewer if the episode ends."""
+        return self._take(actor, most, True, None, MOST_FAILED_STARTS)
+
+    def restarts(self, seed: int, episodes: int) -> Iterator[None]:
+        """Restart for each episode, so that it begins alike whoever played those before it."""
+        for rng in generator(seed, Stream.LEARNING_EPISODES).spawn(episodes):
+            self.restart(rng)
+            yield
+
+    def outcome(self, segments: Sequence[Segment]) -> Outcome:
+        """Of the one episode since `restart`, whose steps these are."""
+        reward = np.concatenate([segment.reward for segment in segments])
+        if not math.isfinite(total := float(reward.sum())):
+            return Outcome(steps=len(reward))
+        return Outcome(total, len(reward), self.metrics())
+
+    def score_each(self, played: Any, seed: int, episodes: int) -> Scored:
+        """What is `played` takes nothing from one of these episodes to the next."""
+        outcomes = []
+        with suppress(NonFiniteError):
+            for _ in self.restarts(seed, episodes):
+                outcomes.append(self.outcome(list(self.learning_episode(self._acting(played)))))
+        return Scored.by_the_last(outcomes, episodes)
 
     def _take(
         self, actor: Acting, steps: int, one_episode: bool, noise: np.ndarray | None, tries: int
@@ -178,6 +204,9 @@ class Sampler:
         What is `played` is one already, or else a learner's `Snapshot`.
         """
         self.restart(generator(seed, Stream.FINAL_EPISODES))
+        return self._acting(played)
+
+    def _acting(self, played: Any) -> Acting:
         is_ready = isinstance(played, Actor | JointActor)
         return cast(Acting, played if is_ready else played.start(self._rng, self._greedy))
 

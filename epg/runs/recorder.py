@@ -100,7 +100,8 @@ class Recorder:
         position = replace(self.saved.position, start_merit=selection_key(test.scores))
         current = replace(self.saved, state=start.state, position=position)
         current, mean = self._with_test(current, test, start.can_be_best)
-        if self.settings[RunSettings].init and not theta_file.is_a_loss(self.settings.table()):
+        kind = theta_file.kind_of(self.settings.table())
+        if kind != "loss" and (kind != "policy" or self.settings[RunSettings].init):
             self._save_theta(SNAPSHOT.format(0), replace(current, position=position))
         self.folder.log(f"the starting theta's test return is {mean:.6g}")
         columns = {"test_return": mean, **test.columns}

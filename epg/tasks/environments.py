@@ -172,6 +172,17 @@ def make_any_env(settings: TaskSettings) -> Env:
                 raise
 
 
+def declared_episode_limit(settings: TaskSettings) -> int:
+    """0 if only the environment's code knows."""
+    if family := compiled_family(settings):
+        return family.episode_limit
+    with closing(make_any_env(settings)) as env:
+        limit = env.spec and env.spec.max_episode_steps
+    if not limit and settings.env in FAMILIES:
+        return load_family(settings.env).episode_limit
+    return limit if limit and limit != TaskSettings.episode_limit else 0
+
+
 def compiled_family(settings: TaskSettings) -> Family | None:
     """None if it does not take the compiled loop. Only building it shows that it is a robot."""
     if settings.takes_the_compiled_loop:

@@ -91,26 +91,46 @@ COMPILED_GYM_ENVS = {
 }
 
 
+class Protocol(NamedTuple):
+    """How a suite's authors test a method."""
+
+    training_kinds: int  # of task, which take turns. A test has equally many of each.
+    test_kinds: int
+    episodes: int  # to adapt
+    scored: int  # episodes, after those
+    length: int  # of each
+
+
 class Suite(NamedTuple):
     """A family that is built on another package."""
 
     summary: str
     extra: str  # of epg's, which installs that package. Its module in suites/ has this name too.
     reads: tuple[str, ...]
+    protocol: Protocol | None = None
 
 
-_META_WORLD_READS = ("split", "metrics")
+def _meta_world(summary: str, training_kinds: int, test_kinds: int) -> Suite:
+    """With the defaults of `metaworld.evaluation.metalearning_evaluation`."""
+    protocol = Protocol(training_kinds, test_kinds, episodes=10, scored=3, length=500)
+    return Suite(summary, "metaworld", ("split", "metrics"), protocol)
+
+
 ML1 = "ML1/<task>"
 SUITES = {
-    ML1: Suite("one Meta-World task, with hidden goals", "metaworld", _META_WORLD_READS),
-    "ML10": Suite("Meta-World's 10 training and 5 test tasks", "metaworld", _META_WORLD_READS),
-    "ML45": Suite("Meta-World's 45 training and 5 test tasks", "metaworld", _META_WORLD_READS),
+    ML1: _meta_world("one Meta-World task, with hidden goals", 1, 1),
+    "ML10": _meta_world("Meta-World's 10 training and 5 test tasks", 10, 5),
+    "ML45": _meta_world("Meta-World's 45 training and 5 test tasks", 45, 5),
     "FetchReach": Suite("move Fetch's gripper to a hidden goal", "robotics", ("metrics", "reuse")),
 }
 
 
 def suite_of(name: str) -> Suite | None:
     return SUITES.get(ML1 if name.partition("/")[0] == "ML1" else name)
+
+
+def protocol_of(name: str) -> Protocol | None:
+    return suite.protocol if (suite := suite_of(name)) else None
 
 
 def keys_read_by(name: str) -> tuple[str, ...] | None:

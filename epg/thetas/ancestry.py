@@ -20,6 +20,7 @@ class Ancestor(NamedTuple):
     env: str
     split: str  # its `task.split`
     settings: dict[str, Any]  # by section.key, those of its own test, without [task]
+    env_steps: int | None = None  # of its own run, if they are known
 
 
 def for_new_run(settings: Table, init: Theta | None) -> list[dict[str, Any]]:
@@ -38,11 +39,13 @@ def ancestors_of(theta: Theta) -> list[Ancestor]:
     found: list[Ancestor] = []
     while STARTED_FROM not in theta.meta:
         if len(found) == LONGEST_CHAIN or not (start := _start_named_in(theta.meta["settings"])):
-            return found
+            gone = theta.meta["settings"].get("run", {}).get("init")
+            return found + [Ancestor(gone, "", "", {})] * bool(gone)
         found.append(as_ancestor(theta := start)._replace(settings={}))  # it may have changed
     with suppress(TypeError):
         recorded = [Ancestor(**each) for each in theta.meta[STARTED_FROM]]
-        if all(tuple(map(type, each)) == (str, str, str, dict) for each in recorded):
+        kinds = str, str, str, dict, int | None
+        if all(all(map(isinstance, each, kinds)) for each in recorded):
             return found + recorded
     raise DamagedFileError(theta.path, f"its `{STARTED_FROM}` is not valid")
 
@@ -51,7 +54,15 @@ def as_ancestor(theta: Theta) -> Ancestor:
     used = theta_file.inheritable(theta.meta["settings"])
     split = used.pop("task").get("split", TaskSettings.split)
     settings = {key: x for key, x in flat_settings(used).items() if key not in ONLY_FOR_TRAINING}
-    return Ancestor(shipped.label(theta.path), theta.meta["env"] or "", split, settings)
+    steps = theta.meta.get("env_steps")
+    steps = steps if isinstance(steps, int) and theta_file.LEARNED_ON not in theta.meta else None
+    return Ancestor(shipped.label(theta.path), theta.meta["env"] or "", split, settings, steps)
+
+
+def steps_before(theta: Theta) -> int | None:
+    """The environment steps of all that it descends from. None unless each has recorded its own."""
+    steps = [each.env_steps for each in ancestors_of(theta)]
+    return None if None in steps else sum(filter(None, steps))
 
 
 def _start_named_in(settings: Table) -> Theta | None:

@@ -135,7 +135,7 @@ def test_an_array_that_is_still_running_is_drawn_as_far_as_it_has_got(capfd):
     run_here(*EPG, "plot", *sorted(Path("$x_$").iterdir()), "_$y^$.csv", "--out=new/a.svg")
     assert "no epoch has ended yet in $x_$/seed-2" in capfd.readouterr().err
     texts = texts_of("new/a.svg")
-    assert {"ars on CartPole-v1 (2 seeds)", "_$y^$.csv"} <= set(texts)
+    assert {"ARS on CartPole-v1 (2 seeds)", "_$y^$"} <= set(texts)
     assert "environment steps (millions)" in texts
 
 
@@ -191,7 +191,7 @@ def test_a_spreadsheet_s_file_gives_the_same_numbers(data):
         (["good", "--x=years"], "'steps', 'epochs', 'time'"),
         (["good", "--out=a.jpg"], "must end in .png or .svg or .pdf"),
         (["good", "--out=other.csv/a.png"], "cannot write the plot"),
-        (["good", "--label=a", "--label=b"], "once for each curve, in this order: ars on Cart"),
+        (["good", "--label=a", "--label=b"], "once for each curve, in this order: ARS on Cart"),
         (["good", "--env=PointGoal"], "--env has no effect without --loss"),
         (["good", "--loss", "--x=time"], "--x has no effect with --loss"),
         (["good", "good", "--loss"], "--loss draws one theta"),

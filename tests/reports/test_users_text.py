@@ -19,7 +19,7 @@ SHOWN = "$a_$ \\frac{ $\\$ U+5B9E U+001B[2J U+DCFF"
 def test_no_text_of_a_figure_is_maths_or_lacks_a_glyph():
     with (
         warnings.catch_warnings(action="error"),
-        axes_in(Path("p.svg"), TEXT, TEXT, TEXT, 1) as axes,
+        axes_in(Path("p.svg"), TEXT, TEXT, TEXT) as axes,
     ):
         axes.plot([0, 1], label=TEXT)
         axes.set_yticks([0], [TEXT])
@@ -33,7 +33,7 @@ def test_a_title_of_any_length_stays_within_its_figure():
     axes.figure.draw_without_rendering()
     title, figure = axes.title.get_window_extent(), axes.figure.bbox
     assert figure.x0 <= title.x0 < title.x1 <= figure.x1
-    assert axes.bbox.height > figure.height / 2
+    assert axes.bbox.height > 1.5 * axes.figure.dpi  # inches, as under a title of one line
 
 
 def test_a_terminal_is_sent_no_command_and_no_name_is_cut_short(capfd):

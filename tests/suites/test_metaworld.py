@@ -1,5 +1,7 @@
 """Our Meta-World families against the package's own tasks and evaluation."""
 
+import inspect
+import shutil
 from collections import Counter
 from contextlib import closing
 from functools import partial
@@ -8,14 +10,17 @@ import gymnasium
 import metaworld
 import numpy as np
 import pytest
+from learners import Here, train_here
 from metaworld import evaluation, wrappers
 from PIL import Image
 from support import EPG, fingerprint, rows, run_here
 
 import epg
 from epg.core.seeds import Purpose
+from epg.evaluate.targets import evaluate_all, prepare
 from epg.tasks.checks.traces import trace
 from epg.tasks.environments import make_env
+from epg.tasks.registry import protocol_of
 from epg.tasks.settings import TaskSettings
 from epg.tasks.suites import metaworld as ours
 
@@ -90,11 +95,41 @@ def test_our_success_rate_is_that_of_the_packages_evaluation():
     assert 0 < report.results.theta.metrics.success.mean == np.mean(theirs) < 1
 
 
+def test_the_protocol_is_the_packages_own():
+    defaults = inspect.signature(evaluation.metalearning_evaluation).parameters
+    steps, adapting, scored = (
+        defaults[name].default
+        for name in ("adaptation_steps", "adaptation_episodes", "evaluation_episodes")
+    )
+    length = metaworld.ALL_V3_ENVIRONMENTS["reach-v3"].max_path_length
+    for name, classes in ours.BENCHMARKS.items():
+        kinds = len(classes["train"]), len(classes["test"])
+        assert protocol_of(name) == (*kinds, steps * adapting, scored, length)
+
+
+def test_rl2_is_tested_by_the_protocol_on_equal_shares_whatever_its_trials_were(monkeypatch):
+    small = {"policy.hidden": [], "policy.memory": 2, "sampling.streams": 1, "sampling.steps": 32}
+    small |= {"rl2.episodes": 1, "run.test_tasks": 1}
+    train_here(small, 1, algo="rl2", env="ML10")
+    shutil.copy("run/thetas/last.npz", "theta.npz")
+    targets, steps, step = prepare(Here(), [epg.load("theta.npz")], {}), [], ours.MetaWorld.step
+
+    def counted(self, action):
+        steps.append(type(self._simulator))
+        return step(self, action)
+
+    monkeypatch.setattr(ours.MetaWorld, "step", counted)
+    (result,) = evaluate_all(Here(), targets, 0, 1, [])
+    assert {task["name"] for task in result.tasks} == ML10_TEST
+    assert list(Counter(steps).values()) == [13 * 500] * 5
+    assert result.curve[-1].steps == 10 * 500
+
+
 def test_portable_learns_within_the_protocol_and_is_filmed(capfd):
     run_here(*EPG, "test", "portable", "--env=ml1/reach-v3", "--tasks=1", "--video=v.gif")
     printed = capfd.readouterr().out
     assert "of the test split" in printed
-    assert "78 updates of 64 steps" in printed
+    assert "10 episodes to adapt and 3 to score, 78 updates of 64 steps" in printed
     theta, before = (
         next(line.split() for line in printed.splitlines() if line.split()[:1] == [row])
         for row in ("theta", "before")

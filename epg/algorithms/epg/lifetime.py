@@ -1,6 +1,7 @@
 """A lifetime: a fresh learner learns one task, and is scored on new episodes of it."""
 
 import math
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from time import perf_counter, process_time
 from typing import Any
@@ -14,8 +15,17 @@ from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.core.statistics import failure_value, fill_failures
 from epg.core.task_data import to_plain
+from epg.core.warnings import warn_from_job
 from epg.learners.compiled import CompiledLearner
+from epg.learners.source import Snapshot
+from epg.nets.actor import Actor
+from epg.rollout.policy import Outcome, Scored
 from epg.rollout.sampler import Loop, Sampler, open_task
+
+OUTLASTED = (
+    "episodes of {} were longer than those of random actions, so a lifetime's last steps had no "
+    "updates. Register the environment with its max_episode_steps."
+)
 
 
 def run_lifetime(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
@@ -23,7 +33,8 @@ def run_lifetime(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
     task, loop = open_task(job.spec.task, job.seed, job.task_index)
     # Overflow is found by the checks for non-finite numbers, and reported as a failed lifetime.
     with closing(loop), np.errstate(over="ignore", invalid="ignore"):
-        return learn_task(loop, task, job, theta)
+        live = learn_by_episodes if job.spec.lifetime.episodes else learn_task
+        return live(loop, task, job, theta)
 
 
 def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
@@ -85,6 +96,68 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
         else NO_METRICS,
         cpu_s=cpu_s,
     )
+
+
+def learn_by_episodes(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
+    """A lifetime of whole episodes. Each counts as it was played, and no others follow."""
+    started, settings = perf_counter(), job.spec.lifetime
+    learner = CompiledLearner(job.spec.source(loop.shapes, loop.bounded), theta, job.seed)
+    sampler, first, cpu_started = Sampler(loop), learner.snapshot(), process_time()
+    with learner.blamed():
+        if job.stops_after == 0:
+            scored = sampler.score_each(first, job.seed, settings.episodes)
+        else:
+            outcomes = []
+            with suppress(NonFiniteError):
+                for outcome in _episodes(learner, sampler, job):
+                    outcomes.append(outcome)
+            scored = Scored.by_the_last(outcomes, settings.episodes)
+    return LifetimeResult(
+        task=to_plain(task),
+        score=scored.score,
+        curve=np.zeros(0, np.float32),
+        steps=sampler.steps,
+        episode_length=sampler.steps / settings.episodes,
+        kl=math.nan,
+        physics_s=sampler.seconds,
+        update_s=perf_counter() - started - sampler.seconds,
+        snapshots=tuple(learner.snapshot() if update else first for update in job.snapshot_at),
+        gates=learner.report("gates"),
+        metrics=scored.metrics,
+        cpu_s=process_time() - cpu_started,
+        episodes=scored.episodes,
+    )
+
+
+def _episodes(learner: CompiledLearner, sampler: Sampler, job: LifetimeJob) -> Iterator[Outcome]:
+    """As in any lifetime, updates come at their own steps, wherever the episodes end."""
+    settings = job.spec.lifetime.with_pooled_batches()
+    actor, waiting = learner.actor(generator(job.seed, Stream.LOSS)), list[Segment]()
+    for _ in sampler.restarts(job.seed, settings.episodes):
+        episode, taught = list[Segment](), int(learner.teacher_steps)
+        while not (episode and episode[-1].ended[-1]):
+            until_update = settings.steps - sampler.steps % settings.steps
+            episode.append(sampler.within_episode(actor, until_update))
+            if sampler.steps > settings.updates * settings.steps:  # which sized the learner's state
+                warn_from_job(OUTLASTED.format(job.spec.task.env))
+                continue
+            waiting.append(sampler.penalised(episode[-1]))
+            if sampler.steps % settings.steps == 0:
+                learner.update(Segment.joined(waiting))
+                waiting.clear()
+        learner.refuse_nan()
+        yield sampler.outcome(episode)._replace(teacher_steps=int(learner.teacher_steps) - taught)
+
+
+def score_actor(sampler: Sampler, played: Actor | Snapshot, job: LifetimeJob) -> Scored:
+    """Score what does not learn, as the lifetime of this job is scored."""
+    settings = job.spec.lifetime
+    if settings.episodes:
+        return sampler.score_each(played, job.seed, settings.episodes)
+    with suppress(NonFiniteError):
+        if math.isfinite(score := sampler.score(played, job.seed, settings.final_episodes)):
+            return Scored(score, sampler.metrics())
+    return Scored()
 
 
 def learning_curve(reward: np.ndarray, ended: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.schedules import linear
-from epg.core.settings import Keywords, Section, setting
+from epg.core.settings import INTERNAL, Keywords, Section, setting
 from epg.core.shapes import Shapes
 from epg.learners.critic.spec import CriticSettings
 from epg.learners.custom import CustomSpec
@@ -23,6 +23,7 @@ from epg.learners.theta import PpoNumbers, ThetaLayout
 from epg.nets.actor import Actor
 from epg.nets.network import Network
 from epg.rl.settings import PpoSettings
+from epg.rollout.policy import Outcome
 from epg.tasks.settings import TaskSettings
 
 PPO = "epg.learners.ppo:PpoLearner"
@@ -49,6 +50,8 @@ class LifetimeSettings(Section):
     evolve_rate: bool = True
     scale_rewards: bool = True
     unit_free: bool = True
+    # If above 0, it ends after so many, of which the last is its score. `updates` is then a limit.
+    episodes: int = field(default=0, metadata=INTERNAL)
 
     def __post_init__(self) -> None:
         if self.loss_kwargs and not is_custom(self.loss):
@@ -155,6 +158,7 @@ class TeacherResult(NamedTuple):
     steps: int
     gates: np.ndarray
     metrics: InfoMetrics = NO_METRICS
+    episodes: tuple[Outcome, ...] = ()
 
 
 class LifetimeResult(NamedTuple):
@@ -173,6 +177,7 @@ class LifetimeResult(NamedTuple):
     metrics: InfoMetrics = NO_METRICS  # of the final episodes
     greedy_metrics: InfoMetrics = NO_METRICS
     cpu_s: float = math.nan  # of learning, with its physics and without the scoring
+    episodes: tuple[Outcome, ...] = ()  # if the lifetime is counted in them
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The inner loop on one task: sample a batch, estimate advantages, take a gradient step."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from time import process_time
@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from epg.algorithms.maml.spec import Adaptation, InnerLoop, MetaParams, Rows, Sample
+from epg.algorithms.maml.spec import (
+    Adaptation,
+    AdaptedEpisodes,
+    InnerLoop,
+    MetaParams,
+    Rows,
+    Sample,
+)
 from epg.core import flat
 from epg.core.errors import NonFiniteError
 from epg.core.info_metrics import NO_METRICS
@@ -23,6 +30,7 @@ from epg.jit.program import call
 from epg.nets.moments import Moments
 from epg.rl.linear_baseline import least_squares
 from epg.rollout.failures import PENALTY, with_penalties
+from epg.rollout.policy import Outcome, Scored
 from epg.rollout.sampler import Loop, Sampler, open_task
 
 
@@ -103,7 +111,10 @@ class TaskLearner:
             parts += self.sampler.learning_episode(self._inner_loop.actor(self._perturbed(noise)))
         if not parts[-1].ended[-1]:
             parts += self.sampler.learning_episode(actor)
-        episodes = Segment(*map(np.concatenate, zip(*parts, strict=True)))
+        return self.batch_of(Segment.joined(parts), is_outer)
+
+    def batch_of(self, episodes: Segment, is_outer: bool = False) -> Batch:
+        config = self._inner_loop.settings
         seen = episodes._replace(observation=self._inner_loop.policy.seen(episodes.observation))
         if self._inner_loop.policy.settings.unit_free:
             seen = seen._replace(reward=unit_free_rewards(seen))
@@ -118,10 +129,10 @@ class TaskLearner:
         rows = Rows(used.observation, used.action, used.output, weight * standardise(advantage))
         return Batch(episodes, Sample(flat.join_columns(rows), self._log_std))
 
-    def step(self) -> tuple[Batch, np.ndarray]:
-        """Return the batch, and the gradient on it."""
+    def step(self, batch: Batch | None = None) -> tuple[Batch, np.ndarray]:
+        """Return the batch, which it samples unless it is given one, and the gradient on it."""
         config, model = self._inner_loop.settings, self._inner_loop.model
-        batch = self.sample(0.0 if self.steps_taken else config.parameter_noise)
+        batch = batch or self.sample(self._noise)
         output = model.rows_of(batch.sample.table).output
         results = (self.weights, output)
         # The step is from the weights without noise, so later ratios and KLs must be too.
@@ -133,10 +144,25 @@ class TaskLearner:
             raise NonFiniteError("a weight is not finite")
         return batch, gradient
 
+    def episodes(self, count: int) -> Iterator[Outcome]:
+        """Play so many in a row. A gradient step follows whenever they make up a batch."""
+        waiting = list[Segment]()
+        for _ in self.sampler.restarts(self._seed, count):
+            if sum(len(part.ended) for part in waiting) >= self._inner_loop.settings.batch:
+                self.step(self.batch_of(Segment.joined(waiting)))
+                waiting.clear()
+            actor = self._inner_loop.actor(self._perturbed(self._noise))
+            waiting += (episode := list(self.sampler.learning_episode(actor)))
+            yield self.sampler.outcome(episode)
+
     def score(self) -> float:
         """Every score of a task has the same seed."""
         episodes = self._inner_loop.settings.test_episodes
         return self.sampler.score(self._inner_loop.actor(self.weights), self._seed, episodes)
+
+    @property
+    def _noise(self) -> float:
+        return 0.0 if self.steps_taken else self._inner_loop.settings.parameter_noise
 
     @property
     def _log_std(self) -> np.ndarray:
@@ -172,3 +198,21 @@ def evaluate_task(
             metrics[step] = loop.metrics() if math.isfinite(scores[step]) else NO_METRICS
     scores[~np.isfinite(scores)] = math.nan
     return Adaptation(to_plain(task), scores, spent, adapting.sampler.steps, actors, metrics, cpu_s)
+
+
+def adapt_by_episodes(
+    inner_loop: InnerLoop, params: MetaParams, count: int, job: tuple[int, int]
+) -> AdaptedEpisodes:
+    """The `job` is a task's index and its seed."""
+    (task_index, seed), outcomes = job, []
+    task, loop = open_task(inner_loop.task, seed, task_index)
+    adapting = TaskLearner(inner_loop, params, loop, seed)
+    with closing(loop), np.errstate(all="ignore"):
+        started = process_time()
+        with suppress(NonFiniteError):
+            for outcome in adapting.episodes(count):
+                outcomes.append(outcome)
+        cpu_s = process_time() - started
+        before = Sampler(loop).score_each(inner_loop.actor(params.weights), seed, count)
+    after, actor = Scored.by_the_last(outcomes, count), inner_loop.actor(adapting.weights)
+    return AdaptedEpisodes(to_plain(task), before, after, actor, adapting.steps_taken, cpu_s)

@@ -6,7 +6,7 @@ An epoch adapts the policy to each of a batch of tasks, and then takes an outer 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
-from typing import ClassVar
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import numpy as np
@@ -18,6 +18,7 @@ from epg.algorithms.common.timers import Timers
 from epg.algorithms.maml.meta_batch import MetaBatch
 from epg.algorithms.maml.spec import (
     Adaptation,
+    AdaptedEpisodes,
     AdaptSettings,
     InnerLoop,
     MetaBatchSpec,
@@ -224,6 +225,18 @@ def _test(
 
     task_index, seed = job
     return evaluate_task(inner_loop, params, seed, task_index, scored, keeps=task_index < filmed)
+
+
+def adapt_by_episodes(
+    executor: Executor, inner_loop: InnerLoop, params: MetaParams, seeds: Sequence[int], count: int
+) -> list[AdaptedEpisodes]:
+    return executor.map(partial(_episodes, inner_loop, params, count), list(enumerate(seeds)))
+
+
+def _episodes(*arguments: Any) -> AdaptedEpisodes:
+    from epg.algorithms.maml import adaptation
+
+    return adaptation.adapt_by_episodes(*arguments)
 
 
 def _mean_over_tasks(returns: Sequence[np.ndarray]) -> float:

@@ -17,7 +17,7 @@ from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
 from epg.nets.moments import Moments
 from epg.nets.network import Network
-from epg.rollout.policy import Policy
+from epg.rollout.policy import Policy, Scored
 from epg.tasks.settings import TaskSettings
 
 MOST_NUMBERS = 2**28  # of one task's batches and the layers' values for them
@@ -216,3 +216,14 @@ class Adaptation(NamedTuple):
     actors: list[Actor]  # if they were to be kept
     metrics: list[InfoMetrics]  # with each score
     cpu_s: np.ndarray  # that adapting had taken by then
+
+
+class AdaptedEpisodes(NamedTuple):
+    """A test on one task, episode by episode."""
+
+    task: Any  # as plain data
+    before: Scored  # with no gradient step
+    after: Scored
+    actor: Actor  # that played the last episode
+    gradient_steps: int
+    cpu_s: float

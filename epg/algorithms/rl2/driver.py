@@ -77,10 +77,14 @@ class Rl2:
 
 
 def start_trials(
-    executor: Executor, task: TaskSettings, actor: Actor, seeds: Sequence[int]
+    executor: Executor,
+    task: TaskSettings,
+    actor: Actor,
+    seeds: Sequence[int],
+    adapting: int | None = None,
 ) -> Pending[list[Episode]]:
     """Each has the score and the metrics of its last episode, and the steps of all."""
-    return executor.start(partial(_play_trial, task, actor), list(enumerate(seeds)))
+    return executor.start(partial(_play_trial, task, actor, adapting), list(enumerate(seeds)))
 
 
 def build(
@@ -100,8 +104,10 @@ def sizes(settings: Settings, shapes: Shapes) -> Sizes:
     return on_policy.sizes(*as_seen(settings, shapes))
 
 
-def _play_trial(task: TaskSettings, actor: Actor, job: tuple[int, int]) -> Episode:
+def _play_trial(
+    task: TaskSettings, actor: Actor, adapting: int | None, job: tuple[int, int]
+) -> Episode:
     from epg.algorithms.rl2.trial import play_trial  # only workers load numba and MuJoCo
 
     task_index, seed = job
-    return play_trial(task, actor, seed, task_index)
+    return play_trial(task, actor, seed, task_index, adapting)

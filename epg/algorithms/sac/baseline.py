@@ -37,7 +37,7 @@ class Tuning(NamedTuple):
 
     def applied_to(self, spec: LifetimeSpec) -> LifetimeSpec:
         """SAC, with the networks' sizes and the steps of `spec`."""
-        kept = ("updates", "steps", "hidden", "final_episodes")
+        kept = ("updates", "steps", "hidden", "final_episodes", "episodes")
         lifetime = LifetimeSettings(**{key: getattr(spec.lifetime, key) for key in kept})
         return LifetimeSpec(spec.task, lifetime, PpoSettings(), None, 0.0, baseline=self)
 

@@ -49,11 +49,14 @@ class GuidedLearner:
     def act(self, theta: Any, state: State, step: Step, key: Array) -> tuple[State, Array]:
         own = self.policy(theta, state).output(step.observation)
         taught = state.evidence.taught(theta.survey, step.observation)
-        teaches = state.trial.teacher_acts
+        teaches = self.teacher_acts(theta, state, step)
         std = jnp.where(teaches, self.settings.noise, state.student.std)
         output = jnp.where(teaches, taught, own)
         student, action = self.student.explore(state.student, key, output, std)
         return state._replace(student=student), action
+
+    def teacher_acts(self, theta: Any, state: State, step: Step) -> Array:
+        return state.trial.teacher_acts
 
     def update(self, theta: Any, state: State, steps: Steps, key: Array) -> State:
         history = self.student.remember(theta.base, state.student.history, steps)

@@ -1,5 +1,6 @@
 """Several episodes of one task as a single episode, as RL² learns from them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -10,11 +11,13 @@ from epg.tasks.answers import flag_of, reward_of
 from epg.tasks.masks import MASK, ActionMasks
 from epg.tasks.spaces import FlatSpaces
 
+NEW_EPISODE = "epg.new_episode"
+
 
 class Trial(gymnasium.Wrapper[Any, Any, Any, Any]):
     """An observation is followed by the last action and reward, and 1 if an episode just ended.
 
-    Only the last episode gives its `info`, but for the action mask.
+    The `info` of each later episode's first step has the key `NEW_EPISODE`.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], episodes: int) -> None:
@@ -26,27 +29,32 @@ class Trial(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._size,), np.float32)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._left = self._episodes
+        self._left, self._begins = self._episodes, False
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._with_feedback(observation, (), 0.0, False), self._info_for(observation, info)
+        seen = self._with_feedback(observation, (), 0.0, False)
+        return seen, {**(info or {}), **self._mask_of(observation, info)}
 
     def step(self, action: Any) -> Any:
         taken = np.array(spaces.flatten(self.action_space, action))  # a step may change it
         observation, reward, terminated, truncated, info = self.env.step(action)
         ended = flag_of("terminated", terminated) or flag_of("truncated", truncated)
         reward, is_last = reward_of(reward, self.env), self._left == 1
+        kept = (
+            {key: x for key, x in info.items() if key != MASK} if isinstance(info, Mapping) else {}
+        )
+        if self._begins:
+            kept[NEW_EPISODE] = True
+        self._begins = ended
         if ended and not is_last:
             self._left -= 1
             observation, info = self.env.reset()
         seen = self._with_feedback(observation, taken, reward, ended)
-        if is_last:
-            return seen, reward, terminated, truncated, self._info_for(observation, info)
-        return seen, reward, False, False, self._info_for(observation, info, keeps=False)
+        flags = (terminated, truncated) if is_last else (False, False)
+        return seen, reward, *flags, kept | self._mask_of(observation, info)
 
-    def _info_for(self, observation: Any, info: Any, keeps: bool = True) -> Any:
-        """With the mask, which a flat observation would hide."""
-        mask, kept = self._masks.given(observation, info), info if keeps else {}
-        return kept if mask is None else {**(kept or {}), MASK: mask}
+    def _mask_of(self, observation: Any, info: Any) -> dict[str, Any]:
+        """For `info`, since a flat observation would hide it."""
+        return {} if (mask := self._masks.given(observation, info)) is None else {MASK: mask}
 
     def _with_feedback(self, observation: Any, action: Any, reward: float, ended: bool) -> Any:
         seen, count = np.zeros(self._size, np.float32), self._flat.shapes.observations

@@ -99,6 +99,15 @@ def test_with_no_teacher_guided_is_portable():
     np.testing.assert_array_equal(scores(spec, theta), scores(replace(spec, loss=None)))
 
 
+def test_the_teacher_earns_the_episodes_in_the_first_eighth_of_a_lifetime():
+    spec, theta = guided(1)
+    spec = replace(spec, lifetime=replace(spec.lifetime, episodes=40))
+    episodes = run_lifetime(LifetimeJob(spec, 0), theta).episodes
+    taught = np.minimum(np.cumsum([each.steps for each in episodes]), 32 * 64 // 8)
+    assert np.cumsum([each.teacher_steps for each in episodes]).tolist() == taught.tolist()
+    assert episodes[-1].teacher_steps == 0
+
+
 @pytest.mark.parametrize("slope", [-1, 0.4], ids=["a harmful teacher", "a weak teacher"])
 def test_the_policy_drops_and_outgrows(slope):
     assert final_weight(*guided(slope)) < 0.05

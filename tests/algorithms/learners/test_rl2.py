@@ -11,7 +11,7 @@ from support import DATA
 
 import epg
 from epg.evaluate.targets import evaluate_all, prepare
-from epg.tasks.gym.trial import Trial
+from epg.tasks.gym.trial import NEW_EPISODE, Trial
 
 SMALL = {"run.algo": "rl2", "policy.hidden": [16], "policy.memory": 8, "sampling.chunk": 8}
 SMALL |= {"sampling.streams": 4, "sampling.steps": 64, "update.minibatch": 64}
@@ -34,7 +34,8 @@ def test_a_trial_shows_the_last_action_reward_and_ending_and_ends_with_its_last_
             [2, 1, 0, 0, 1],
         ]
         assert [step[2] for step in steps] == [False, False, False, True]
-        assert [step[4] for step in steps] == [{}, {}, {"success": True}, {"success": False}]
+        assert [step[4]["success"] for step in steps] == [False, True, True, False]
+        assert [NEW_EPISODE in step[4] for step in steps] == [False, False, True, False]
 
 
 @pytest.mark.slow

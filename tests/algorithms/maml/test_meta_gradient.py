@@ -210,8 +210,9 @@ def test_thetas_of_every_kind_are_compared_on_the_same_tasks_with_their_cost(cap
     assert [first, last] == [loss["results"][name]["returns"] for name in ("before", "theta")]
     for report, folder in ((loss, GUIDED_RUN), (maml, stored("maml")), (plain, policy)):
         row = rows(folder)[epg.load(folder).meta["epoch"] - 1]
-        assert list(report["cost"].values()) == [int(row["env_steps"]), float(row["elapsed_s"])]
-    assert moved["cost"] == {"env_steps": maml["cost"]["env_steps"], "seconds": None}
+        steps = int(row["env_steps"])
+        assert list(report["cost"].values()) == [steps, steps, float(row["elapsed_s"])]
+    assert moved["cost"] == maml["cost"] | {"seconds": None}
     assert Image.open("all.png").format == "PNG"
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from epg.algorithms.epg.lifetime import score_actor
 from epg.algorithms.epg.spec import LifetimeJob, TeacherResult
 from epg.core.errors import NonFiniteError
-from epg.core.info_metrics import NO_METRICS
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
@@ -73,12 +73,10 @@ def rehearse(job: LifetimeJob, theta: np.ndarray) -> TeacherResult:
 
 def score_teacher(given: tuple[LifetimeJob, np.ndarray], theta: np.ndarray) -> TeacherResult:
     """Score the teacher's most likely actions, with these gates, as a lifetime is scored."""
-    (job, gates), score, metrics = given, math.nan, NO_METRICS
+    job, gates = given
     with _open(job, theta, greedy=True) as task:
-        episodes = job.spec.lifetime.final_episodes
-        if math.isfinite(mean := task.sampler.score(task.teacher(gates), job.seed, episodes)):
-            score, metrics = mean, task.sampler.metrics()
-    return TeacherResult(to_plain(task.task), score, task.sampler.steps, gates, metrics)
+        score, metrics, episodes = score_actor(task.sampler, task.teacher(gates), job)
+    return TeacherResult(to_plain(task.task), score, task.sampler.steps, gates, metrics, episodes)
 
 
 @contextmanager
