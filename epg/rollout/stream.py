@@ -24,7 +24,7 @@ class SamplingSettings(Section):
     streams: int = setting(8, least=1, most=4096)
     steps: int = setting(256, least=1, most=1_000_000)
     first_ready: bool = False
-    chunk: int = setting(32, least=1, most=1_000_000)
+    chunk: int = setting(32, least=0, most=1_000_000)  # 0 is whole episodes
     scale_rewards: bool = True
 
     @property
@@ -33,7 +33,7 @@ class SamplingSettings(Section):
 
     @property
     def chunk_steps(self) -> int:
-        return min(self.chunk, self.steps)
+        return min(self.chunk or self.steps, self.steps)
 
 
 class EnvCursor(NamedTuple):
@@ -84,6 +84,7 @@ class BehaviourPolicy(NamedTuple):
     std_head: np.ndarray = np.zeros(0, np.float32)  # as in `Actor`
     agents: tuple["BehaviourPolicy", ...] = ()  # if there are several, these act in its place
     learner: LearnerActor | None = None  # and so does this
+    whole_episodes: bool = False  # a rollout goes on past its steps, to an episode's end
 
     def actor(self) -> Any:
         if self.learner:

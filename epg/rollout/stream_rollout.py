@@ -31,6 +31,8 @@ def collect_rollout(behaviour: BehaviourPolicy, request: RolloutRequest) -> Roll
         builder = _RolloutBuilder(behaviour, stream, cursor, request)
         while builder.done < request.steps:
             builder.advance()
+        if behaviour.whole_episodes:
+            builder.finish_the_episode()
         stream.leave_at(builder.cursor)
     return Rollout(
         stream=request.stream,
@@ -61,7 +63,7 @@ class _RolloutBuilder:
     ) -> None:
         policy, steps = behaviour.policy, request.steps
         self._behaviour, self._stream, self._chunk = behaviour, stream, behaviour.chunk or steps
-        rng = np.random.default_rng(request.seed)
+        self._rng = rng = np.random.default_rng(request.seed)
         self._noise = behaviour.noise(steps, rng) if request.noise is None else request.noise
         self._failures_in_a_row = 0
         self.actor: Actor = behaviour.actor()
@@ -90,6 +92,23 @@ class _RolloutBuilder:
             self._keep(out.first(taken), actor.memory)
         if not (taken == len(out.ended) or (taken and out.ended[taken - 1])):
             self._drop_the_episode()
+
+    def finish_the_episode(self) -> None:
+        """Its length is not known, so the room is doubled as it runs out."""
+        while len(self.cursor.actions):
+            if self.done == len(self._noise):
+                self.segment = Segment.joined(
+                    [self.segment, Segment.empty(self.done, self._behaviour.policy.shapes)]
+                )
+                more = self._behaviour.noise(self.done, self._rng)
+                self._noise = np.concatenate([self._noise, more])
+                self.memory, self.next_forbidden = (
+                    np.concatenate([each, np.zeros_like(each)])
+                    for each in (self.memory, self.next_forbidden)
+                )
+            self.advance()
+        self.segment = self.segment.first(self.done)
+        self.next_forbidden = self.next_forbidden[: self.done]
 
     def _actor_for_the_episode(self) -> Actor:
         actor, behaviour = self.actor._replace(memory=self.cursor.memory.copy()), self._behaviour

@@ -44,6 +44,11 @@ class LearnerBase:
         config = settings[SamplingSettings]
         if not (settings[PolicySettings].memory or config.first_ready):
             config.refuse_changes(["chunk"], "without policy.memory or sampling.first_ready")
+        elif not (config.chunk or settings[PolicySettings].memory):
+            raise UsageError(
+                "sampling.chunk can be 0, for whole episodes, only with policy.memory.",
+                "sampling.chunk",
+            )
         elif config.steps % config.chunk_steps:
             raise UsageError(
                 f"sampling.steps ({config.steps}) must be a multiple of sampling.chunk "

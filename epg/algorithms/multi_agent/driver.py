@@ -105,6 +105,8 @@ def build(
         raise UsageError(
             "with several agents, exploration.noise must be action.", "exploration.noise"
         )
+    if not sampling.chunk:
+        raise UsageError("sampling.chunk cannot be 0 with several agents.", "sampling.chunk")
     refuse_if_too_large(sampling.batch, shapes, "sampling.streams times sampling.steps")
     starts = team.split(start) if start else [None] * len(team.names)
     counts = np.bincount(team.shapes.policy_of_agent).tolist()

@@ -13,6 +13,7 @@ from epg.algorithms.common.learner import Round
 from epg.algorithms.common.learner_base import LearnerBase, end_epoch, stop_unless_finite
 from epg.algorithms.common.policies import policy_net
 from epg.algorithms.common.timers import LEARNING, Timers, timed
+from epg.algorithms.on_policy.packing import packed
 from epg.algorithms.on_policy.spec import (
     Batch,
     Method,
@@ -96,11 +97,8 @@ class OnPolicy:
             if sum(len(rollout.segment.reward) for rollout in rollouts) < 2:  # its agents were away
                 return lambda: (moved, {})
             segment = _end_to_end(rollouts, behaviour.policy, *base.reward_shift_and_scale(moved))
-            segment = _filled(segment, base.sampling.batch * self.agents)
-            memory = np.concatenate([rollout.memory for rollout in rollouts])
-            memory = memory if behaviour.chunk else np.zeros((len(segment.reward), 0), np.float32)
             seed = job_seed(base.seed, Purpose.UPDATE, number)
-            batch = Batch(segment, memory, moved[LOSS_THETA], progress, seed)
+            batch = Batch(*self._in_sequences(segment, rollouts), moved[LOSS_THETA], progress, seed)
             return self._start_update(moved, batch, timers, worker_id)
 
         return Round(behaviour, learn)
@@ -117,9 +115,29 @@ class OnPolicy:
 
     def _behaviour(self, state: State) -> BehaviourPolicy:
         base, policy = self.base, self.base.policy(state)
-        chunk = base.sampling.chunk_steps if policy.settings.memory else 0
-        theta, std = base.theta(state), np.exp(self._log_std(state))
-        return BehaviourPolicy(policy, theta, std, base.seed, self.config.method.gamma, chunk=chunk)
+        is_whole = not base.sampling.chunk
+        chunk = base.sampling.chunk_steps if policy.settings.memory and not is_whole else 0
+        theta, std, gamma = (
+            base.theta(state),
+            np.exp(self._log_std(state)),
+            self.config.method.gamma,
+        )
+        return BehaviourPolicy(
+            policy, theta, std, base.seed, gamma, chunk=chunk, whole_episodes=is_whole
+        )
+
+    def _in_sequences(
+        self, segment: Segment, rollouts: list[Rollout]
+    ) -> tuple[Segment, np.ndarray]:
+        """The rows of an update, and the memory before each sequence of them."""
+        sampling, width = self.base.sampling, self.config.model.net.memory
+        if not sampling.chunk:
+            segment, sequences = packed(segment, self.config.on_policy.devices or 1)
+            return segment, np.zeros((sequences, width), np.float32)
+        segment = _filled(segment, sampling.batch * self.agents)
+        if not width:
+            return segment, np.zeros((len(segment.reward), 0), np.float32)
+        return segment, np.concatenate([rollout.memory for rollout in rollouts])
 
     def _start_update(
         self, state: State, batch: Batch, timers: Timers, worker_id: int
@@ -199,6 +217,8 @@ def _refuse_unfit_sizes(base: LearnerBase, minibatch: int, devices: int) -> None
             "advantages are compared within a batch, so raise sampling.steps above 1.",
             "sampling.steps",
         )
+    if not base.sampling.chunk:  # the sequences are fitted to each batch
+        return
     units = {"sampling.chunk": base.sampling.chunk_steps if has_memory else 0}
     units = {name: n for name, n in (units | {"on_policy.devices": devices}).items() if n}
     unit = int(np.prod(list(units.values())))

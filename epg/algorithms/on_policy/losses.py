@@ -43,9 +43,14 @@ class OnPolicyLosses:
         (hyper, (policy, baseline)), rows = given, self.model.rows_of(table)
         inputs, following = self.read(policy, table).inputs, next_observation
         if self.model.net.memory:  # a time limit bootstraps with the memory of its own episode
-            memory = inputs[:, self.model.shapes.observations :]
-            memory = gru_cell(self._tensors(policy), memory, next_observation)
-            following = jnp.concatenate([next_observation, memory], axis=1)
+            pair, tensors = (
+                (inputs[:, self.model.shapes.observations :], following),
+                self._tensors(policy),
+            )
+            # A sequence at a time: the gates of a whole batch would not fit machine code's scratch.
+            by_sequence = [each.reshape(*table.shape[:2], -1) for each in pair]
+            memory = jax.lax.map(lambda each: gru_cell(tensors, *each), by_sequence)
+            following = jnp.concatenate([following, memory.reshape(len(inputs), -1)], axis=1)
         value, next_value = (self.value(baseline, each) for each in (inputs, following))
         seen = self._experience(hyper, rows._replace(value=value, next_value=next_value))
         if self.model.credit:

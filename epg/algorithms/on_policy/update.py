@@ -146,7 +146,8 @@ class _Update:
     def _in_minibatches(self, name: str, state: Any, constants: Any) -> Any:
         """Shuffled passes. A few sequences are used twice, if that is needed to fill the last."""
         program, (sequences, length, _) = self._program(name, state, constants), self._table.shape
-        size = min(self._config.update.minibatch // length, sequences)
+        size = min(max(self._config.update.minibatch // length, 1), sequences)
+        size += -size % (self._config.on_policy.devices or 1)
         for _ in range(self._config.on_policy.passes):
             order = np.resize(self._rng.permutation(sequences), (-(-sequences // size), size))
             for minibatch in self._table[order]:

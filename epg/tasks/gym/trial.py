@@ -49,8 +49,8 @@ class Trial(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._left -= 1
             observation, info = self.env.reset()
         seen = self._with_feedback(observation, taken, reward, ended)
-        flags = (terminated, truncated) if is_last else (False, False)
-        return seen, reward, *flags, kept | self._mask_of(observation, info)
+        # Nothing follows a trial, so no value may be bootstrapped at its end, even at a time limit.
+        return seen, reward, ended and is_last, False, kept | self._mask_of(observation, info)
 
     def _mask_of(self, observation: Any, info: Any) -> dict[str, Any]:
         """For `info`, since a flat observation would hide it."""
