@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from epg.algorithms.baselines import baselines_named
 from epg.algorithms.evolution.minimize import Best, minimum_of
-from epg.config.layers import Assignments, PathLike, options_layer, user_path
+from epg.config.layers import Assignments, Config, PathLike, options_layer, user_path
 from epg.config.settings import RunSettings
 from epg.core import custom_code
 from epg.core.errors import EpgError, UsageError
@@ -55,7 +55,7 @@ def train(
     env: Named | None = None,
     init: PathLike | None = None,
     preset: str | None = None,
-    config: PathLike | None = None,
+    config: Config | None = None,
     set: Assignments | None = None,
     seed: int | None = None,
     seeds: Seeds | None = None,
@@ -78,8 +78,9 @@ def train(
     """Run an algorithm. The keywords are the options of `epg train`.
 
     `set` is a dict such as {"es.sigma": 0.1}, or a list such as ["es.sigma=0.1"].
+    `config` is a TOML file, or its sections as a dict or a Hydra config.
     Your own environment, loss or strategy may be given as its class. Each of `callbacks` gets
-    every epoch's metrics, and ends the run by returning True.
+    every epoch's metrics, and the run's settings if it takes two arguments. True ends the run.
     With `seeds`, such as range(5), or `sweep`, such as {"es.sigma": [0.05, 0.1]}, it returns a list
     of runs. SIGTERM and SIGUSR1 raise `SystemExit` with status 75, and leave runs ready to resume.
     """

@@ -9,11 +9,13 @@ class WeightsAndBiases:
     def __init__(self) -> None:
         self.run = None
 
-    def __call__(self, metrics: dict[str, float]) -> None:
+    def __call__(self, metrics: dict[str, float], settings: dict[str, dict]) -> None:
         import wandb
 
         if self.run is None:
-            self.run = wandb.init(project="epg", mode="offline", reinit="create_new")
+            self.run = wandb.init(
+                project="epg", config=settings, mode="offline", reinit="create_new"
+            )
             atexit.register(self.run.finish)
         self.run.log(known(metrics), step=metrics["epoch"])
 
@@ -22,7 +24,7 @@ class Mlflow:
     def __init__(self) -> None:
         self.client = self.run = None
 
-    def __call__(self, metrics: dict[str, float]) -> None:
+    def __call__(self, metrics: dict[str, float], settings: dict[str, dict]) -> None:
         import mlflow
 
         if self.run is None:
@@ -30,6 +32,9 @@ class Mlflow:
             self.client = mlflow.MlflowClient("sqlite:///mlruns/mlflow.db")
             self.run = self.client.create_run(experiment_id="0").info.run_id
             atexit.register(self.client.set_terminated, self.run)
+            for section, values in settings.items():
+                for key, value in values.items():
+                    self.client.log_param(self.run, f"{section}.{key}", value)
         for name, value in known(metrics).items():
             self.client.log_metric(self.run, name, value, step=metrics["epoch"])
 

@@ -14,8 +14,9 @@ from epg.config.citations import FileLayer, cite, cite_files
 from epg.config.migration import migrate
 from epg.config.names import match_case, respell
 from epg.config.sections import Choice, refuse_ppo_keys
-from epg.core.custom_code import is_custom
+from epg.core.custom_code import is_custom, name_of
 from epg.core.errors import UsageError, show, unknown
+from epg.core.redaction import HIDDEN
 from epg.core.settings import Settings, Table
 from epg.core.warnings import warn
 from epg.tasks.registry import suite_of
@@ -42,6 +43,7 @@ OPTION_KEYS = {
 }
 
 PathLike = str | os.PathLike[str]
+Config = PathLike | Mapping[str, Any]
 Assignments = Mapping[str, Any] | Sequence[str] | str  # {"es.sigma": 0.1} or ["es.sigma=0.1"]
 
 
@@ -89,20 +91,60 @@ def _shipped_layer(file: Path) -> Table:
     return tomllib.loads(file.read_text("utf-8"))
 
 
+def config_layer(config: Config) -> Table:
+    if isinstance(config, Mapping):
+        return mapping_layer(config)
+    if not isinstance(config, str | os.PathLike):
+        raise UsageError(f"config must be a path or a dict, not a {type(config).__name__}.")
+    return file_layer(config)
+
+
 def file_layer(path: PathLike) -> Table:
     """A user's config file. Under `cite_files`, a refusal of what it sets gets the line."""
     name = os.fspath(path)
     text = toml_text.read_text(user_path(path), name)
     entries = list(_entries(toml_text.parse(text, name)))
-    seen: set[tuple[str, str]] = set()
-    for section, key, value, is_whole in entries:
-        is_repeated = is_whole and (section, key) in seen
-        if fault := "is given twice. Keep one." if is_repeated else _fault_in(value):
+    twice = _repeated(entries)
+    for section, key, value, _ in entries:
+        if fault := "is given twice. Keep one." if (section, key) == twice else _fault_in(value):
             raise cite(f"{section}.{key} {fault}".lstrip("."), name, text, [(section, key)])
-        seen.add((section, key))
     if not entries:
         warn(f"{name} sets nothing.")
     return FileLayer(migrate(_as_table(entries)), name, text)
+
+
+def mapping_layer(config: Mapping[str, Any]) -> Table:
+    """A user's config as a dict, or as another mapping, such as Hydra's. None is left unset."""
+    entries = [each for each in _entries(_as_plain(config)) if each.value is not None]
+    if twice := _repeated(entries):
+        raise UsageError(f"{'.'.join(twice).lstrip('.')} is given twice in config. Keep one.")
+    return migrate(_as_table(entries))
+
+
+def _as_plain(value: Any, name: str = "config") -> Any:
+    """Dicts and lists, with names for classes. Reading an item resolves an interpolation."""
+    if isinstance(value, str) and HIDDEN in value:
+        raise UsageError(f"{name} has {HIDDEN} in place of a secret. Give its value.")
+    if isinstance(value, str) or not isinstance(value, Mapping | Sequence):
+        return name_of(value)
+    items = {}
+    for key in value if isinstance(value, Mapping) else range(len(value)):
+        try:
+            item = value[key]
+        except Exception as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise UsageError(f"cannot read {name}.{key}: {cause}.") from error
+        items[str(key)] = _as_plain(item, f"{name}.{key}")
+    return items if isinstance(value, Mapping) else list(items.values())
+
+
+def _repeated(entries: Iterable["_Entry"]) -> tuple[str, str] | None:
+    seen: set[tuple[str, str]] = set()
+    for section, key, _, is_whole in entries:
+        if is_whole and (section, key) in seen:
+            return section, key
+        seen.add((section, key))
+    return None
 
 
 def _fault_in(value: Any) -> str | None:

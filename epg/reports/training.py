@@ -14,6 +14,7 @@ from epg.config.layers import PathLike, user_path
 from epg.config.settings import RunSettings
 from epg.core.errors import EpgError, Stopped, UsageError
 from epg.core.redaction import redact
+from epg.core.settings import Table
 from epg.core.warnings import warn
 from epg.parallel.executor import Executor, OutOfTimeError
 from epg.parallel.sharing import run_together
@@ -159,8 +160,8 @@ def _summary_of(failures: dict[str, Exception], runs: int) -> Exception:
     return EpgError(f"{len(failures)} of {runs} runs failed.{advice}{lines}")
 
 
-def _call(callback: CustomCallback, labels: Metrics, row: Metrics) -> object:
-    return callback(row | labels)
+def _call(callback: CustomCallback, labels: Metrics, row: Metrics, settings: Table) -> object:
+    return callback(row | labels, settings)
 
 
 def _title(run: OpenRun) -> str:

@@ -120,7 +120,7 @@ class TrainingLoop:
 
     def _show(self, progress: float) -> None:
         rows = self.recorder.metrics.rows
-        ends = any_stops(self.users_callbacks, rows[-1])
+        ends = any_stops(self.users_callbacks, rows[-1], self.recorder.settings)
         for callback in self.callbacks:
             callback(Status(rows, self.recorder.saved.curves, progress))
         if ends:

@@ -8,7 +8,8 @@ from epg.config.citations import cite_files
 from epg.config.idle_settings import refuse_without_effect
 from epg.config.layers import (
     LENGTH_KEYS,
-    PathLike,
+    Config,
+    config_layer,
     file_layer,
     merge,
     names_a_class,
@@ -45,10 +46,10 @@ class Layers(NamedTuple):
     options: Table
 
     @classmethod
-    def read(cls, preset: str | None, config: PathLike | None, options: Table) -> "Layers":
+    def read(cls, preset: str | None, config: Config | None, options: Table) -> "Layers":
         return cls(
             {} if preset is None else preset_layer(preset),
-            {} if config is None else file_layer(config),
+            {} if config is None else config_layer(config),
             options,
         )
 

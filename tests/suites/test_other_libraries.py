@@ -29,7 +29,10 @@ def test_each_tracker_gets_every_epoch_of_every_seed_with_no_server():
         query = "select run_uuid, value from metrics where key = 'return_mean' order by 1, step"
         by_run = groupby(database.execute(query), lambda row: row[0])
         assert {tuple(str(value) for _, value in each) for _, each in by_run} == expected
+        seeds = database.execute("select value from params where key = 'run.seed' order by 1")
+        assert list(seeds) == [("0",), ("1",)]
     logs = [file.read_bytes() for file in Path("wandb").glob("offline-run-*/*.wandb")]
     assert len(logs) == 2
+    assert all(b'"env": "PointGoal"' in log.replace(b'":"', b'": "') for log in logs)
     for returns in expected:
         assert sum(all(each.encode() in log for each in returns) for log in logs) == 1
