@@ -3,25 +3,16 @@
 from typing import Any
 
 import numpy as np
-from experiments import number, print_table, returns, tested, with_interval
+from experiments import evolved, number, print_table, returns, tested, with_interval
 from meta_gradients import runs_of
 
 NAVIGATION, STEP_SIZES = "Navigation2D", (0.003, 0.01, 0.03, 0.1)
 
 
 def row(env: str) -> list[str]:
-    runs = runs_of("rl2", env, {})
-    reports = [tested(run.name, run) for run in runs]
-    first, second = (
-        number(np.median([returns(each, name).mean() for each in reports]))
-        for name in ("before", "theta")
-    )
-    return [
-        f"`{env}`",
-        first,
-        second,
-        "; ".join(with_interval(returns(x, "theta")) for x in reports),
-    ]
+    run = evolved(f"rl2-{env.replace('/', '-')}-0", algo="rl2", env=env, seed=0)
+    report = tested(run.name, run)
+    return [f"`{env}`", *(with_interval(returns(report, name)) for name in ("before", "theta"))]
 
 
 def maml_row() -> list[str]:
@@ -40,6 +31,6 @@ def maml_row() -> list[str]:
 
 
 if __name__ == "__main__":
-    rows = list(map(row, ("DirHalfCheetah", NAVIGATION)))
-    print_table(["Family", "Episode 1", "Episode 2", "Episode 2, by seed"], rows)
+    rows = list(map(row, ("Pearl/SparsePoint", NAVIGATION)))
+    print_table(["Family", "Episode 1", "Episode 2"], rows)
     print_table(["`maml` after 1 episode", "After 20"], [maml_row()])

@@ -29,4 +29,17 @@ def cart(**changes):
     return epg.Robot(changes.pop("xml", "cart/cart.xml"), **own | changes)
 
 
+def split_cart(lists, test_pay=2):
+    def task_of(rng, split):
+        return {"pay": pays[split], "goal": [0, 0]}
+
+    def weigh_down(model, task):
+        model.opt.gravity[2] *= task.pay
+
+    pays = {"train": 1, "test": test_pay, "steep": 3}
+    listed = {"sample_task": None, "tasks": {split: [task_of(None, split)] for split in pays}}
+    named = {"sample_task": task_of, "splits": tuple(pays)}
+    return cart(edit_model=weigh_down, **listed if lists else named)
+
+
 Cart = cart()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -15,11 +16,12 @@ from support import EPG, ROOT, fingerprint, mpirun, run, run_here
 
 import epg
 from epg.core.errors import UsageError
+from epg.core.seeds import Purpose, job_seed
 from epg.core.warnings import take_warnings
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler, open_task
-from epg.tasks.environments import open_env, refuse_unbuildable
+from epg.tasks.environments import open_env, refuse_seen_test_tasks, refuse_unbuildable
 from epg.tasks.family_env import FamilyEnv
 from epg.tasks.robot.family import family_of
 from epg.tasks.robot.freezer import FunctionFreezer
@@ -81,6 +83,25 @@ def test_settings_change_a_robots_ranges_integrator_and_keywords():
     assert loop.simulation.seconds_per_step == 0.05
     with pytest.raises(UsageError, match="split has no effect on robots:Cart"):
         refuse_unbuildable(TaskSettings("robots:Cart", split="left"))
+
+
+@pytest.mark.parametrize("lists", [False, True])
+def test_a_robot_draws_from_its_splits_in_either_loop(lists):
+    settings = TaskSettings.read({"env": "robots:split_cart", "kwargs": {"lists": lists}})
+    cases = [(Purpose.TRAINING, "all", 1), (Purpose.TEST, "all", 2), (Purpose.TRAINING, "steep", 3)]
+    for purpose, split, pay in cases:
+        chosen, seed = replace(settings, split=split), job_seed(0, purpose)
+        (task, loop), (same_task, env) = open_task(chosen, seed, 0), open_env(chosen, seed, 0)
+        assert isinstance(loop, CompiledLoop)
+        assert (task, task["pay"], len(task["mass"])) == (same_task, pay, 2)
+        for model in (loop.simulation.model, env.model):  # edited after the random physics
+            assert model.opt.gravity[2] == pytest.approx(-9.81 * task["gravity"] * pay)
+    with pytest.raises(UsageError, match="Did you mean 'steep'"):
+        refuse_unbuildable(replace(settings, split="stepe"))
+    with pytest.raises(UsageError, match="under both 'train' and 'test'"):
+        refuse_seen_test_tasks(
+            TaskSettings.read({"env": settings.env, "kwargs": {"lists": lists, "test_pay": 1}})
+        )
 
 
 def test_a_robot_that_blows_up_fails_and_leaves_no_log(capfd):
@@ -167,6 +188,16 @@ WEIGHTS = {"speed": 1.0}
         ({"sample_task": lambda rng: 3}, "must return a dict"),
         ({"sample_task": lambda rng: {"side": "left"}}, "must return a dict"),
         ({"sample_task": lambda rng: {"mass": 1}}, "must return a dict"),
+        ({"xml": 3}, "a path or a mujoco.MjModel"),
+        ({"velocity_noise": -1}, "velocity_noise of it must be at least 0"),
+        ({"splits": ("train", "test")}, r"needs sample_task\(rng, split\)"),
+        ({"sample_task": lambda rng, split: {}}, "has no splits"),
+        ({"sample_task": lambda rng, split: {}, "splits": ["test"]}, "with one to train on"),
+        ({"tasks": {"train": [{}]}}, "leave out sample_task"),
+        ({"sample_task": None, "tasks": [{}]}, "a list for each split"),
+        ({"sample_task": None, "tasks": {"train": [1]}}, "each task of it must be a dict"),
+        ({"sample_task": None, "tasks": {"train": [{"a": 1}], "test": [{}]}}, "the same names"),
+        ({"edit_model": lambda model, task: task.gaol}, r"edit_model.* raised .*gaol"),
         ({"reward": lambda robot, task: task.gaol}, r"gaol.*test_robots.py:\d+.* has goal, pay"),
         ({"reward": lambda robot, task: robot.qpos[2]}, "raised IndexError"),
         ({"reward": lambda robot: 0}, r"reward\(robot, task\) of it raised TypeError"),

@@ -72,8 +72,7 @@ def family_of(robot: Robot, name: str) -> Family:
         random_physics.apply_factors(model := copy.copy(standard), standard, task)
         numbers = [number for key in sorted(custom) for number in np.ravel(custom[key])]
         if robot._edit_model:
-            robot._edit_model(model, _record_of(np.array([*numbers, 0.0]), layout))
-            physics.mujoco.mj_setConst(model, physics.mujoco.MjData(model))
+            _edit(model, robot._edit_model, _record_of(np.array([*numbers, 0.0]), layout), name)
         return dynamics.simulation_of(model, settings.integrator, stepping, numbers)
 
     for task in chain.from_iterable(splits.listed.values() if splits and splits.listed else ()):
@@ -96,6 +95,14 @@ def family_of(robot: Robot, name: str) -> Family:
         ranges=ranges,
         splits=splits,
     )
+
+
+def _edit(model: Any, edit_model: Any, task: Any, name: str) -> None:
+    try:
+        edit_model(model, task)
+    except Exception as error:
+        raise UsageError(f"edit_model(model, task) of {name} raised {describe(error)}.") from error
+    physics.mujoco.mj_setConst(model, physics.mujoco.MjData(model))
 
 
 def _stepping_of(robot: Robot, name: str) -> dynamics.Stepping:

@@ -13,7 +13,7 @@ import epg
 from epg.evaluate.targets import evaluate_all, prepare
 from epg.tasks.gym.trial import NEW_EPISODE, Trial
 
-SMALL = {"run.algo": "rl2", "policy.hidden": [16], "policy.memory": 8, "sampling.chunk": 8}
+SMALL = {"run.algo": "rl2", "policy.hidden": [16], "policy.memory": 8}
 SMALL |= {"sampling.streams": 4, "sampling.steps": 64, "update.minibatch": 64}
 
 
@@ -46,7 +46,7 @@ def test_it_learns_to_use_the_first_episode_in_the_second():
     result = result_of("run", 64, rl2={"test_episodes": 3})
     assert 0.3 < result.scores["before"].mean() < 0.7
     assert result.scores["theta"].mean() > 0.95
-    assert list(result.rows) == ["episode_1", "theta", "episode_3"]
+    assert list(result.rows) == ["episode_1", "theta", "episode_3", "initial"]
     assert [point.steps for point in result.curve] == [0, 1, 2]
     for row in ("episode_1", "theta"):
         np.testing.assert_equal(result.metrics_of(row)["success"], result.scores[row])
