@@ -41,14 +41,14 @@ class TrialTarget:
 
     @property
     def task(self) -> TaskSettings:
-        return replace(self.policy.task, trial=0)
+        return replace(self.policy.task, trial=0, first_reward=0.0)
 
     def evaluate(self, tester: Tester) -> EvalResult:
         std = np.exp(self.theta.arrays["log_std"]).astype(np.float32)
         actor = self.policy.actor(self.theta.theta)._replace(std=std)
 
         def play(episodes: int, adapting: int | None = None) -> list[Episode]:
-            task = replace(self.task, trial=episodes)
+            task = replace(self.policy.task, trial=episodes)
             return start_trials(tester.executor, task, actor, tester.seeds, adapting)()
 
         if (budget := self.budget) and budget.is_by_episode:
@@ -77,7 +77,7 @@ class TrialTarget:
             curve[last - 1 :] = [Point(spent, scores["theta"])]
 
         seeds, filmed = tester.seeds, range(len(trials))[:FILMED_TASKS]
-        task, trial = self.task, replace(self.task, trial=last)
+        task, trial = self.task, replace(self.policy.task, trial=last)
         spec = budget.baseline(task) if budget else spec_of_about(max(round(spent), 1), task)
         baselines = tester.baselines(spec, filmed)
         clips = [

@@ -129,7 +129,8 @@ def _copy_shared_spaces(env: Env) -> None:
 def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     """Build the environment. Its episodes always end. `keywords` go to its constructor."""
     if settings.trial:
-        return Trial(make_env(replace(settings, trial=0), **keywords), settings.trial)
+        env = make_env(replace(settings, trial=0, first_reward=0.0), **keywords)
+        return Trial(env, settings.trial, settings.first_reward)
     if settings.env in FAMILIES:
         return apply_wrappers(FamilyEnv(load_family(settings.env), settings), settings)
     if (settings := settings.for_building()) in _ROBOTS:

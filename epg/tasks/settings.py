@@ -64,6 +64,7 @@ class TaskSettings(Section):
     policies: str = setting("by_name", choices=("by_name", "shared", "separate"))
     policy_of: Keywords = setting(Keywords())
     trial: int = field(default=0, metadata=INTERNAL)  # episodes that are played as one; 0 is off
+    first_reward: float = field(default=0.0, metadata=INTERNAL)  # shown as a trial begins
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Self:

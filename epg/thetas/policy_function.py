@@ -8,6 +8,7 @@ import numpy as np
 
 from epg.algorithms.maml.driver import LOG_STD
 from epg.algorithms.protocol import Export
+from epg.algorithms.rl2.driver import with_first_reward
 from epg.config.layers import resolve
 from epg.config.secrets import refuse_missing_secrets
 from epg.core.errors import EpgError, UsageError, show
@@ -110,9 +111,8 @@ class PolicyFunction:
             refuse_missing_secrets(theta.path, learner)
             library.forget_users_code()
         self._path, self._trust = theta.path, trust
-        self._task = theta_file.entry_of(settings.table()).as_seen(settings, made_for)[0][
-            TaskSettings
-        ]
+        as_seen, _ = theta_file.entry_of(settings.table()).as_seen(settings, made_for)
+        self._task = with_first_reward(as_seen[TaskSettings], theta.arrays)
         self._learned_on = theta.meta.get(theta_file.LEARNED_ON)
         self._needs_info = False
         if not (is_given := env is not None):

@@ -12,6 +12,7 @@ from epg.algorithms.maml.driver import FACTORS, LOG_STD
 from epg.algorithms.maml.spec import AdaptSettings, InnerLoop, MetaParams
 from epg.algorithms.multi_agent.team import Team
 from epg.algorithms.protocol import Export
+from epg.algorithms.rl2.driver import with_first_reward
 from epg.config.settings import RunSettings
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
@@ -89,6 +90,7 @@ def policy_of(theta: Theta, settings: Settings, shapes: Shapes) -> Policy:
         raise _made_for_others(theta, task, shapes)
     if is_a_learner(theta.meta["settings"]):
         return cast(Policy, FinishedLearner.stored_in(theta.arrays, settings, shapes))
+    task = with_first_reward(task, theta.arrays)
     policy = Policy(task, settings[PolicySettings], shapes, Moments.stored_in(theta.arrays))
     _refuse_other_size(theta, policy.theta_size)
     return policy

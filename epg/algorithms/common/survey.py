@@ -17,9 +17,12 @@ from epg.strategies.protocol import State
 TASKS, STEPS = 8, 64  # in each
 
 
+def needs_a_survey(policy: Policy) -> bool:
+    return policy.settings.normalise and policy.settings.unit_free
+
+
 def with_survey(driver: Driver, executor: Executor, policy: Policy, seed: int) -> Driver:
-    is_needed = policy.settings.normalise and policy.settings.unit_free
-    return WithSurvey(driver, executor, policy, seed) if is_needed else driver
+    return WithSurvey(driver, executor, policy, seed) if needs_a_survey(policy) else driver
 
 
 @dataclass(frozen=True)

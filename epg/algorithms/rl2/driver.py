@@ -1,26 +1,28 @@
 """RL² (Duan et al. 2016): PPO trains a policy with a memory on trials of several episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from epg.algorithms.common.survey import with_survey
+from epg.algorithms.common.survey import needs_a_survey, with_survey
 from epg.algorithms.on_policy import driver as on_policy
 from epg.algorithms.on_policy.spec import PpoRunSettings
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
 from epg.core.errors import UsageError
 from epg.core.info_metrics import periodic_test_columns
-from epg.core.seeds import periodic_test_seeds
+from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
 from epg.core.shapes import Shapes
 from epg.nets.actor import Actor
 from epg.parallel.executor import Executor, Pending
-from epg.rollout.policy import Episode, PolicySettings
+from epg.rollout.policy import Episode, Policy, PolicySettings
 from epg.strategies.protocol import State
 from epg.tasks.settings import TaskSettings
+
+FIRST_REWARD = "first_reward"  # in the state, and in a theta's arrays
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ def as_seen(settings: Settings, shapes: Shapes) -> tuple[Settings, Shapes]:
     return settings.replacing(task), shapes.with_feedback()
 
 
+def with_first_reward(task: TaskSettings, arrays: Mapping[str, np.ndarray]) -> TaskSettings:
+    """A trial's first observation has no last reward, so one of random play stands in for it.
+
+    A 0 there, as policies without this array have, would let an offset swamp the rewards' spread.
+    """
+    return replace(task, first_reward=float(arrays.get(FIRST_REWARD, 0.0)))
+
+
 @dataclass(frozen=True)
 class Rl2:
     """It is PPO on trials. Its periodic test scores a trial's last episode."""
@@ -48,12 +58,22 @@ class Rl2:
     ppo: on_policy.OnPolicy
 
     def init(self) -> State:
-        return self.ppo.init()
+        base = self.ppo.base
+        inherited = {FIRST_REWARD: base.inherited(FIRST_REWARD, np.zeros(()))} if base.start else {}
+        return self.ppo.init() | inherited
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         """To PPO a trial is one episode, but the metrics are of the real ones."""
-        state, steps, metrics = self.ppo.step(state, epoch, progress)
-        count, trials = self.ppo.base.first_policy.task.trial, metrics["episodes"]
+        base, first = self.ppo.base, self.ppo.base.first_policy
+        if needs_a_survey(first) and not base.policy(state).moments.rows:
+            seed = job_seed(base.seed, Purpose.SURVEY, epoch)  # that of the survey's first step
+            (reward,) = base.executor.map(partial(_any_reward, first), [seed])
+            state = state | {FIRST_REWARD: np.array(reward)}
+        policy = replace(first, task=with_first_reward(first.task, state))
+        ppo = replace(self.ppo, base=replace(base, first_policy=policy))
+        driver = with_survey(ppo, base.executor, policy, base.seed)
+        state, steps, metrics = driver.step(state, epoch, progress)
+        count, trials = policy.task.trial, metrics["episodes"]
         means = ("return_mean", "return_min", "return_max", "episode_length")
         metrics |= {key: metrics[key] / count for key in means}
         return state, steps, metrics | {"episodes": trials * count, "trials": trials}
@@ -62,7 +82,8 @@ class Rl2:
         base, (theta, _, arrays) = self.ppo.base, self.export(state)
         actor = base.policy(state).actor(theta)._replace(std=np.exp(arrays["log_std"]))
         seeds = periodic_test_seeds(base.seed, tasks)
-        pending = start_trials(base.executor, base.first_policy.task, actor, seeds)
+        task = with_first_reward(base.first_policy.task, state)
+        pending = start_trials(base.executor, task, actor, seeds)
 
         def evaluation() -> Evaluation:
             trials = pending()
@@ -73,7 +94,8 @@ class Rl2:
         return evaluation
 
     def export(self, state: State) -> Export:
-        return self.ppo.export(state)
+        export, reward = self.ppo.export(state), state.get(FIRST_REWARD, np.zeros(()))
+        return export._replace(arrays={**export.arrays, FIRST_REWARD: reward})
 
 
 def start_trials(
@@ -96,12 +118,17 @@ def build(
             "rl2 adapts through its memory, so policy.memory cannot be 0.", "policy.memory"
         )
     settings, shapes = as_seen(settings, shapes)
-    ppo = on_policy.build_learner(PpoRunSettings, settings, seed, executor, shapes, start)
-    return with_survey(Rl2(ppo), executor, ppo.base.first_policy, seed)
+    return Rl2(on_policy.build_learner(PpoRunSettings, settings, seed, executor, shapes, start))
 
 
 def sizes(settings: Settings, shapes: Shapes) -> Sizes:
     return on_policy.sizes(*as_seen(settings, shapes))
+
+
+def _any_reward(policy: Policy, seed: int) -> float:
+    from epg.algorithms.rl2.trial import any_reward
+
+    return any_reward(policy, seed)
 
 
 def _play_trial(

@@ -1,4 +1,4 @@
-"""Plays one trial of an RL² policy, with sampled actions, in a worker."""
+"""Plays the trials of an RL² policy, with sampled actions, in a worker."""
 
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -8,7 +8,7 @@ from epg.core.errors import NonFiniteError
 from epg.core.seeds import Stream, generator
 from epg.core.task_data import to_plain
 from epg.nets.actor import Actor
-from epg.rollout.policy import Episode, Outcome, Scored
+from epg.rollout.policy import Episode, Outcome, Policy, Scored
 from epg.rollout.sampler import Sampler, open_task
 from epg.tasks.settings import TaskSettings
 
@@ -38,3 +38,12 @@ def play_trial(
     score, metrics, episodes = Scored.by_the_last(outcomes, count)
     cpu_s = process_time() - started
     return Episode(to_plain(task), score, sampler.steps, None, None, metrics, cpu_s, episodes)
+
+
+def any_reward(policy: Policy, seed: int) -> float:
+    """That of one random step, or 0 if it fails."""
+    sampler = Sampler(loop := open_task(policy.task, seed)[1])
+    with closing(loop), suppress(NonFiniteError):
+        sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
+        return float(sampler.collect(policy.noise_actor(), 1, one_episode=True).reward[0])
+    return 0.0

@@ -20,8 +20,11 @@ class Trial(gymnasium.Wrapper[Any, Any, Any, Any]):
     The `info` of each later episode's first step has the key `NEW_EPISODE`.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], episodes: int) -> None:
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], episodes: int, first_reward: float = 0.0
+    ) -> None:
         super().__init__(env)
+        self._first_reward = first_reward
         self._flat, self._episodes = FlatSpaces(env.observation_space, env.action_space), episodes
         self._masks = ActionMasks(env.action_space)
         self.inner_shapes = self._flat.shapes
@@ -31,7 +34,7 @@ class Trial(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._left, self._begins = self._episodes, False
         observation, info = self.env.reset(seed=seed, options=options)
-        seen = self._with_feedback(observation, (), 0.0, False)
+        seen = self._with_feedback(observation, (), self._first_reward, False)
         return seen, {**(info or {}), **self._mask_of(observation, info)}
 
     def step(self, action: Any) -> Any:

@@ -52,6 +52,16 @@ def test_it_learns_to_use_the_first_episode_in_the_second():
         np.testing.assert_equal(result.metrics_of(row)["success"], result.scores[row])
 
 
+def test_a_trial_starts_with_a_reward_of_the_familys_size_in_training_and_after():
+    task = {"task.env": "hazard_envs:Valve", "task.kwargs.wage": 1000, "run.test_tasks": 2}
+    train_here(SMALL | task, 1)
+    arrays = epg.load("run").arrays
+    assert 998 < arrays["first_reward"] <= 1000
+    assert arrays["observation_variance"][-2] < 1  # a reward is the wage, less at most 2
+    seen = epg.load_policy("run", trust=True).make_env().reset(seed=0)[0]
+    assert seen[-2] == pytest.approx(arrays["first_reward"])
+
+
 def test_a_stored_run_of_format_1_tests_as_it_did_resumes_and_plays_from_python():
     shutil.copytree(DATA / "rl2_run_format_1", "run")
     assert result_of("run", 4).scores["theta"] == pytest.approx(np.loadtxt("run/returns.txt"), 1e-3)
