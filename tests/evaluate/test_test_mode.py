@@ -20,7 +20,6 @@ from epg.parallel.pool import Pool
 from epg.rl.settings import PpoSettings
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
-from epg.thetas import shipped
 
 
 @pytest.fixture(scope="module")
@@ -135,16 +134,38 @@ def test_tuning_ppo_uses_tasks_of_its_own_and_helps_on_others(monkeypatch):
     assert (tuned.lifetime.updates, tuned.lifetime.steps) == (8, 32)
 
 
-def test_a_known_tuning_is_found_where_no_single_setting_leads_to_it(monkeypatch):
-    def is_the_peak(jobs):
-        return [(job.spec.ppo.gamma, job.spec.lifetime.passes) == (0.5, 20) for job in jobs]
+def tuned_on(monkeypatch, score, **options):
+    """`score` gives a lifetime's from its tuning and its task's number."""
+
+    def scores(jobs):
+        keys = [job.spec.lifetime.values() | job.spec.ppo.values() for job in jobs]
+        tunings = [ppo_baseline.Tuning(*map(x.get, ppo_baseline.Tuning._fields)) for x in keys]
+        return np.float64([score(x, job.task_index) for x, job in zip(tunings, jobs, strict=True)])
 
     monkeypatch.setattr(search, "run_lifetimes", lambda _, jobs, __: jobs)
-    monkeypatch.setattr(search, "scores_of", lambda jobs: np.float64(is_the_peak(jobs)))
+    monkeypatch.setattr(search, "scores_of", scores)
     spec = ppo_baseline.spec_of_about(256, TaskSettings("PointGoal"))
-    known = list(shipped.tunings("PointGoal").values())
-    assert ppo_baseline.tune(None, spec, 0, known=known) == known[0]._replace(pooled=1)
-    assert ppo_baseline.tune(None, spec, 0) != known[0]._replace(pooled=1)
+    return ppo_baseline.tune(None, spec, 0, **options)
+
+
+def test_a_known_tuning_is_found_where_no_single_setting_leads_to_it(monkeypatch):
+    peak = ppo_baseline.Tuning(1e-4, entropy_weight=-0.3, gamma=0.5)
+    assert tuned_on(monkeypatch, lambda x, _: x == peak, known=[peak._replace(pooled=2)]) == peak
+    assert tuned_on(monkeypatch, lambda x, _: x == peak) != peak
+
+
+def test_many_passes_are_found_where_they_pay_only_with_a_low_discount(monkeypatch):
+    tuning = tuned_on(monkeypatch, lambda x, _: (x.passes - 4) * (0.9 - x.gamma))
+    assert (tuning.passes, tuning.gamma) == (20, 0.5)
+
+
+def test_a_tuning_that_was_lucky_on_the_first_tasks_loses_the_final(monkeypatch):
+    lucky = ppo_baseline.Tuning(1e-4, entropy_weight=-0.3, gamma=0.5)
+
+    def score(tuning, task):
+        return (tuning == lucky) * (1 if task < search.TUNING_TASKS else -2)
+
+    assert tuned_on(monkeypatch, score, known=[lucky]) != lucky
 
 
 @pytest.mark.slow

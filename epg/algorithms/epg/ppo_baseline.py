@@ -11,8 +11,15 @@ from epg.parallel.executor import Executor
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
 
-LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
-FIRST_PASSES = (1, 4)
+LEARNING_RATES = (3e-4, 1e-3, 3e-3, 1e-2)
+# The first round's step sizes, by passes and discount. Many passes may pay only with a low
+# discount, whose advantages are less noisy, so no change of a single setting would lead there.
+STARTS = {
+    (1, 0.99): (3e-3, 3e-2),
+    (4, 0.99): LEARNING_RATES,
+    (10, 0.8): (1e-3, 1e-2),
+    (20, 0.5): (1e-3, 3e-3),
+}
 # Then one setting at a time, in this order. A negative entropy weight narrows the policy, which
 # pays when it is scored with sampled actions.
 REFINEMENTS: dict[str, Sequence[Any]] = {
@@ -21,7 +28,7 @@ REFINEMENTS: dict[str, Sequence[Any]] = {
     "scale_rewards": (True, False),
     "unit_free": (True, False),
     "passes": (1, 4, 10),
-    "learning_rate": LEARNING_RATES[:-1],
+    "learning_rate": LEARNING_RATES,
 }
 # Last, a setting that won at the end of its range is tried one step further.
 BEYOND: dict[str, dict[Any, Any]] = {
@@ -88,15 +95,17 @@ def tune(
     tasks: int = TUNING_TASKS,
     known: Sequence[Tuning] = (),
 ) -> Tuning:
-    """Search step size and passes together, refine each setting in turn, and try larger batches.
+    """Choose a start, refine each setting in turn, try larger batches, and hold a final.
 
     The `known` tunings start too: in a short lifetime the first round may be mostly noise.
     """
     search = Search[Tuning](executor, spec, seed, tasks)
-    grid = [Tuning(*pair) for pair in product(LEARNING_RATES, FIRST_PASSES)]
+    grid = [
+        Tuning(x, passes, gamma=gamma) for (passes, gamma), rates in STARTS.items() for x in rates
+    ]
     known = [tuning._replace(pooled=1) for tuning in known]  # their lifetimes were of other lengths
     best = search.refine(search.best_of([*grid, *known]), REFINEMENTS, BEYOND)
-    return _with_pooling(search, best)
+    return search.final(_with_pooling(search, best))
 
 
 def _with_pooling(search: Search[Tuning], best: Tuning) -> Tuning:

@@ -14,7 +14,7 @@ from epg.core.statistics import selection_key
 from epg.parallel.executor import Executor
 
 NO_THETA = np.zeros(0, np.float32)
-TUNING_TASKS = 12
+TUNING_TASKS, FINALISTS = 12, 3
 
 
 class BaselineTuning(Protocol):
@@ -45,11 +45,14 @@ class Search(Generic[T]):
         """The worse half drops out after a third of the tasks, and again after two thirds."""
         left = list(dict.fromkeys(candidates))
         for thirds in (1, 2, 3):
-            tasks = range(-(-thirds * self.tasks // 3))
-            self._score([job for job in product(left, tasks) if job not in self.scores])
-            keys = {c: selection_key(np.array([self.scores[c, t] for t in tasks])) for c in left}
-            left = sorted(left, key=keys.__getitem__, reverse=True)[: max(2, len(left) // 2)]
+            left = self._ranked(left, -(-thirds * self.tasks // 3))[: max(2, len(left) // 2)]
         return left[0]
+
+    def final(self, best: T) -> T:
+        """It meets the best of all rounds on as many tasks again, since one may have been lucky."""
+        scored_on_all = [each for each, task in self.scores if task == self.tasks - 1]
+        finalists = [best, *self._ranked(scored_on_all, self.tasks)[:FINALISTS]]
+        return self._ranked(list(dict.fromkeys(finalists)), 2 * self.tasks)[0]
 
     def refine(
         self, best: T, values: Mapping[str, Sequence[Any]], beyond: Mapping[str, Mapping[Any, Any]]
@@ -61,6 +64,12 @@ class Search(Generic[T]):
             if (value := getattr(best, name)) in further:
                 best = self.best_of([best, best._replace(**{name: further[value]})])
         return best
+
+    def _ranked(self, candidates: Sequence[T], count: int) -> list[T]:
+        """By the first `count` tasks, the best first."""
+        self._score([job for job in product(candidates, range(count)) if job not in self.scores])
+        scores = {each: [self.scores[each, task] for task in range(count)] for each in candidates}
+        return sorted(candidates, key=lambda x: selection_key(np.array(scores[x])), reverse=True)
 
     def _score(self, pairs: list[tuple[T, int]]) -> None:
         jobs = [

@@ -190,7 +190,7 @@ def test_test_mode_shows_each_step_and_theta_is_the_one_that_was_trained_for(cap
     assert results.prior == results.before
     assert len({results[name].mean for name in ("before", "after_1", "after_2", "after_3")}) == 4
     names = [line.split()[0] for line in capfd.readouterr().out.splitlines() if " to " in line]
-    assert names == ["before", "after_1", "theta", "after_3"]
+    assert names == ["before", "after_1", "theta", "after_3", "theta"]  # the last less the prior
     with Image.open("steps.gif") as film, Image.open("steps.png") as plot:
         assert (film.width, film.n_frames > 10, plot.format) == (4 * 240, True, "PNG")
 
