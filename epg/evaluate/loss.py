@@ -112,7 +112,10 @@ class LossTarget:
             learned=tester.final_policies([each.snapshots for each in lifetimes], scores),
             initial=initial,
             update_steps=config.steps,
-            notes=self._how_initial_differs() if initial else (),
+            notes=[
+                *(self._how_initial_differs() if initial else ()),
+                *self._if_unlearnt(lifetimes),
+            ],
             episodes=episodes_of({name: row for name, (row, _) in rows.items()}),
         )
 
@@ -132,6 +135,12 @@ class LossTarget:
             return lifetimes
         jobs = [job._replace(eval_at=()) for job in tester.jobs(self.spec)]
         return run_lifetimes(tester.executor, jobs, self.initial)
+
+    def _if_unlearnt(self, lifetimes: Sequence[LifetimeResult]) -> list[str]:
+        config = self.spec.lifetime.with_pooled_batches()
+        is_too_short = config.episodes and all(each.steps <= config.steps for each in lifetimes)
+        note = f"No update came within these episodes: the first follows {config.steps:,} steps"
+        return [note] if is_too_short else []
 
     def _how_initial_differs(self) -> list[str]:
         """From a test of the file that the run started from, which has settings of its own."""

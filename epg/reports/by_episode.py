@@ -176,7 +176,8 @@ def _earner(share: float) -> str:
 
 def _cell(form: str, mean: float, low: float, high: float) -> Figures:
     """These intervals are symmetric, and a table has many."""
-    return Figures(f"{mean:{form}} ± {(high - low) / 2:{form}}", mean, low, high)
+    margin = f" ± {(high - low) / 2:{form}}" * (high > low)  # a single task has none
+    return Figures(f"{mean:{form}}{margin}", mean, low, high)
 
 
 def _percent(share: float) -> str:

@@ -226,7 +226,12 @@ def _name_of_row(pooled: SeedResults, row: str) -> str:
 def seeds_for_paper(groups: Sequence[SeedResults]) -> list[SeedResults]:
     """As `result.for_paper`."""
     methods = [method_of(each.results[0].target.theta) for each in groups]
-    names = [each.cell or method for each, method in zip(groups, methods, strict=True)]
+    names = [  # a cell's own name has its algorithm, if the cells differ in that
+        each.cell
+        if each.cell.startswith(method.split()[0])
+        else f"{method}, {each.cell}".rstrip(", ")
+        for each, method in zip(groups, methods, strict=True)
+    ]
     folders = [each.results[0].target.theta.path.absolute().parents[2] for each in groups]
     return [
         replace(

@@ -113,6 +113,12 @@ def test_a_failed_episode_counts_against_theta_and_the_lifetime_goes_on(runs):
     assert "theta: 2 of 2 failed" in tables_of(result)[1].rows[1][-1]
 
 
+def test_a_loss_that_had_no_time_for_an_update_says_so(runs):
+    for episodes, says in ((2, True), (3, False)):
+        notes = result_of(runs("relay"), episodes, {"lifetime.steps": 10}).notes
+        assert any(note.startswith("No update came") for note in notes) == says
+
+
 def test_episodes_that_outlast_the_measured_ones_are_played_out_and_noted(runs):
     take_warnings()
     result = result_of(runs("relay"), 2, {"task.kwargs.later_length": 9})
