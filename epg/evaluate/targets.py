@@ -212,7 +212,8 @@ def baselines_in_training(
         raise UsageError("--against needs a run of a method that adapts, and has saved a theta.")
     run_seed = thetas[0].meta["settings"]["run"]["seed"]
     seeds = periodic_test_seeds(run_seed, in_equal_shares(targets[0].task, BASELINE_TASKS))
-    tester = Tester(executor, 0, seeds, against, False, 0, False, True, _tunings(targets))
+    tester = Tester(executor, 0, seeds, against, compares=False, keeps=0, has_controls=False)
+    tester = replace(tester, pools=True, tunings=_tunings(targets))
     return [target.evaluate(tester) for target in targets]
 
 

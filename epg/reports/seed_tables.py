@@ -194,8 +194,7 @@ def plot_seeds(path: Path, groups: Sequence[SeedResults], sweeps: Sequence[Sweep
         for each, is_the_winner in zip(groups, winners, strict=True)
     ]
     controls = [row for row in first.results[0].rows if row in first.rows and row != "theta"]
-    whose = f", for {first.name}" * bool(groups[1:])
-    lines += [(_name_of_row(first, row) + whose, first, row) for row in controls]
+    lines += [(_name_of_row(first, row), first, row) for row in controls]
     labels = [fill(label + _failures_in(group, row), TICK_WIDTH) for label, group, row in lines]
     height = LINE_INCHES * len(lines) * (0.5 + max(label.count("\n") + 1 for label in labels))
     with figure_in(path, COLUMN, 0.7 + height) as figure:
@@ -215,6 +214,7 @@ def plot_seeds(path: Path, groups: Sequence[SeedResults], sweeps: Sequence[Sweep
         iqms.set_xlabel("IQM")
         title = f"{every[0].env}, {what_was_tested(*every)}"
         title += ": 95% intervals over seeds and tasks. Dots are seeds"
+        title += ". Grey rows belong to the first" * bool(groups[1:] and controls)
         title += "".join(f". Missing: {name}" for sweep in sweeps for name in sweep.absent)
         figure.suptitle(title, wrap=True)
 

@@ -17,7 +17,8 @@ SPELLINGS = {  # any other algorithm's name is in capitals
     "rl2": "RL²",
 }
 MODULE = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*:(?=[A-Za-z_<])")
-FOLDERS = re.compile(r'[^"]*[/\\](?=[^"/\\])')  # of a text, or of each text in a list
+FOLDERS = re.compile(r'(?<![^"])[^"]*[/\\](?=[^"/\\])')  # of a text, or of each text in a list
+PATH = re.compile(r'(^|")[~.]*/|\.[A-Za-z]\w{0,4}("|$)')  # from a root, or to a file with a suffix
 BEST = re.compile(r"[/\\]thetas[/\\]best\.npz")
 
 
@@ -31,11 +32,12 @@ def without_folders(text: str) -> str:
 
 
 def plain_value(key: str, value: Any) -> str:
-    """An environment's name may have a slash."""
+    """Not every text with a slash is a path."""
     text = without_modules(as_text(value))
     if key == "run.algo":
         return SPELLINGS.get(text, text.upper())
-    return text if key == "task.env" else without_folders(text)
+    names_a_theta = key == "run.init" or key.endswith(".loss")
+    return without_folders(text) if names_a_theta or PATH.search(text) else text
 
 
 def method_of(theta: Theta) -> str:

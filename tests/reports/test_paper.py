@@ -35,6 +35,8 @@ def texts_of(svg):
         ("run.init", "/home/me/runs/wide/thetas/best.npz", "wide"),
         ("task.kwargs.maps", ["data/a.xml", "/tmp/b.xml"], '["a.xml", "b.xml"]'),
         ("task.kwargs.ratio", "16:9", "16:9"),
+        ("task.kwargs.order", "red/green", "red/green"),
+        ("ppo.loss", "runs/wide", "wide"),
         ("run.algo", "promp", "ProMP"),
     ],
 )
