@@ -73,7 +73,7 @@ def test_the_shipped_hopper_hops_both_ways_with_every_control_a_plot_and_a_video
     assert "PPO's tuning, as shipped" in printed
     found = re.findall(r"^ *([a-z -]+?) +(\S+) +\S+ to \S+ +(\S+) +(\S+)", printed, re.MULTILINE)
     rows = {name: list(map(float, numbers)) for name, *numbers in found}
-    gains = ["theta - initial", "theta - ppo", "greedy theta - ppo"]
+    gains = ["theta - initial", "theta - prior", "theta - ppo", "greedy theta - ppo"]
     assert list(rows) == ["theta", "before", "initial", "ppo", "prior", "teacher", *gains]
     assert min(rows["theta"]) > 2 * rows["ppo"][0] > 200
     assert abs(rows["prior"][0]) < 150 < min(rows["teacher"])
