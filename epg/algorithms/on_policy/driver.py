@@ -117,11 +117,8 @@ class OnPolicy:
         base, policy = self.base, self.base.policy(state)
         is_whole = not base.sampling.chunk
         chunk = base.sampling.chunk_steps if policy.settings.memory and not is_whole else 0
-        theta, std, gamma = (
-            base.theta(state),
-            np.exp(self._log_std(state)),
-            self.config.method.gamma,
-        )
+        theta, std = base.theta(state), np.exp(self._log_std(state))
+        gamma = self.config.method.gamma
         return BehaviourPolicy(
             policy, theta, std, base.seed, gamma, chunk=chunk, whole_episodes=is_whole
         )

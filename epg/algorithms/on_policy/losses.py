@@ -43,10 +43,8 @@ class OnPolicyLosses:
         (hyper, (policy, baseline)), rows = given, self.model.rows_of(table)
         inputs, following = self.read(policy, table).inputs, next_observation
         if self.model.net.memory:  # a time limit bootstraps with the memory of its own episode
-            pair, tensors = (
-                (inputs[:, self.model.shapes.observations :], following),
-                self._tensors(policy),
-            )
+            pair = inputs[:, self.model.shapes.observations :], following
+            tensors = self._tensors(policy)
             # A sequence at a time: the gates of a whole batch would not fit machine code's scratch.
             by_sequence = [each.reshape(*table.shape[:2], -1) for each in pair]
             memory = jax.lax.map(lambda each: gru_cell(tensors, *each), by_sequence)
