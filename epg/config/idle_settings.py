@@ -44,6 +44,9 @@ def _idle_keys(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     if get("rehearsal.generations") == 0:
         keys = ("sigma", "learning_rate", "l2", "alive_bonus", "overlap")
         yield "while rehearsal.generations is 0", [f"rehearsal.{key}" for key in keys]
+    if get("meta_critic.evolve") is False:
+        of_es = [key for key in values if key.startswith("es.")]
+        yield "without meta_critic.evolve", ["meta_critic.generations", *of_es]
     if get("guided.gates") == 0:
         yield "while guided.gates is 0", ["guided.window"]
     if get("paper_search.shorten") == 1:

@@ -35,14 +35,15 @@ PPO_KEYS = flat_settings(Settings([PpoSettings(), PpoShareSettings()]).table()) 
     )
 }
 
-DEFAULT_LOSS_TUNING = {"run", "critic", "guided", "rehearsal"}  # sections of a family's tuning
+ONE_FAMILY_OPTIONS = [f"--loss {name}" for name, entry in LOSSES.items() if not entry.portable]
+GUIDED_TUNING = {"run", "critic", "guided", "rehearsal"}  # sections of a family's tuning
 
 
 class Choice(NamedTuple):
     algo: str
     strategy: str | None  # None if the algorithm follows gradients
     loss: str | None  # None if the algorithm makes a policy
-    base: str | None = None  # of a `guided` loss
+    base: str | None = None  # the loss under a teacher
     own_learner: bool = False  # `evolved` trains with a user's class, as a lifetime would
 
     @classmethod
@@ -55,7 +56,7 @@ class Choice(NamedTuple):
             strategy = EvolutionSettings.read(evolution).strategy
             loss = _loss_of(table)
             base = GuidedSettings.read(table.get("guided", {})).base if loss == "guided" else None
-            return cls(algo, strategy, loss, base)
+            return cls(algo, strategy, loss, "critic" if loss == "meta-critic" else base)
         if (strategy := str(evolution.get("strategy", algo))) != algo and not is_custom(strategy):
             other = f"use --algo {strategy}" if strategy in STRATEGIES else "give a module:Name"
             raise UsageError(
@@ -75,8 +76,8 @@ class Choice(NamedTuple):
 
     def fitting_part(self, tuned: Table) -> Table:
         """Of a family's tuned settings. Some are for `guided` on `critic` alone."""
-        if self.loss and self.base != "critic":
-            tuned = {name: tuned[name] for name in tuned.keys() - DEFAULT_LOSS_TUNING}
+        if self.loss and (self.loss, self.base) != ("guided", "critic"):
+            tuned = {name: tuned[name] for name in tuned.keys() - GUIDED_TUNING}
         return without_ppo_keys(tuned) if self.has_a_critic else tuned
 
     def sections(self) -> Sections:
@@ -98,7 +99,7 @@ class Choice(NamedTuple):
                     option = "--loss with --algo epg, ppo or evolved"
                 has_a_twin = not self.strategy and _is_among(read, self.algo, key)
                 advice = f"Leave it out, with any preset that sets it, or use {option}."
-                if _has_several_families(table) and option in ("--loss guided", "--loss paper"):
+                if _has_several_families(table) and option in ONE_FAMILY_OPTIONS:
                     advice = f"Leave it out, or give --env one family, with {option}."
                 raise UsageError(
                     f"{name}.{key} is a setting of {owner}, and has no effect on {reader}. "
@@ -162,7 +163,7 @@ def without_other_losses(layer: Table, saved: Table) -> Table:
 
 
 def _loss_of(table: Table) -> str:
-    """The default, `guided`, is for one family."""
+    """The default, `meta-critic`, is for one family."""
     lifetime = table.get("lifetime", {})
     if not _has_several_families(table):
         return LifetimeSettings.read(lifetime).loss

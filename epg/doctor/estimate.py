@@ -16,6 +16,7 @@ from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.learners.guided.spec import RehearsalSettings
 from epg.learners.guided.teacher import random_rollout_steps
+from epg.learners.meta_critic.spec import CHUNK, MetaCriticSettings, Workload
 from epg.parallel.executor import Executor
 from epg.tasks.checks.findings import Finding
 
@@ -57,18 +58,28 @@ def run_length(settings: Settings, pace: Pace, workers: int) -> tuple[int, float
     """The epochs, and their seconds."""
     run, config, spec = settings[RunSettings], settings[EvolutionSettings], deployed_spec(settings)
     jobs, lifetime = config.population * config.repeats, spec.lifetime
-    generations = settings[RehearsalSettings].generations if RehearsalSettings in settings else 0
-    learning_steps = lifetime.updates * lifetime.steps
-    rehearsal_steps = random_rollout_steps(learning_steps) + pace.episode_length
+    learning_steps, lifetime_s = lifetime.updates * lifetime.steps, _lifetime_s(spec, pace)
     steps = jobs * (learning_steps + lifetime.final_episodes * pace.episode_length)
-    steps += generations * config.population * rehearsal_steps
+    epoch_s = math.ceil(jobs / workers) * lifetime_s
+    if rehearsals := settings.get(RehearsalSettings):
+        each = random_rollout_steps(learning_steps) + pace.episode_length
+        steps += rehearsals.generations * config.population * each
+        rounds = rehearsals.generations * math.ceil(config.population / workers)
+        epoch_s += rounds * (pace.opening_s + each * pace.step_s)
+    if meta := settings.get(MetaCriticSettings):
+        work, each = Workload(config.population, learning_steps), max(pace.episode_length, CHUNK)
+        episodes = meta.evolve * meta.generations * work.episodes
+        episodes = min(episodes, work.most_steps_of_episodes / each) + 4 * work.episodes
+        steps += episodes * each + work.trainers * work.trainer_steps
+        # At the default rounds of both, a trainer's update takes about as long as a lifetime's.
+        update_s = pace.update_s / lifetime.steps * meta.rounds / MetaCriticSettings.rounds
+        trainer_s = work.trainer_steps * (pace.step_s + update_s)
+        episodes_s = episodes * (pace.opening_s + each * pace.step_s)
+        total_s = jobs * lifetime_s + episodes_s + work.trainers * trainer_s
+        epoch_s = max(trainer_s, total_s / workers)
     epochs = min(filter(None, [run.epochs, math.ceil(run.total_steps / steps)]))
-
     tested = run.test_tasks * (2 + math.ceil(epochs / run.test_every))
-    rounds = epochs * math.ceil(jobs / workers) + tested / workers
-    rehearsals = epochs * generations * math.ceil(config.population / workers)
-    rehearsal_s = pace.opening_s + rehearsal_steps * pace.step_s
-    return epochs, rounds * _lifetime_s(spec, pace) + rehearsals * rehearsal_s
+    return epochs, epochs * epoch_s + tested / workers * lifetime_s
 
 
 def in_words(seconds: float) -> str:

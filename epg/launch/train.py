@@ -34,7 +34,8 @@ from epg.parallel.world import join_world
 @click.option(
     "--loss",
     metavar="NAME",
-    help="guided (default), critic, credit, paper or module:Name. For ppo and evolved: a theta.",
+    help="meta-critic (default), guided, critic, credit, paper or module:Name. For ppo and "
+    "evolved: a theta.",
 )
 @options.updates
 @click.option("--steps", type=COUNT, help="Environment steps between updates.")

@@ -10,6 +10,7 @@ from epg.core import flat
 from epg.core.shapes import Shapes
 from epg.learners.critic.theta import unevolved_theta
 from epg.learners.guided.spec import GuidedSettings, GuidedTheta
+from epg.learners.meta_critic.spec import MetaCriticSettings
 from epg.nets.network import Network
 
 RATE_GAIN = 3.0
@@ -75,6 +76,8 @@ class ThetaLayout:
     @property
     def base(self) -> slice:
         """The loss under any teacher."""
+        if isinstance(self.loss, MetaCriticSettings):
+            return _slice_of(self.loss.unpack(np.arange(self.size), self.shapes).base)
         return _slice_of(self._guided.base) if self._guided else slice(None)
 
     @property

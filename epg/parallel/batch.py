@@ -1,7 +1,7 @@
 """Jobs that are started together, and which rank runs which. Importing this does not start MPI."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -72,9 +72,16 @@ def worker_ranks(workers: Sequence[int]) -> np.ndarray:
     return np.nonzero(np.arange(max(workers))[:, None] < workers)[1]
 
 
-def assign_jobs(jobs: int, workers: Sequence[int], already_assigned: int = 0) -> list[list[int]]:
-    """Round robin over the workers, going on after the jobs that are still running."""
+def assign_jobs(
+    jobs: int, workers: Sequence[int], already_assigned: int = 0, busy: Collection[Any] = ()
+) -> list[list[int]]:
+    """Round robin over the workers, going on after the jobs that are still running.
+
+    Workers that are `busy` with a job of their own get none, unless all are.
+    """
     worker_ids = worker_ranks(workers)
+    if 0 < len(busy) < len(worker_ids):
+        worker_ids = np.delete(worker_ids, list(busy))
     ranks = worker_ids[(already_assigned + np.arange(jobs)) % len(worker_ids)]
     by_rank, ends = (
         ranks.argsort(kind="stable").tolist(),
@@ -112,6 +119,12 @@ class JobQueue:
         for number, job in enumerate(jobs):
             vector = None if vectors is None else vectors[number : number + 1]
             self._waiting.append((batch, number, Shard(job_spec, [job], vector)))
+
+    def take(self, rank: int) -> bool:
+        """Take a worker of this rank out of the queue's hands, if one is free."""
+        if is_free := rank in self._free:
+            self._free.remove(rank)
+        return is_free
 
     def free(self, rank: int) -> None:
         self._free.append(rank)

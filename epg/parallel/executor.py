@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -46,13 +47,11 @@ class Executor:
 
         Vectors travel as float32. The results are in the order of the jobs.
         """
-        batch = self.start_batch(function, jobs, vectors)
+        return partial(self.results_of, self.start_batch(function, jobs, vectors))
 
-        def gather() -> list[Result]:
-            self.wait_for_any([batch])
-            return batch.results()
-
-        return gather
+    def results_of(self, batch: Batch) -> list[Any]:
+        self.wait_for_any([batch])
+        return batch.results()
 
     def start_batch(
         self, function: Callable[..., Any], jobs: Sequence[Any], vectors: np.ndarray | None

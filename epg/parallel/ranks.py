@@ -72,6 +72,7 @@ class _Awaited(NamedTuple):
     batch: Batch
     jobs: Sequence[int]
     frees: int | None  # the rank that has a worker for the queue again
+    worker_id: int | None = None  # of all ranks, if the task is for that one
 
 
 class Ranks(Executor):
@@ -124,7 +125,8 @@ class Ranks(Executor):
         rank, worker = int(ranks[worker_id]), int((ranks[:worker_id] == ranks[worker_id]).sum())
         shard = Shard(JobSpec.of(function, self.settings)._replace(worker=worker), [job], None)
         with self._abort_if_broken_off():
-            self._assign(rank, shard, _Awaited(batch, [0], None), None)
+            frees = rank if self._queue.take(rank) else None
+            self._assign(rank, shard, _Awaited(batch, [0], frees, worker_id), None)
             self._finish_sending()
         return batch
 
@@ -183,7 +185,8 @@ class Ranks(Executor):
         self, batch: Batch, job_spec: JobSpec, jobs: Sequence[Any], vectors: np.ndarray | None
     ) -> None:
         under_way = sum(len(awaited.jobs) for awaited in self._awaited.values())
-        assignment = assign_jobs(len(jobs), self.workers, under_way)
+        busy = {awaited.worker_id for awaited in self._awaited.values()} - {None}
+        assignment = assign_jobs(len(jobs), self.workers, under_way, busy)
         shards, scattered = partition_jobs(job_spec, jobs, vectors, assignment)
         for rank in (*range(1, len(shards)), 0):  # rank 0 joins the Scatter at once, so it is last
             if assignment[rank] or scattered is not None:
@@ -222,7 +225,7 @@ class Ranks(Executor):
         return padded
 
     def _take_answer(self, answer: _Answer) -> None:
-        batch, jobs, frees = self._awaited.pop(answer.task)
+        batch, jobs, frees, _ = self._awaited.pop(answer.task)
         batch.take(jobs, answer.outcome)
         if frees is not None:
             self._queue.free(frees)

@@ -166,7 +166,7 @@ def is_a_learner(table: Table) -> bool:
 
 def learner_layer(table: Table) -> Table:
     """The settings that say how a loss trains a policy."""
-    names = ("lifetime", "ppo", table["lifetime"]["loss"])
+    names = ("lifetime", "ppo", table["lifetime"]["loss"].replace("meta-critic", "meta_critic"))
     layer = {name: dict(table.get(name, {})) for name in (*names, *{"critic"} & table.keys())}
     if table.get("mixture", {}).get("updates"):  # it has no one length, so takes each family's
         layer["lifetime"].pop("updates", None)

@@ -4,7 +4,7 @@
 
     the Scatter       parallel/ranks.py, `_scatter_vectors`
     a lifetime        algorithms/epg/lifetime.py, `learn_task`
-    the default loss  learners/critic/losses.py, `guided_push`
+    the default loss  learners/meta_critic/learner.py, `push`
     the Adam step     strategies/adam_es.py, `ascend`
 """
 

@@ -40,7 +40,7 @@ def run_lifetime(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
 def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
     started, settings = perf_counter(), job.spec.lifetime
     updates = settings.updates if job.stops_after is None else job.stops_after
-    sampler, snapshots, kls = Sampler(loop), {}, []
+    sampler, snapshots, kls, kept = Sampler(loop), {}, [], list[Segment]()
     reward, ended = np.zeros((updates, settings.steps)), np.zeros((updates, settings.steps), bool)
     learner = CompiledLearner(job.spec.source(loop.shapes, loop.bounded), theta, job.seed)
     cpu_s, cpu_started = math.nan, process_time()
@@ -54,6 +54,7 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
             segment = sampler.collect(actor, settings.steps)
             reward[update], ended[update] = segment.reward, segment.ended
             waiting.append(sampler.penalised(segment))
+            kept += waiting[-1:] * job.keeps_steps
             if len(waiting) == settings.batches_pooled:
                 learner.update(Segment.joined(waiting) if waiting[1:] else waiting[0])
                 if (kl := learner.report("kl")) is not None:
@@ -95,6 +96,7 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
         if greedy is not None and math.isfinite(greedy)
         else NO_METRICS,
         cpu_s=cpu_s,
+        segments=kept,
     )
 
 

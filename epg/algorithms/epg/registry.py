@@ -6,6 +6,7 @@ from epg.core.settings import Section
 from epg.learners.credit.spec import CreditSettings
 from epg.learners.critic.spec import CriticSettings
 from epg.learners.guided.spec import GuidedSettings, RehearsalSettings
+from epg.learners.meta_critic.spec import MetaCriticSettings
 from epg.learners.paper.spec import PaperSearchSettings, PaperSettings
 
 NO_REWARD = "no reward seen, no update"  # describes test mode's row `prior`
@@ -13,7 +14,7 @@ NO_REWARD = "no reward seen, no update"  # describes test mode's row `prior`
 
 class Entry(NamedTuple):
     summary: str
-    settings: type[Section]  # its section has its name, and is a `SizedLoss`
+    settings: type[Section]  # its own section, which is a `SizedLoss`
     portable: bool = False  # one theta fits every environment
     more_sections: tuple[type[Section], ...] = ()
     # These two are given as module:name, since they build on the lifetime that reads this table.
@@ -22,8 +23,14 @@ class Entry(NamedTuple):
 
 
 LOSSES = {
+    "meta-critic": Entry(
+        "a family's critic and actor teach the policy (default)",
+        MetaCriticSettings,
+        wrapper="epg.algorithms.epg.meta_critic.driver:wrap",
+        controls="epg.algorithms.epg.meta_critic.controls:teacher_controls",
+    ),
     "guided": Entry(
-        "critic, and a pull towards an evolved teacher (default)",
+        "critic, and a pull towards an evolved linear teacher",
         GuidedSettings,
         more_sections=(RehearsalSettings,),
         wrapper="epg.algorithms.epg.guided.driver:wrap",

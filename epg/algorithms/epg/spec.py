@@ -12,11 +12,13 @@ from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.schedules import linear
+from epg.core.segment import Segment
 from epg.core.settings import INTERNAL, Keywords, Section, setting
 from epg.core.shapes import Shapes
 from epg.learners.critic.spec import CriticSettings
 from epg.learners.custom import CustomSpec
 from epg.learners.loss import LossSpec
+from epg.learners.meta_critic.spec import MetaCriticSettings
 from epg.learners.protocol import Spec
 from epg.learners.source import LearnerSource, Snapshot, WholeTheta
 from epg.learners.theta import PpoNumbers, ThetaLayout
@@ -29,6 +31,7 @@ from epg.tasks.settings import TaskSettings
 PPO = "epg.learners.ppo:PpoLearner"
 CRITIC = "epg.learners.critic.learner:CriticLearner"
 GUIDED = "epg.learners.guided.learner:GuidedLearner"
+META_CRITIC = "epg.learners.meta_critic.learner:MetaCriticLearner"
 USUAL_STEPS = 8192
 
 
@@ -36,7 +39,7 @@ USUAL_STEPS = 8192
 class LifetimeSettings(Section):
     NAME: ClassVar[str] = "lifetime"
 
-    loss: str = setting("guided", choices=tuple(LOSSES), or_custom=True)
+    loss: str = setting("meta-critic", choices=tuple(LOSSES), or_custom=True)
     loss_kwargs: Keywords = setting(Keywords())
     updates: int = setting(128, least=1, most=1_000_000)
     steps: int = setting(64, least=2, most=1_000_000)
@@ -87,7 +90,7 @@ class LifetimeSettings(Section):
 class LifetimeSpec:
     """How a fresh policy learns: by (1 - `ppo_share`) times the loss plus `ppo_share` times PPO.
 
-    With a `critic` it learns by that loss instead, and `loss` is only for a `guided` teacher.
+    With a `critic` it learns by that loss instead, and `loss` is only for a teacher.
     A user's `loss` may be a whole learner.
     """
 
@@ -125,7 +128,8 @@ class LifetimeSpec:
         if isinstance(loss, CustomSpec) and loss.is_a_learner:
             return LearnerSource(loss, spec)
         if self.critic and loss:
-            return LearnerSource(GUIDED, spec, (loss, self.critic, config.hidden))
+            kind = META_CRITIC if isinstance(loss, MetaCriticSettings) else GUIDED
+            return LearnerSource(kind, spec, (loss, self.critic, config.hidden))
         if self.critic:
             return LearnerSource(CRITIC, spec, (self.critic, config.hidden, is_endless))
         numbers = PpoNumbers(
@@ -148,6 +152,7 @@ class LifetimeJob(NamedTuple):
     snapshot_at: tuple[int, ...] = ()  # return the policy as it is after these numbers of updates
     eval_at: tuple[int, ...] = ()  # also score it as it is after these
     greedy_too: bool = False  # also score its most likely actions
+    keeps_steps: bool = False  # return those that it learned from
 
 
 class TeacherResult(NamedTuple):
@@ -171,13 +176,14 @@ class LifetimeResult(NamedTuple):
     physics_s: float
     update_s: float
     snapshots: tuple[Actor | Snapshot, ...]
-    gates: np.ndarray | None  # of a `guided` teacher, at the end
+    gates: np.ndarray | None  # the task's context that a teacher has inferred, at the end
     scores_along: tuple[float, ...] = ()  # at `LifetimeJob.eval_at`; NaN if the lifetime failed
     greedy: float | None = None  # the score of the most likely actions, if asked for and known
     metrics: InfoMetrics = NO_METRICS  # of the final episodes
     greedy_metrics: InfoMetrics = NO_METRICS
     cpu_s: float = math.nan  # of learning, with its physics and without the scoring
     episodes: tuple[Outcome, ...] = ()  # if the lifetime is counted in them
+    segments: Sequence[Segment] = ()  # if the job `keeps_steps`
 
 
 @dataclass(frozen=True)

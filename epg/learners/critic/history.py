@@ -1,6 +1,6 @@
 """A lifetime's steps and their statistics, from which the `critic` loss draws its batches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -99,13 +99,19 @@ class History(NamedTuple):
         offsets = jnp.arange(0, len(self.bonus), ROWS_RENEWED_AT_ONCE, jnp.int32)
         return self._replace(bonus=jax.lax.scan(renew_if_due, self.bonus, offsets)[0])
 
-    def batch(self, values: Values, age: Array, places: Array, lengths: Array) -> Batch:
-        """Transitions from `places` [B], which go from 0 for the oldest step to 1 for the newest.
+    def numbers(self, places: Array) -> Array:
+        """Of the steps at `places`, which go from 0 for the oldest to 1 for the newest."""
+        held = self.steps.size
+        return self.steps.added - held + jnp.minimum((places * held).astype(jnp.int32), held - 1)
+
+    def batch(
+        self, values: Values, age: Any, places: Array, lengths: Array, discounts: Any = DISCOUNTS
+    ) -> Batch:
+        """Transitions from `places` [B].
 
         One stops short of its length at its episode's end, the newest step, or the ring's last row.
         """
-        (rows, added), held, capacity = self.steps, self.steps.size, self.steps.capacity
-        first = added - held + jnp.minimum((places * held).astype(jnp.int32), held - 1)
+        (rows, added), first, capacity = self.steps, self.numbers(places), self.steps.capacity
         at, span = first % capacity, min(LONGEST_TRANSITION, capacity)
         start = jnp.minimum(at, capacity - span)
 
@@ -120,7 +126,7 @@ class History(NamedTuple):
 
         reward = (window(rows.reward) - rewards.mean) * (1 / rewards.scale)
         reward += (1 - age) * window(self.bonus)
-        gamma = DISCOUNTS[:, None]
+        gamma = discounts[:, None]
         counted = jnp.where((later >= 0) & (later < taken), reward, 0)
         total = (gamma ** np.arange(span, dtype=np.float32) @ counted) * _power(gamma, later[0])
         discount, is_over = _power(gamma, taken), rows.terminated[last]
@@ -129,7 +135,8 @@ class History(NamedTuple):
         return Batch(
             observation=(rows.observation[at].T - shift) * factor,
             action=rows.action[at].T,
-            reward=schedules.head_units(values)[:, None] * (total + is_over * discount * rest),
+            reward=schedules.head_units(values, discounts)[:, None]
+            * (total + is_over * discount * rest),
             discount=jnp.where(is_over, 0, discount),
             next_observation=(rows.next_observation[last].T - shift) * factor,
             noise=None,

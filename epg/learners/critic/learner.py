@@ -1,6 +1,8 @@
 """The `critic` loss as a learner: a policy climbs a critic that is trained on all its steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +37,24 @@ class State(NamedTuple):
     correlation: Array  # [A] of the noise from step to step
     noise: Array  # [A] the latest, standard normal
     kl: Array  # of the policy after the last update, from the one before
+
+
+def explore(
+    spec: Spec, key: Array, noise: Array, rho: Array, output: Array, std: Array
+) -> tuple[Array, Array]:
+    """The next `noise`, which keeps its direction for a while, and an action around `output`.
+
+    xₜ = ρ xₜ₋₁ + √(1 - ρ²) εₜ. A logit's x becomes the Gumbel draw of the same quantile.
+    """
+    noise = rho * noise + jnp.sqrt(1 - rho**2) * jax.random.normal(key, noise.shape, jnp.float32)
+    normal, of_logits = jnp.split(noise, [spec.continuous])
+    gumbel = -jnp.log(-jnp.log(jax.scipy.special.ndtr(of_logits).clip(TAIL, 1 - TAIL)))
+    sample, limits = output + jnp.concatenate([std * normal, gumbel]), action_limits(spec)
+    return noise, to_action(spec, sample).clip(-limits, limits)
+
+
+def action_limits(spec: Spec) -> np.ndarray:
+    return np.asarray(spec.action_limits.clip(max=UNBOUNDED_ACTION_LIMIT))
 
 
 @dataclass(frozen=True)
@@ -73,49 +93,50 @@ class CriticLearner:
         return self.explore(state, key, output, state.std)
 
     def explore(self, state: State, key: Array, output: Array, std: Array) -> tuple[State, Array]:
-        """Sample around `output`, with noise that keeps its direction for a while.
-
-        xₜ = ρ xₜ₋₁ + √(1 - ρ²) εₜ. A logit's x becomes the Gumbel draw of the same quantile.
-        """
-        rho, fresh = state.correlation, jax.random.normal(key, state.noise.shape, jnp.float32)
-        noise = rho * state.noise + jnp.sqrt(1 - rho**2) * fresh
-        normal, of_logits = jnp.split(noise, [self.spec.continuous])
-        gumbel = -jnp.log(-jnp.log(jax.scipy.special.ndtr(of_logits).clip(TAIL, 1 - TAIL)))
-        sample = output + jnp.concatenate([std * normal, gumbel])
-        return state._replace(noise=noise), to_action(self.spec, sample).clip(
-            -self._limits, self._limits
-        )
+        noise, action = explore(self.spec, key, state.noise, state.correlation, output, std)
+        return state._replace(noise=noise), action
 
     def update(self, theta: Array, state: State, steps: Steps, key: Array) -> State:
         return self.train(theta, state, self.remember(theta, state.history, steps), steps, key)
 
     def remember(self, theta: Array, history: History, steps: Steps) -> History:
-        history = history.add(steps._replace(action=steps.action.clip(-self._limits, self._limits)))
+        limits = action_limits(self.spec)
+        history = history.add(steps._replace(action=steps.action.clip(-limits, limits)))
         return history.with_bonuses(unpack(theta), len(steps.reward), self.spec.continuous)
 
     def train(
         self, theta: Array, old: State, history: History, steps: Steps, key: Array, **teacher: Any
     ) -> State:
         """`history` has the new `steps`. `teacher` gives those fields of `Hyperparams`."""
-        values, state = schedules.values_of(unpack(theta)), old._replace(history=history)
         hyper = self.hyperparams(theta, old, history)._replace(**teacher)
-        before = self._distribution(theta, old, steps)
 
         def one_round(networks: Networks, key: Array) -> tuple[Networks, None]:
-            batch = self._draw_batch(values, history, hyper.age, key)
-            return run_round(self.spec, networks, hyper, batch), None
+            return run_round(self.spec, networks, hyper, draw(key)), None
 
+        draw = self.batches(theta, history, hyper.age)
         keys = jax.random.split(key, self.settings.rounds_for(len(steps.reward)))
-        state = state._replace(networks=jax.lax.scan(one_round, state.networks, keys)[0])
-        context = self._context(state.networks, history, self._age(history))
-        return state._replace(
-            kl=before.kl(self._distribution(theta, state, steps)).mean(),
-            std=schedules.action_std(values, context, state.networks.sensitivity),
+        networks = jax.lax.scan(one_round, old.networks, keys)[0]
+        return self.conclude(theta, old, history, networks, steps)
+
+    def conclude(
+        self, theta: Array, old: State, history: History, networks: Networks, steps: Steps
+    ) -> State:
+        """The state after the update that made these `networks`."""
+        state = old._replace(history=history, networks=networks)
+        before, after = (self._distribution(theta, each, steps) for each in (old, state))
+        context = self._context(networks, history, self._age(history))
+        std = schedules.action_std(
+            schedules.values_of(unpack(theta)), context, networks.sensitivity
         )
+        return state._replace(kl=before.kl(after).mean(), std=std)
+
+    def batches(self, theta: Array, history: History, age: Array) -> Callable[[Array], Batch]:
+        """What draws one from a key."""
+        return partial(self._draw_batch, schedules.values_of(unpack(theta)), history, age)
 
     def hyperparams(self, theta: Array, old: State, history: History) -> Hyperparams:
         """For the update that takes `old` to this `history`."""
-        parts, limit = unpack(theta), self._limits[: self.spec.continuous]
+        parts, limit = unpack(theta), action_limits(self.spec)[: self.spec.continuous]
         context = self._context(old.networks, history, self._age(old.history))
         given = (context, self._age(history), self.settings.rounds, old.std, limit)
         return schedules.hyperparams(parts, schedules.values_of(parts), *given)
@@ -150,7 +171,3 @@ class CriticLearner:
         terminates, size = history.reward_statistics.terminates, schedules.task_size(self.spec)
         conflict = schedules.horizon_conflict(networks.head_products)
         return schedules.Context(age, terminates, size, conflict)
-
-    @property
-    def _limits(self) -> np.ndarray:
-        return np.asarray(self.spec.action_limits.clip(max=UNBOUNDED_ACTION_LIMIT))

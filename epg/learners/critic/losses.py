@@ -91,7 +91,7 @@ def smoothed_action(
 ) -> tuple[Array, Array]:
     """The continuous action near the policy's mean, and the options' probabilities."""
     noisy = output[: shapes.continuous] + hyper.smoothing_std[:, None] * noise
-    return _clip(noisy, hyper.action_limit), _softmax(shapes, output[shapes.continuous :])
+    return _clip(noisy, hyper.action_limit), softmax(shapes, output[shapes.continuous :])
 
 
 def td_target(
@@ -105,7 +105,7 @@ def td_target(
 
 
 def critic_loss(
-    shapes: Shapes, critic: Layers, batch: Batch, y: Array, expectile: Array
+    shapes: Shapes, critic: Layers, batch: Batch, y: Array, expectile: Array | float
 ) -> tuple[Array, Array]:
     """L = Σ |τ - 1[y < Q]| (y - Q(s, a))², an expectile regression at τ = `expectile`; and Q."""
     continuous, chosen = jnp.split(batch.action, [shapes.continuous])
@@ -153,16 +153,16 @@ def push(
     lead = lead / (lead.mean() + SIZE_GUARD)
     pushes = []
     if shapes.continuous:
-        slope = _unit_rms(slope)
+        slope = unit_rms(slope)
         terms = (slope, lead * (taken - mean), -_clip(mean, 1.0))
         weights = (1.0, hyper.imitation, hyper.shrinkage)
         excess = mean - _clip(mean, hyper.action_limit)
         pushes.append(_corrected_sum(terms, weights, lead, hyper) - hyper.bound * excess)
     if shapes.choices:
-        advantage = _centre(shapes, _mix(hyper.mix, heads.options))
-        wanted = _softmax(shapes, _unit_rms(advantage) / hyper.temperature)
+        advantage = centre(shapes, _mix(hyper.mix, heads.options))
+        wanted = softmax(shapes, unit_rms(advantage) / hyper.temperature)
         climb = CHOICE_GAIN * (wanted - probabilities)
-        terms = (climb, lead * (chosen - probabilities), -_centre(shapes, probabilities))
+        terms = (climb, lead * (chosen - probabilities), -centre(shapes, probabilities))
         weights = (1.0, hyper.choice_imitation, 0.0)
         pushes.append(_corrected_sum(terms, weights, lead, hyper) - hyper.choice_shrinkage * logits)
     return Push(jnp.concatenate(pushes), slope, value)
@@ -173,7 +173,7 @@ def pull(shapes: Shapes, output: Array, observation: Array, hyper: Hyperparams) 
     mean, logits = jnp.split(output, [shapes.continuous])
     of_the_teacher = dense(hyper.teacher, observation, in_columns=True)
     taught, taught_logits = jnp.split(of_the_teacher, [shapes.continuous])
-    gap = _softmax(shapes, taught_logits) - _softmax(shapes, logits)
+    gap = softmax(shapes, taught_logits) - softmax(shapes, logits)
     return jnp.concatenate([_clip(taught, hyper.action_limit) - mean, CHOICE_GAIN * gap])
 
 
@@ -208,7 +208,7 @@ def _mix(mix: Array, heads: Array) -> Array:
     return (mix[:, None] * heads).sum(-2)
 
 
-def _unit_rms(x: Array) -> Array:
+def unit_rms(x: Array) -> Array:
     return x * (1 / jnp.sqrt((x * x).mean(0).mean() + SIZE_GUARD))
 
 
@@ -217,10 +217,10 @@ def _by_choice(shapes: Shapes, x: Array) -> list[Array]:
     return [x[at.start - first : at.stop - first] for at in shapes.choice_columns]
 
 
-def _softmax(shapes: Shapes, logits: Array) -> Array:
+def softmax(shapes: Shapes, logits: Array) -> Array:
     choices = [jax.nn.softmax(each, axis=0) for each in _by_choice(shapes, logits)]
     return jnp.concatenate([logits[:0], *choices])
 
 
-def _centre(shapes: Shapes, x: Array) -> Array:
+def centre(shapes: Shapes, x: Array) -> Array:
     return jnp.concatenate([each - each.mean(0) for each in _by_choice(shapes, x)])

@@ -10,7 +10,7 @@ from jax import Array
 from epg.core.shapes import Shapes
 from epg.learners.critic.losses import Hyperparams
 from epg.learners.critic.spec import DISCOUNTS
-from epg.learners.critic.theta import GAIN, PARAMETERS, CriticTheta
+from epg.learners.critic.theta import GAIN, PARAMETERS, CriticTheta, Parameter
 
 # With more rounds a step, each does less: a rate is for this many, times a power of the ratio.
 USUAL_ROUNDS, RATE_EXPONENT, TARGET_EXPONENT = 16, -0.3, -0.5
@@ -21,13 +21,17 @@ Values = dict[str, Array]
 
 
 def values_of(theta: CriticTheta) -> Values:
+    return moved(PARAMETERS, theta.parameters)
+
+
+def moved(parameters: dict[str, Parameter], by: Array) -> Values:
     """Theta moves each parameter from its start: itself, its log, or its log odds."""
-    starts, units, kinds = zip(*PARAMETERS.values(), strict=True)
+    starts, units, kinds = zip(*parameters.values(), strict=True)
     start, kind = np.array(starts, np.float32), np.array(kinds)
-    change = jnp.clip(GAIN * np.array(units, np.float32) * theta.parameters, -20, 20)
+    change = jnp.clip(GAIN * np.array(units, np.float32) * by, -20, 20)
     scaled = start * jnp.exp(change)
     bounded = jnp.where(kind == "positive", scaled, scaled / (scaled + (1 - start)))
-    return dict(zip(PARAMETERS, jnp.where(kind == "linear", start + change, bounded), strict=True))
+    return dict(zip(parameters, jnp.where(kind == "linear", start + change, bounded), strict=True))
 
 
 class RewardStatistics(NamedTuple):
@@ -89,9 +93,9 @@ def rates(values: Values, age: Array, next_age: Array, rounds: int) -> Values:
     return {"critic_rate": critic, "policy_rate": warm * policy, "target_rate": target}
 
 
-def head_units(values: Values) -> Array:
+def head_units(values: Values, discounts: np.ndarray = DISCOUNTS) -> Array:
     """[K] factors on the heads' rewards, which keep the long horizons from drowning the short."""
-    return jnp.power(2 * (1 - DISCOUNTS), values["head_exponent"])
+    return jnp.power(2 * (1 - discounts), values["head_exponent"])
 
 
 def head_mix(values: Values, context: Context) -> Any:

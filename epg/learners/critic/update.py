@@ -30,7 +30,19 @@ class Networks(NamedTuple):
 
 
 def run_round(shapes: Shapes, old: Networks, hyper: Hyperparams, batch: Batch) -> Networks:
-    """Both gradients are taken before either step."""
+    networks, gradient = step_critic(shapes, old, hyper, batch)
+    return step_policy(networks, hyper, gradient)
+
+
+def step_policy(old: Networks, hyper: Hyperparams, gradient: Layers) -> Networks:
+    policy = old.policy.step(gradient, hyper.policy_rate, BETAS, hyper.policy_weight_decay)
+    return old._replace(policy=policy)
+
+
+def step_critic(
+    shapes: Shapes, old: Networks, hyper: Hyperparams, batch: Batch
+) -> tuple[Networks, Layers]:
+    """Also return the policy's gradient, from before that step."""
     y = td_target(shapes, old.policy.weights, old.target, batch, hyper)
     of_critic = jax.grad(critic_loss, argnums=1, has_aux=True)
     critic_gradient, q = of_critic(shapes, old.critic.weights, batch, y, hyper.expectile)
@@ -40,14 +52,15 @@ def run_round(shapes: Shapes, old: Networks, hyper: Hyperparams, batch: Batch) -
     (gradient,) = backward(-pushed.direction)
 
     critic = old.critic.step(critic_gradient, hyper.critic_rate, BETAS, hyper.critic_weight_decay)
-    return Networks(
-        old.policy.step(gradient, hyper.policy_rate, BETAS, hyper.policy_weight_decay),
+    networks = Networks(
+        old.policy,
         critic,
-        _average(old.target, critic.weights, hyper.target_rate),
-        _average(old.sensitivity, (pushed.slope**2).mean(1), STATISTICS_RATE),
-        _average(old.head_products, head_products(q - pushed.value), STATISTICS_RATE),
+        average(old.target, critic.weights, hyper.target_rate),
+        average(old.sensitivity, (pushed.slope**2).mean(1), STATISTICS_RATE),
+        average(old.head_products, head_products(q - pushed.value), STATISTICS_RATE),
     )
+    return networks, gradient
 
 
-def _average(old: Any, new: Any, rate: Array | float) -> Any:
+def average(old: Any, new: Any, rate: Array | float) -> Any:
     return jax.tree.map(lambda x, y: x + rate * (y - x), old, new)

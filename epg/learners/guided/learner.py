@@ -14,8 +14,8 @@ from epg.learners.critic.spec import CriticSettings
 from epg.learners.guided.evidence import Evidence
 from epg.learners.guided.spec import GuidedSettings
 from epg.learners.guided.teacher import random_rollout_steps
-from epg.learners.guided.teacher_trial import MARGIN_GAIN, Trial
 from epg.learners.protocol import Spec, Step, Steps
+from epg.learners.teacher_trial import MARGIN_GAIN, Trial
 
 
 class State(NamedTuple):

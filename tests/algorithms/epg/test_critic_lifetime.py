@@ -17,7 +17,7 @@ from epg.config.layers import options_layer, resolve
 from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
 from epg.learners.critic.theta import PARAMETERS
-from epg.learners.guided.teacher_trial import Totals, lead, reward_rate
+from epg.learners.teacher_trial import Totals, lead, reward_rate
 from epg.thetas.reuse import portable_start
 
 PORTABLE = epg.load("portable").theta

@@ -19,6 +19,7 @@ from epg.learners.critic.losses import guided_push, policy_outputs, td_target
 from epg.learners.critic.spec import LONGEST_TRANSITION
 from epg.learners.critic.theta import unpack
 from epg.learners.guided.learner import GuidedLearner
+from epg.learners.meta_critic.learner import MetaCriticLearner, weight_of
 from epg.learners.ppo import PpoLearner
 from epg.learners.protocol import Steps
 from epg.rl.experience import Agent
@@ -93,8 +94,20 @@ def of_guided(
     return of_critic(learner.student, theta.base, before.student, after.student, steps, **teacher)
 
 
+def of_meta_critic(
+    learner: MetaCriticLearner, theta: Any, before: Any, after: Any, steps: Steps
+) -> OutputGradients:
+    own = of_critic(learner.student, theta.base, before.student, after.student, steps)
+    student = before.student._replace(history=after.student.history)
+    labels = learner.labels(theta, student, steps.observation, after.belief.context)
+    output = policy_outputs(student.networks.policy.weights, labels.observation)
+    gap = learner.push(theta, labels, output).T - own.push[0]
+    return own._replace(push=own.push.at[0].add(weight_of(after.trial) * gap))
+
+
 GRADIENTS: dict[type, Any] = {
     PpoLearner: of_ppo,
     CriticLearner: of_critic,
     GuidedLearner: of_guided,
+    MetaCriticLearner: of_meta_critic,
 }

@@ -1,4 +1,4 @@
-"""Weighs a `guided` teacher against the policy, by the returns of each in this very lifetime."""
+"""Weighs a teacher against the policy, by the returns of each in this very lifetime."""
 
 from operator import add
 from typing import Any, NamedTuple
@@ -62,6 +62,7 @@ class Trial(NamedTuple):
 
     start: Array  # the steps before the teacher's first; infinite if there is no teacher
     length: Array  # of the lifetime
+    budget: Array  # the steps that the teacher takes
     log_odds: Array
     lifetime: Totals
     teacher: Totals
@@ -69,13 +70,12 @@ class Trial(NamedTuple):
 
     @classmethod
     def starting_at(cls, start: Array, length: int) -> "Trial":
-        trial = start, length, FIRST_LOG_ODDS, Totals(), Totals(), Totals()
+        trial = start, length, TRIAL_SHARE * length, FIRST_LOG_ODDS, Totals(), Totals(), Totals()
         return cls(*jax.tree.map(jnp.float32, trial))
 
     @property
     def teacher_acts(self) -> Array:
-        has_time = self.teacher.steps < TRIAL_SHARE * self.length
-        return jnp.logical_and(self.lifetime.steps >= self.start, has_time)
+        return jnp.logical_and(self.lifetime.steps >= self.start, self.teacher.steps < self.budget)
 
     @property
     def weight(self) -> Array:

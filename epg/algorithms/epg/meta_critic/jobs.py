@@ -1,0 +1,164 @@
+"""What workers do to train a family's networks. Only there are the compilers and MuJoCo loaded."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from epg.algorithms.epg.meta_critic.replay import Chunks
+from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
+from epg.core.errors import NonFiniteError
+from epg.core.seeds import Purpose, Stream, generator, job_seed
+from epg.core.segment import Segment
+from epg.core.shapes import Shapes
+from epg.learners.meta_critic.spec import CHUNK, MetaCriticSettings, teacher_actor
+from epg.learners.protocol import Spec
+from epg.learners.source import LearnerSource
+from epg.strategies.protocol import State
+
+if TYPE_CHECKING:
+    from epg.rollout.sampler import Loop, Sampler
+
+TRAINER = "epg.learners.meta_critic.trainer:Trainer"
+REPLAY = (".history.steps", ".history.bonus", ".tasks")  # in the trainer's state
+EPISODE_NOISE = 0.07  # a gait must bear the errors of a policy that imitates it
+LEAST_VISIT = 2 * CHUNK
+
+
+class Played(NamedTuple):
+    score: float  # the mean return; NaN after a failure
+    reward: float  # the mean of a step, in those episodes
+    steps: int
+    chunks: Chunks
+
+
+@dataclass(frozen=True)
+class TrainingTasks:
+    """The run's fixed list of tasks, each of which has a context in theta."""
+
+    spec: LifetimeSpec
+    shapes: Shapes
+    seed: int
+
+    @property
+    def settings(self) -> MetaCriticSettings:
+        return cast(MetaCriticSettings, self.spec.loss)
+
+    def seed_of(self, task: int) -> int:
+        return job_seed(self.seed, Purpose.SURVEY, index=task)
+
+    @contextmanager
+    def opened(self, task: int) -> Iterator["Loop"]:
+        """A failure ends the block early, and is no error."""
+        from epg.rollout.sampler import open_task
+
+        loop = open_task(self.spec.task, self.seed_of(task), task)[1]
+        with closing(loop), np.errstate(over="ignore", invalid="ignore"), suppress(NonFiniteError):
+            yield loop
+
+    def live(self, task: int, theta: np.ndarray) -> Played:
+        """A lifetime, with the later half of its steps."""
+        from epg.algorithms.epg.lifetime import run_lifetime
+
+        job = LifetimeJob(self.spec, self.seed_of(task), task, keeps_steps=True)
+        lived = run_lifetime(job, theta)
+        if not math.isfinite(lived.score):
+            return Played(math.nan, math.nan, lived.steps, Chunks())
+        chunks = Chunks.of(task, Segment.joined(lived.segments))
+        reward = lived.score / lived.episode_length
+        return Played(lived.score, reward, lived.steps, Chunks(chunks[len(chunks) // 2 :]))
+
+
+class Trained(NamedTuple):
+    family: np.ndarray  # its part of theta
+    state: State  # the trainer's, without its replay
+    block: np.ndarray  # the steps that it took, packed
+
+
+@dataclass(frozen=True)
+class Training:
+    """The job that plays `steps` with exploration, and takes gradient steps between them."""
+
+    tasks: TrainingTasks
+    theta: np.ndarray  # the trainer's
+    state: State  # empty at the start
+    blocks: Sequence[np.ndarray]  # the replay, oldest first
+    steps: int
+
+    def __call__(self, seed: int) -> Trained | None:
+        """None if it could not play."""
+        from epg.learners.compiled import CompiledLearner
+        from epg.rollout.sampler import Sampler
+
+        settings, shapes = self.tasks.settings, self.tasks.shapes
+        with self.tasks.opened(0) as loop:
+            spec = Spec.of(shapes, settings.replay // CHUNK * CHUNK, CHUNK, loop.bounded)
+        source = LearnerSource(TRAINER, spec, (settings,))
+        trainer = CompiledLearner(source, self.theta, seed)
+        arrays, rng = trainer.state, generator(seed, Stream.LEARNING_EPISODES)
+        arrays[".is_loading"][...] = True
+        for block in self.blocks:
+            for arrays[".task"][...], chunk in Chunks.unpack(block):
+                trainer.update(chunk)
+        for path, stored in self.state.items():
+            arrays[path][...] = stored
+        arrays[".is_loading"][...], new = False, Chunks()
+
+        for visit in count():
+            if len(new) * CHUNK >= self.steps or visit > self.steps // CHUNK + settings.tasks:
+                break
+            arrays[".task"][...] = task = int(arrays[".visits"]) % settings.tasks
+            arrays[".visits"][...] += 1
+            with self.tasks.opened(task) as loop, trainer.blamed():
+                sampler, actor = Sampler(loop), trainer.actor(rng)
+                sampler.restart(rng)
+                for chunk in _visit(sampler, actor, self.steps - len(new) * CHUNK):
+                    trainer.update(chunk)
+                    new.append((task, chunk))
+        family = cast(np.ndarray, trainer.report("family"))
+        if not (new and np.isfinite(family).all()):
+            return None
+        state = {path: x.copy() for path, x in arrays.items() if not path.startswith(REPLAY)}
+        return Trained(family, state, new.pack())
+
+
+def _visit(sampler: "Sampler", actor: Any, most_steps: int) -> Iterator[Segment]:
+    """Chunks, to the end of an episode."""
+    for taken in range(CHUNK, most_steps + CHUNK, CHUNK):
+        yield (chunk := sampler.penalised(sampler.collect(actor, CHUNK)))
+        if taken >= LEAST_VISIT and chunk.ended.any():
+            return
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """The job in which the family's actor plays a training task."""
+
+    tasks: TrainingTasks
+    theta: np.ndarray
+    places: Any = ()  # in theta, of the numbers in a job's vector
+
+    def __call__(self, job: tuple[int, int, bool], vector: Any = 0) -> Played:
+        """It plays whole episodes, until they fill a chunk."""
+        from epg.rollout.sampler import Sampler
+
+        (task, seed, keeps_steps), theta, shapes = job, self.theta.copy(), self.tasks.shapes
+        theta.put(self.places, vector)
+        family = self.tasks.settings.unpack(theta, shapes).family
+        actor = teacher_actor(family, family.contexts[task], shapes, EPISODE_NOISE)
+        score, reward, chunks = math.nan, math.nan, Chunks()
+        with self.tasks.opened(task) as loop:
+            sampler, segments = Sampler(loop, greedy=not shapes.continuous), list[Segment]()
+            sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
+            while sampler.steps < CHUNK:
+                segments += sampler.episode(actor)
+            whole = Segment.joined(segments)
+            score, reward = whole.reward.sum() / whole.ended.sum(), whole.reward.mean()
+            if keeps_steps:
+                limit = Spec.of(shapes, 0, 0, loop.bounded).action_limits
+                chunks = Chunks.of(task, whole._replace(output=whole.action.clip(-limit, limit)))
+        return Played(score, reward, sampler.steps, chunks)

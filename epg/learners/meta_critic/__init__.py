@@ -1,0 +1,1 @@
+"""The `meta-critic` loss: a family's critic and actor teach a fresh policy its task."""
