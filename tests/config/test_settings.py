@@ -38,7 +38,7 @@ from epg.strategies.registry import STRATEGIES
         ("--env PointGoal --integrator implicitfast", "task.integrator has no effect on PointGoal"),
         ("--env CartPole-v1 --set task.split=left", "task.split has no effect on CartPole-v1"),
         ("--set es.sgima=1", "unknown setting 'es.sgima'. Did you mean 'es.sigma'?"),
-        ("--set sigma=1", "Did you mean 'es.sigma' or 'rehearsal.sigma'?"),
+        ("--loss guided --set sigma=1", "Did you mean 'es.sigma' or 'rehearsal.sigma'?"),
         ("--set lifetim.steps=8", "Did you mean 'lifetime.steps'?"),
         ("--set es.clip=0.1", "Did you mean 'ppo.clip'?"),
         ("--set es.qqq=1", "The keys of [es] are: mirrored, sigma"),
@@ -216,7 +216,8 @@ def test_the_paper_loss_keeps_its_own_defaults_on_every_family():
         "--algo=vpg --set=on_policy.baseline=linear --set=update.minibatch=32",
         "--algo=es --set=es.decay_span=0.5",
         "--algo=td3 --set=exploration.span=0.5",
-        "--set=rehearsal.generations=0 --set=rehearsal.sigma=0.3",
+        "--set=meta_critic.evolve=false --set=es.sigma=0.3",
+        "--loss=guided --set=rehearsal.generations=0 --set=rehearsal.sigma=0.3",
     ],
 )
 def test_a_setting_that_others_leave_without_effect_is_refused(options, refusal):

@@ -43,14 +43,17 @@ def settings_of(text):
         (f"ppo policy.hidden={wide(25)}", "the weights of policy.hidden"),
         ("es evolution.population=1e5 evolution.repeats=1000", "is 100,000,000, and the limit"),
         (
-            f"epg guided.base=credit lifetime.gpi=true lifetime.hidden={wide(2)} "
+            f"epg lifetime.loss=guided guided.base=credit lifetime.gpi=true lifetime.hidden={wide(2)} "
             "evolution.population=1000",
             "theta's",
         ),
         (f"ga policy.hidden={wide(2)} evolution.population=1000", "ga.truncation"),
         (f"cma policy.hidden={wide(2)} evolution.population=1000", "population times theta's"),
         ("epg lifetime.steps=1e6 lifetime.hidden=[4096]", "lifetime.steps times lifetime.hidden"),
-        ("epg guided.base=credit lifetime.steps=1e6 lifetime.passes=1000", "lifetime.passes"),
+        (
+            "epg lifetime.loss=guided guided.base=credit lifetime.steps=1e6 lifetime.passes=1000",
+            "lifetime.passes",
+        ),
         ("epg lifetime.loss=credit lifetime.steps=1e6 credit.hidden=4096", "credit.hidden"),
         ("epg lifetime.updates=1e6 run.test_tasks=1e5", "run.test_tasks"),
         ("ppo policy.memory=1024 sampling.steps=1e5 update.minibatch=8e5", "update.minibatch"),

@@ -85,9 +85,13 @@ def test_the_estimate_adds_lifetimes_tests_and_rehearsals():
 
     lifetime, rehearsal = 1 + (200 + 300) * 0.01 + 10 * 0.5, 1 + (50 + 100) * 0.01
     on_four = (100 * 2 + 12 * 32 / 4) * lifetime + 100 * 4 * 2 * rehearsal
-    assert length(4) == (100, pytest.approx(on_four))
+    assert length(4, "lifetime.loss=guided") == (100, pytest.approx(on_four))
     assert length(1, "lifetime.loss=credit") == (100, pytest.approx((600 + 12 * 32) * lifetime))
     assert length(1, "lifetime.loss=credit", "run.total_steps=3e4")[0] == 10
+    trainer, episodes = 6 * 200 * (0.01 + 0.5 / 20), (192 + 4 * 24) * (1 + 100 * 0.01)
+    tests = 4 * 16 * lifetime
+    assert length(1) == (48, pytest.approx(48 * (6 * lifetime + episodes + trainer) + tests))
+    assert length(100) == (48, pytest.approx(48 * trainer + tests / 100))
     assert [in_words(s) for s in (90, 600, 1e4)] == ["90 seconds", "10 minutes", "3 hours"]
 
 

@@ -96,8 +96,14 @@ class Gears(Family):
     observation_space, limit = Box(-np.inf, np.inf, (1,)), 20
     action_space = Tuple([Box(-1, 1, (1,)), Discrete(3)])
 
+    def __init__(self, unit=1.0, prize=1.0, goals=(-1, 1)):
+        self.unit, self.prize, self.goals = unit, prize, goals
+
     def sample_task(self, rng):
-        return {"gear": int(rng.integers(3)), "goal": float(rng.choice([-1, 1]))}
+        return {"gear": int(rng.integers(3)), "goal": float(rng.choice(self.goals))}
+
+    def observe(self):
+        return super().observe() * np.float32(self.unit)
 
     def start(self):
         return (0.0,)
@@ -105,4 +111,5 @@ class Gears(Family):
     def move(self, action):
         is_right = action[1] == self.task["gear"]
         self.state = (self.state[0] + 0.25 * float(action[0][0]) * is_right,)
-        return 1 - abs(self.state[0] - self.task["goal"]) - 0.2 * (not is_right), False
+        cost = abs(self.state[0] - self.task["goal"]) + 0.2 * (not is_right)
+        return self.prize * (1 - cost), False

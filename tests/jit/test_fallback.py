@@ -25,6 +25,7 @@ ACTIONS = {
     "discrete": Shapes(4, 0, (2,)),
     "mixed": Shapes(5, 2, (3, 2)),
 }
+ON_CREDIT = "lifetime.loss=guided guided.base=credit"
 META = {"task.env": "toy_envs:Side", "policy.hidden": [8], "adapt.batch": 40, "meta.tasks": 2}
 META |= {"run.test_tasks": 2, "adapt.test_episodes": 2}
 
@@ -43,9 +44,9 @@ def assert_all_is_machine_code():
 
 
 @pytest.mark.parametrize("actions", ACTIONS)
-@pytest.mark.parametrize("loss", [*(f"lifetime.loss={x}" for x in LOSSES), "guided.base=credit"])
+@pytest.mark.parametrize("loss", [*(f"lifetime.loss={x}" for x in LOSSES), ON_CREDIT])
 def test_every_loss_is_machine_code_at_its_default_size(loss, actions):
-    spec = deployed_spec(resolve([options_layer([loss])]))
+    spec = deployed_spec(resolve([options_layer(loss.split())]))
     compile_update(ACTIONS[actions], replace(spec, ppo_share=0.5))  # which traces PPO too
     assert_all_is_machine_code()
 

@@ -30,6 +30,15 @@ def test_a_batch_goes_to_the_workers_that_the_one_before_left_idle():
     assert assign_jobs(2, [2, 1, 2], already_assigned=3) == [[0], [], [1]]
 
 
+def test_a_worker_with_a_job_of_its_own_is_passed_over_unless_all_have_one():
+    assert assign_jobs(4, [2, 1, 2], busy={1}) == [[0, 2], [], [1, 3]]
+    assert assign_jobs(2, [1, 1], busy={0, 1}) == [[0], [1]]
+    queue = JobQueue([1, 1])
+    assert [queue.take(1), queue.take(1)] == [True, False]
+    queue.add(Batch(2), None, "ab", None)
+    assert [rank for rank, *_ in queue.matches()] == [0]
+
+
 def test_a_queue_hands_out_jobs_in_order_as_workers_come_free():
     queue, first, second = JobQueue([2, 1]), Batch(4), Batch(1)
     queue.add(first, None, "abcd", np.arange(4.0)[:, None])

@@ -32,7 +32,7 @@ FAULTY = [*EPG, *TINY, "--env=toy_envs:Faulty", "--epochs=3", "--out=run"]
 HOPPER = [
     *(*EPG, "--updates=10", "--population=10", "--epochs=4", "--set=rehearsal.generations=3"),
     *("--set=run.test_tasks=2", "--set=run.test_every=2", "--workers=1"),
-    "--set=rehearsal.overlap=true",
+    *("--loss=guided", "--set=rehearsal.overlap=true"),
 ]
 UNSET_THREADS = dict.fromkeys((*BLAS_THREAD_VARIABLES, "PJRT_NPROC"))
 

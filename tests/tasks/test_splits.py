@@ -17,7 +17,7 @@ from epg.tasks.splits import spread_index
 TRAIN, VALIDATION, TEST, HARD = range(4)  # a task's hundreds
 SHORT = {"workers": 1, "epochs": 2, "out": "run"}
 ALGORITHMS = {
-    "epg": {"evolution.population": 4, "lifetime.updates": 2, "rehearsal.generations": 1},
+    "epg": {"evolution.population": 4, "lifetime.updates": 2, "meta_critic.generations": 1},
     "ars": {"evolution.population": 4},
     "ppo": {"sampling.streams": 2, "sampling.steps": 32},
     "maml": {"meta.tasks": 6, "adapt.batch": 16},

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import EPG, run
+from support import DATA, EPG, run
 
 import epg
 from epg.algorithms.epg.builder import deployed_spec
@@ -88,13 +88,14 @@ def test_a_users_own_file_wins_over_a_shipped_name(refusal):
 
 
 @pytest.mark.slow
-def test_as_a_start_a_theta_keeps_its_loss_and_on_its_own_family_its_survey():
+def test_as_a_start_a_guided_theta_keeps_its_loss_and_on_its_own_family_its_survey():
     def survey(theta):
         return GuidedSettings().unpack(np.asarray(theta), Shapes(11, 3)).survey
 
     small = {"rehearsal.generations": 0, "run.test_tasks": 1, "lifetime.hidden": [8]}
     options = {"epochs": 1, "updates": 8, "population": 4, "set": small, "workers": 1}
-    same = epg.train(init="RandomHopper", preset="quickstart", **options, out="same")
-    np.testing.assert_equal(survey(same.theta), survey(epg.load("RandomHopper")))
-    other = epg.train(init="RandomHopper", env="DirHopper", **options, out="other")
-    assert (survey(same.theta).axes.any(), survey(other.theta).axes.any()) == (False, True)
+    start = DATA / "guided_hopper.npz"
+    same = epg.train(init=start, preset="quickstart", env="DirHopper", **options, out="same")
+    np.testing.assert_equal(survey(same.theta), survey(epg.load(start)))
+    other = epg.train(init=start, env="RandomHopper", **options, out="other")
+    assert (survey(same.theta).axes.any(), survey(other.theta).axes.any()) == (True, False)

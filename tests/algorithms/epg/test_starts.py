@@ -53,7 +53,7 @@ def test_critic_and_guided_start_from_portable_and_portable_from_the_unevolved_l
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ["critic", "guided"])
+@pytest.mark.parametrize("loss", ["critic", "guided", "meta-critic"])
 def test_the_bits_are_the_same_on_another_layout_and_across_a_resume(loss):
     options = [*EPG, *TINY_LIFETIME, "--env=PointGoal", f"--loss={loss}", "--epochs=3"]
     run_here(*options, "--out=whole")
@@ -108,7 +108,7 @@ def test_overlapping_rehearsals_have_new_noise_and_lack_only_the_latest_step(
 
     monkeypatch.setattr(Rehearsal, "__call__", play)
     monkeypatch.setattr(AdamEs, "ascend", noting)
-    train_here(SMALL | {"rehearsal.generations": 3, "rehearsal.overlap": overlap}, 2)
+    train_here(SMALL | {"rehearsal.generations": 3, "rehearsal.overlap": overlap}, 2, loss="guided")
     np.testing.assert_array_equal(list(asked.values()), [after[n] for n in steps_taken])
     assert list(asked) == list(range(6))
     assert (np.diff([after[n][0] for n in range(7)]) > 0).all()
@@ -165,9 +165,14 @@ def test_a_stored_run_on_critic_scores_as_it_did_and_resumes():
 @pytest.mark.parametrize(
     ("changes", "loss", "base"),
     [
-        ({}, "guided", "critic"),
-        ({"critic.rounds": 4}, "guided", "critic"),
-        ({"ppo.gamma": 0.99, "guided.base": "credit"}, "guided", "credit"),
+        ({}, "meta-critic", None),
+        ({"critic.rounds": 4}, "meta-critic", None),
+        ({"lifetime.loss": "guided"}, "guided", "critic"),
+        (
+            {"lifetime.loss": "guided", "ppo.gamma": 0.99, "guided.base": "credit"},
+            "guided",
+            "credit",
+        ),
         ({"task.env": "PointGoal,GridGoal"}, "critic", None),
     ],
 )
@@ -180,10 +185,16 @@ def test_a_runs_own_settings_name_its_loss(changes, loss, base):
 @pytest.mark.parametrize(
     ("options", "cure"),
     [
-        ("--set=ppo.gamma=0.5", "--set guided.base=credit"),
-        ("--set=lifetime.passes=4", "--set guided.base=credit"),  # which is its default
-        ("--config=mine.toml", "--set guided.base=credit"),
-        ("--sweep=ppo_share.end=0,0.5 --epochs=2", "--set guided.base=credit"),
+        ("--loss=guided --set=ppo.gamma=0.5", "--set guided.base=credit"),
+        (
+            "--loss=guided --set=lifetime.passes=4",
+            "--set guided.base=credit",
+        ),  # which is its default
+        ("--config=mine.toml", "--loss credit"),
+        ("--set=guided.base=credit", "--loss guided"),
+        ("--set=rehearsal.generations=2", "--loss guided"),
+        ("--loss=guided --set=meta_critic.tasks=2", "--loss meta-critic"),
+        ("--loss=guided --sweep=ppo_share.end=0,0.5 --epochs=2", "--set guided.base=credit"),
         ("--loss=critic --set=lifetime.gpi=false", "--loss credit"),
         ("--env=PointGoal,GridGoal --set=ppo.clip=0.1", "--loss credit"),
         ("--set=paper.buffer=64", "--loss paper"),
@@ -203,7 +214,7 @@ def test_a_config_that_was_stored_without_a_base_still_builds_on_credit():
 
 
 def test_the_settings_of_a_sweeps_run_are_not_taken_for_stored_ones():
-    given = Layers({}, {}, options_layer({"guided.gates": 1}, epochs=2, updates=4))
+    given = Layers({}, {}, options_layer({"guided.gates": 1}, loss="guided", epochs=2, updates=4))
     alone, swept = (for_new_run(each)[0] for each in (given, given.with_options({})))
     assert alone.table() == swept.table()
 
@@ -220,12 +231,12 @@ def test_portable_takes_each_familys_usual_length(capfd):
         assert re.findall(r", (\d+) updates of 64 steps", capfd.readouterr().out) == updates
 
 
-def test_a_familys_tuned_rounds_are_for_the_default_loss_alone():
+def test_a_familys_tuned_rounds_are_for_guided_alone():
     rounds = [
         new_settings({"lifetime.loss": loss}).table()["critic"]["rounds"]
-        for loss in ("guided", "critic")
+        for loss in ("guided", "critic", "meta-critic")
     ]
-    assert rounds == [8, epg.load("portable").meta["settings"]["critic"]["rounds"]]
+    assert rounds == [8, *[PORTABLE.meta["settings"]["critic"]["rounds"]] * 2]
 
 
 @pytest.mark.slow

@@ -207,7 +207,8 @@ def test_policies_are_filmed_and_plotted():
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["ars", "ga", "cma"])
 def test_any_strategy_evolves_a_loss(strategy):
-    settings = {"evolution.strategy": strategy, "rehearsal.generations": 1, "lifetime.hidden": [8]}
+    settings = {"evolution.strategy": strategy, "meta_critic.generations": 1}
+    settings |= {"lifetime.hidden": [8]}
     options = {"updates": 3, "steps": 32, "population": 4 if strategy == "ars" else 5}
     whole = train("epg", "toy_envs:Side", 3, settings, **options)
     first = train("epg", "toy_envs:Side", 3, settings, "parts", stop_after=1, **options)
