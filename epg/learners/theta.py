@@ -89,6 +89,8 @@ class ThetaLayout:
 
     def without_survey(self, theta: np.ndarray) -> np.ndarray:
         theta = theta.copy()
+        if isinstance(self.loss, MetaCriticSettings):  # all of its networks are the family's
+            theta[: self.base.start] = self.draw(np.random.default_rng(0))[: self.base.start]
         if self._guided:
             theta[self.survey], theta[self._guided.survey.scale] = 0, 1
         return theta

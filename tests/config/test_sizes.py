@@ -43,8 +43,8 @@ def settings_of(text):
         (f"ppo policy.hidden={wide(25)}", "the weights of policy.hidden"),
         ("es evolution.population=1e5 evolution.repeats=1000", "is 100,000,000, and the limit"),
         (
-            f"epg lifetime.loss=guided guided.base=credit lifetime.gpi=true lifetime.hidden={wide(2)} "
-            "evolution.population=1000",
+            f"epg lifetime.loss=guided guided.base=credit lifetime.hidden={wide(2)} "
+            "lifetime.gpi=true evolution.population=1000",
             "theta's",
         ),
         (f"ga policy.hidden={wide(2)} evolution.population=1000", "ga.truncation"),

@@ -71,7 +71,7 @@ class HiddenSpot(Family):
 
 
 class WeakCart(Family):
-    """Deceptive: it is paid for climbing one side of a valley, but needs a run-up from the other."""
+    """Deceptive: paid for climbing one side of a valley, it needs a run-up from the other."""
 
     observation_space, limit = Box(-np.inf, np.inf, (2,)), 200
 
@@ -91,7 +91,7 @@ class WeakCart(Family):
 
 
 class Gears(Family):
-    """Mixed actions: of three gears only one moves the car, whose goal is to the left or the right."""
+    """Mixed actions: one of three gears moves the car, whose goal is to the left or right."""
 
     observation_space, limit = Box(-np.inf, np.inf, (1,)), 20
     action_space = Tuple([Box(-1, 1, (1,)), Discrete(3)])
@@ -113,3 +113,11 @@ class Gears(Family):
         self.state = (self.state[0] + 0.25 * float(action[0][0]) * is_right,)
         cost = abs(self.state[0] - self.task["goal"]) + 0.2 * (not is_right)
         return self.prize * (1 - cost), False
+
+
+class FixedGears(Gears):
+    """It reports its time limit as a termination."""
+
+    def step(self, action):
+        observation, reward, _, is_over, info = super().step(action)
+        return observation, reward, is_over, False, info

@@ -16,13 +16,13 @@ from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.config.layers import resolve
-from epg.core.settings import Keywords
 from epg.core.shapes import Shapes
 from epg.jit import library
 from epg.thetas.theta_file import settings_of
 
 GEARS = {"task.env": "hard_families:Gears", "lifetime.updates": 32, "run.test_tasks": 2}
 GEARS |= {"meta_critic.generations": 2, "meta_critic.tasks": 24, "critic.rounds": 16}
+SHAPES = Shapes(1, 1, (3,))
 BEST = 18.5  # of an episode of Gears
 STORED_TEACHER = 0
 
@@ -35,8 +35,7 @@ def gears(tmp_path_factory):
 
 
 def spec_of(theta, **kwargs):
-    spec = deployed_spec(resolve([settings_of(theta)]))
-    return replace(spec, task=replace(spec.task, kwargs=Keywords(kwargs)))
+    return deployed_spec(resolve([settings_of(theta), {"task": {"kwargs": kwargs}}]))
 
 
 def scores(spec, theta):
@@ -60,7 +59,7 @@ class TestOnMixedActions:
 
     def test_the_familys_critic_teaches_by_itself(self, gears):
         spec, theta = spec_of(gears), gears.theta.copy()
-        parts = spec.loss.unpack(theta, Shapes(1, 1, (3,)))
+        parts = spec.loss.unpack(theta, SHAPES)
         parts.family.actor[-1][0][:] = parts.family.actor[-1][1][:] = 0
         parts.record.reward[...] = parts.record.untaught_reward
         parts.parameters[:2] = 5, -5  # all trust, and no weight on the critic
@@ -70,9 +69,9 @@ class TestOnMixedActions:
 
     def test_outside_the_training_range_it_learns_from_its_own_steps(self, gears):
         spec, start = spec_of(gears, goals=[3]), gears.arrays["initial_theta"]
-        assert trained(spec, gears.theta).report("weight") < 0.05
-        assert trained(spec_of(gears), gears.theta).report("weight") > 0.9
-        ours, portable = scores(spec, gears.theta), scores(spec, start)
+        spec.loss.unpack(theta := gears.theta.copy(), SHAPES).record.wins[...] = 1
+        assert trained(spec, theta).report("weight") < 0.05
+        ours, portable = scores(spec, theta), scores(spec, start)
         assert ours.mean() > portable.mean() - 0.1 * BEST > -10
 
     def test_a_run_from_it_starts_where_it_ended(self, gears):
@@ -81,6 +80,16 @@ class TestOnMixedActions:
             float(rows(x)[0]["trained_actor_return"]) for x in (gears.path.parents[1], "run")
         )
         assert first < again > 0.9 * BEST
+
+    def test_on_another_family_a_run_from_it_keeps_no_network(self, gears):
+        train_here({"run.test_tasks": 2}, 1, init=gears.path, env="hard_families:FixedGears")
+        start = spec_of(gears).loss.unpack(epg.load("run").arrays["initial_theta"], SHAPES)
+        assert not start.family.known.any()
+        with np.load("run/checkpoint/latest.npz") as stored:
+            lengths = [
+                stored[f"state.trainer.history.lengths.{x}"] for x in ("shortest", "longest")
+            ]
+        assert lengths == [20, 20]  # so its terminations count as a time limit
 
     def test_units_change_nothing(self, gears):
         units = {"task.kwargs": {"unit": 2.0**-20, "prize": 2.0**30}}

@@ -64,6 +64,7 @@ def test_a_context_is_the_ridge_regression_of_the_steps_on_the_models_outputs():
 def test_the_search_favours_tasks_that_fit_and_skips_those_that_never_paid():
     family, none = random_family(), Evidence.empty(4)
     family.paid[3] = 0
+    family = jax.tree.map(jnp.asarray, family)
     gumbels = np.random.default_rng(0).gumbel(size=(4000, 4))
     unpaid = jnp.array([0.0, 1, 3, 0])
     drawn = jax.jit(jax.vmap(lambda x: context.draw(family, none, unpaid, False, 1.0, x)))

@@ -31,6 +31,7 @@ GROWTH, SHRINKING, STEP_SCALES = 1.25, 0.6, (0.1, 1.5)  # of its step size, afte
 HORIZON_UNIT = 5.0  # of its noise and steps, in those of the actor's weights
 HORIZONS, HORIZON_REACH = (-2.0, 4.0), 0.75  # an actor knows those near where it was trained
 LAST_RATE_FACTOR = 0.1
+KEPT_PAIRS = 16  # of a generation, one of whose episodes may go into the replay
 ENOUGH_WINS = 0.75
 
 # In a state
@@ -70,7 +71,9 @@ class MetaTraining:
     work: Workload
 
     def init(self) -> State:
-        return self._starting_at(self.driver.first_theta)
+        family = self._parts(self.driver.first_theta).family
+        trained = {TRAINED_HORIZON: family.horizon.copy()} if family.known.any() else {}
+        return self._starting_at(self.driver.first_theta) | trained
 
     def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
         tally, evolves = Tally(), self.tasks.settings.evolve
@@ -134,7 +137,8 @@ class MetaTraining:
             jobs = self._jobs(old, Purpose.REHEARSAL, generation, pairs)
             # The replay takes a part, since the trainer's own steps explore more widely.
             keeps = CHUNK * len(tally.chunks) < self.work.trainer_steps // 2
-            given = [(*job, keeps and not at) for job in jobs for at in range(2)]
+            kept = range(0, 2 * KEPT_PAIRS * keeps, 2)
+            given = [(*jobs[at // 2], at in kept) for at in range(2 * pairs)]
             episodes, vectors = Episodes(self.tasks, old, places), strategy.ask_all(search) * units
             returns = tally.scores_of(self.driver.executor.map(episodes, given, vectors))
             search, _ = strategy.tell(search, returns, 0.0)
@@ -156,8 +160,9 @@ class MetaTraining:
     def _live_untaught(self, state: State, epoch: int, tally: Tally) -> State:
         """Lifetimes without the family's networks: a baseline, and steps for it to learn from."""
         count, theta = self.work.lifetimes, self._theta(state)
-        tasks = (epoch * count + np.arange(count)) % self.tasks.settings.tasks
-        self._parts(theta).family.known[:] = 0
+        known = self._parts(theta).family.known
+        among = np.flatnonzero(known) if known.any() else np.arange(len(known))
+        tasks, known[:] = among[(epoch * count + np.arange(count)) % len(among)], 0
         thetas = np.broadcast_to(theta, (count, len(theta)))
         lived = self.driver.executor.map(self.tasks.live, tasks.tolist(), thetas)
         self._parts(theta := self._theta(state)).record.untaught_reward[...] = _mean_reward(lived)
@@ -182,13 +187,13 @@ class MetaTraining:
         return state | {TRAINER + path: array for path, array in trained[best].state.items()}
 
     def _count_wins(self, state: State, tally: Tally) -> State:
-        """Of the actor, against the latest untaught lifetimes. A task it has not met is a loss."""
+        """Of the actor, against the latest untaught lifetimes, in the tasks that it has met."""
         parts, tasks = self._parts(theta := self._theta(state)), state[UNTAUGHT_TASKS]
         jobs = [(task, self.tasks.seed_of(task), False) for task in tasks.tolist()]
         played = self.driver.executor.map(Episodes(self.tasks, theta), jobs)
         returns, parts.record.reward[...] = tally.scores_of(played), _mean_reward(played)
-        returns[parts.family.known[tasks] == 0] = np.nan
-        parts.record.wins[...] = wins = share_of_wins(returns, state[UNTAUGHT_RETURNS])
+        met = parts.family.known[tasks] > 0
+        parts.record.wins[...] = wins = share_of_wins(returns[met], state[UNTAUGHT_RETURNS][met])
         tally.metrics |= {"actor_wins": wins, "horizon": float(parts.family.horizon)}
         return self._with_family(state, theta)
 

@@ -12,10 +12,10 @@ import numpy as np
 from epg.algorithms.epg.meta_critic.replay import Chunks
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
 from epg.core.errors import NonFiniteError
-from epg.core.seeds import Purpose, Stream, generator, job_seed
+from epg.core.seeds import Purpose, Stream, generator, job_seed, seed_global_generators, small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.learners.meta_critic.spec import CHUNK, MetaCriticSettings, teacher_actor
+from epg.learners.meta_critic.spec import CHUNK, USUAL_STEPS, MetaCriticSettings, teacher_actor
 from epg.learners.protocol import Spec
 from epg.learners.source import LearnerSource
 from epg.strategies.protocol import State
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 TRAINER = "epg.learners.meta_critic.trainer:Trainer"
 REPLAY = (".history.steps", ".history.bonus", ".tasks")  # in the trainer's state
+LENGTHS = ".history.lengths"
 EPISODE_NOISE = 0.07  # a gait must bear the errors of a policy that imitates it
 LEAST_VISIT = 2 * CHUNK
 
@@ -52,16 +53,17 @@ class TrainingTasks:
         return job_seed(self.seed, Purpose.SURVEY, index=task)
 
     @contextmanager
-    def opened(self, task: int) -> Iterator["Loop"]:
+    def opened(self, task: int, seed: int) -> Iterator["Loop"]:
         """A failure ends the block early, and is no error."""
         from epg.rollout.sampler import open_task
 
         loop = open_task(self.spec.task, self.seed_of(task), task)[1]
+        seed_global_generators(seed)  # or an environment that draws from them would repeat itself
         with closing(loop), np.errstate(over="ignore", invalid="ignore"), suppress(NonFiniteError):
             yield loop
 
     def live(self, task: int, theta: np.ndarray) -> Played:
-        """A lifetime, with the later half of its steps."""
+        """A lifetime, with its last steps."""
         from epg.algorithms.epg.lifetime import run_lifetime
 
         job = LifetimeJob(self.spec, self.seed_of(task), task, keeps_steps=True)
@@ -69,8 +71,9 @@ class TrainingTasks:
         if not math.isfinite(lived.score):
             return Played(math.nan, math.nan, lived.steps, Chunks())
         chunks = Chunks.of(task, Segment.joined(lived.segments))
+        kept = min(len(chunks), USUAL_STEPS // CHUNK) // 2
         reward = lived.score / lived.episode_length
-        return Played(lived.score, reward, lived.steps, Chunks(chunks[len(chunks) // 2 :]))
+        return Played(lived.score, reward, lived.steps, Chunks(chunks[len(chunks) - kept :]))
 
 
 class Trained(NamedTuple):
@@ -95,7 +98,7 @@ class Training:
         from epg.rollout.sampler import Sampler
 
         settings, shapes = self.tasks.settings, self.tasks.shapes
-        with self.tasks.opened(0) as loop:
+        with self.tasks.opened(0, seed) as loop:
             spec = Spec.of(shapes, settings.replay // CHUNK * CHUNK, CHUNK, loop.bounded)
         source = LearnerSource(TRAINER, spec, (settings,))
         trainer = CompiledLearner(source, self.theta, seed)
@@ -103,9 +106,10 @@ class Training:
         arrays[".is_loading"][...] = True
         for block in self.blocks:
             for arrays[".task"][...], chunk in Chunks.unpack(block):
+                arrays[LENGTHS + ".shortest"][...] = np.inf  # chunks are no whole episodes
                 trainer.update(chunk)
         for path, stored in self.state.items():
-            arrays[path][...] = stored
+            arrays[path][...] = stored | arrays[path] if path == ".paid" else stored
         arrays[".is_loading"][...], new = False, Chunks()
 
         for visit in count():
@@ -113,7 +117,8 @@ class Training:
                 break
             arrays[".task"][...] = task = int(arrays[".visits"]) % settings.tasks
             arrays[".visits"][...] += 1
-            with self.tasks.opened(task) as loop, trainer.blamed():
+            arrays[LENGTHS + ".current"][...] = 0  # the last visit broke its episode off
+            with self.tasks.opened(task, small_seed(rng)) as loop, trainer.blamed():
                 sampler, actor = Sampler(loop), trainer.actor(rng)
                 sampler.restart(rng)
                 for chunk in _visit(sampler, actor, self.steps - len(new) * CHUNK):
@@ -151,7 +156,7 @@ class Episodes:
         family = self.tasks.settings.unpack(theta, shapes).family
         actor = teacher_actor(family, family.contexts[task], shapes, EPISODE_NOISE)
         score, reward, chunks = math.nan, math.nan, Chunks()
-        with self.tasks.opened(task) as loop:
+        with self.tasks.opened(task, seed) as loop:
             sampler, segments = Sampler(loop, greedy=not shapes.continuous), list[Segment]()
             sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
             while sampler.steps < CHUNK:
