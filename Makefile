@@ -110,7 +110,6 @@ soak: install
 reproduce: install .venv-oldest/installed .venv-suites/installed
 	$(BIN)/python benchmarks/reproduce.py
 	$(BIN)/python benchmarks/ppo_steps.py
-	$(BIN)/python benchmarks/overlap.py
 	$(BIN)/python benchmarks/portable.py
 	$(BIN)/python benchmarks/paper_search.py
 	$(BIN)/python benchmarks/paper_experiments.py

@@ -20,7 +20,8 @@ FURTHER = {
     "promp": {"adapt.test_steps": 8},
     "rl2": {"rl2.test_episodes": 6},
 }
-TRAINED_HERE = {"Default loss": {}, "`paper`": {"preset": "paper-fast"}}
+TRAINED_HERE = {"`meta-critic`": {}, "`guided`": {"loss": "guided"}}
+TRAINED_HERE |= {"`paper`": {"preset": "paper-fast"}}
 TRAINED_HERE |= {f"`{algo}`": {"algo": algo} for algo in FURTHER}
 TIMED_S = 25
 
@@ -73,15 +74,17 @@ def training(name: str, reports: list[Any]) -> list[str]:
 def main() -> None:
     paper = evolved(f"paper-fast-{ENV}", preset="paper-fast", env=ENV) / "thetas/last.npz"
     default = [evolved(f"{ENV}-{seed}", env=ENV, seed=seed) for seed in SEEDS]
-    losses = reports_of("losses", [*default, "portable", paper], against="ppo,sac")
-    entrants = {"Default loss": losses[:-2], "`portable`": losses[-2:-1], "`paper`": losses[-1:]}
+    guided = [evolved(f"guided-{ENV}-{seed}", env=ENV, seed=seed, loss="guided") for seed in SEEDS]
+    losses = reports_of("losses", [*default, *guided, "portable", paper], against="ppo,sac")
+    entrants = {"`meta-critic`": losses[: len(SEEDS)], "`guided`": losses[len(SEEDS) : -2]}
+    entrants |= {"`portable`": losses[-2:-1], "`paper`": losses[-1:]}
     for algo, further in FURTHER.items():
         entrants[f"`{algo}`"] = reports_of(
             algo, runs_of(algo, ENV, {}), against="ppo,sac", set=further
         )
     rows = [[name, *cells(each, "theta"), *training(name, each)] for name, each in entrants.items()]
     for baseline in ("sac", "ppo"):
-        for name in ("`rl2`", "`maml`", "Default loss"):
+        for name in ("`rl2`", "`maml`", "`meta-critic`"):
             title = f"`{baseline}`, tuned as for {name}"
             rows.append([title, *cells(entrants[name][:1], baseline), "", "", ""])
     titles = [

@@ -104,7 +104,7 @@ def goals() -> bool:
     """Trained on goals to the right, and tested on both sides. There is no target."""
     env, right = "PointGoal", {"task.split": "right"}
     on_credit = {"guided.base": "credit", "lifetime.unit_free": False}
-    runs = {"epg": runs_of("epg", env, right | on_credit, epochs=40)}
+    runs = {"epg": runs_of("epg", env, right | on_credit, loss="guided", epochs=40)}
     runs |= {algo: runs_of(algo, env, right) for algo in ALGOS}
     for split in ("right", "left"):
         compared(f"{env}-{split}", runs, split=split)

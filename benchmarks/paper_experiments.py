@@ -45,7 +45,7 @@ def print_curves(name: str, thetas: list[Any]) -> None:
         + [with_interval((returns(paper, "theta") - returns(paper, "ppo"))[among])]
         for title, among in groups.items()
     ]
-    print_table([name, "`paper`", "Its start", "Default", "PPO", "`paper` over PPO"], rows)
+    print_table([name, "`paper`", "Its start", "`meta-critic`", "PPO", "`paper` over PPO"], rows)
 
 
 def curves() -> None:
@@ -77,7 +77,7 @@ def ant() -> None:
     rows = {
         "`paper`": (paper, "theta"),
         "Its start": (paper, "initial"),
-        "Default": (default, "theta"),
+        "`meta-critic`": (default, "theta"),
     }
     rows |= {f"MAML, {row}": (adapting, row) for row in ("before", "after_1", "after_8")}
     rows |= {"PPO": (paper, "ppo")}
@@ -100,7 +100,7 @@ def other_lifetimes() -> None:
         [name, *map(cell, run_test(name, HOPPERS, **FAST, **change))]
         for name, change in changes.items()
     ]
-    print_table(["Lifetime", "`paper`", "Default"], rows)
+    print_table(["Lifetime", "`paper`", "`meta-critic`"], rows)
 
 
 def sensitivity() -> None:

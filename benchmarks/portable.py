@@ -1,10 +1,9 @@
-"""The tables of docs/results.md for `portable`, and for the defaults on users' own families."""
+"""The tables of docs/results.md for `portable`."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
-from experiments import evolved, gains, gains_over, print_table, returns, tested, with_interval
+from experiments import gains, gains_over, print_table, returns, tested, with_interval
 
 from epg.tasks.registry import COMPILED_GYM_ENVS
 
@@ -12,7 +11,6 @@ HELD_OUT = (
     *("RandomPendulum", "RandomReacher", "RandomWalker", "GoalAnt"),
     *("Acrobot-v1", "Swimmer-v5", "Walker2d-v5", "Ant-v5"),
 )
-USERS = ("FedBatch", "Titration", "Heating", "SailTrim", "BloodBank", "Inspection")
 COLUMNS = ("`theta`", "`initial`", "`ppo`", "Over `initial`", "Over `ppo`", "Greedy, over `ppo`")
 
 
@@ -59,15 +57,7 @@ def against_sac() -> None:
     print_table(["Task", *titles], rows)
 
 
-def users() -> None:
-    rows = []
-    for name in USERS:
-        run: Path = evolved(name, env=f"user_families:{name}", epochs=12, population=16)
-        rows.append([name, *cells(tested(name, run, against="ppo"))])
-    print_table(["Family", *COLUMNS], rows)
-
-
 if __name__ == "__main__":
-    for table in (held_out, cheetah, against_sac, users):
+    for table in (held_out, cheetah, against_sac):
         if table.__name__ in (sys.argv[1:] or [table.__name__]):
             table()

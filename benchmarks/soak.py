@@ -25,7 +25,8 @@ from epg.runs import checkpoint
 EPG = [sys.executable, "-m", "epg.launch"]
 MPIRUN = str(Path(sys.executable).with_name("mpirun"))
 # Short epochs, so that many kills land in a save or a periodic test.
-SMALL = ["--env=PointGoal", "--updates=4", "--population=8", "--set=rehearsal.generations=1"]
+SMALL = ["--env=PointGoal", "--updates=4", "--population=8"]
+SMALL += ["--loss=guided", "--set=rehearsal.generations=1"]
 SMALL += ["--set=run.test_every=3", "--set=run.test_tasks=2", "--set=run.snapshot_every=10"]
 EPOCHS_A_KILL = 5  # twice what a start gains, on average
 BLOWS = [

@@ -35,6 +35,7 @@ BY_ID: dict[str, dict[str, Any]] = {
 # Both get about 2 million steps.
 ML10_RUNS: dict[str, dict[str, Any]] = {
     "guided": {
+        "loss": "guided",
         "epochs": 1,
         "set": {"rehearsal.generations": 110, "guided.gates": 0, "run.test_tasks": 10},
     },

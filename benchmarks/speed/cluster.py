@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.speed import model_check
 from benchmarks.speed.cluster_model import Cluster
-from benchmarks.speed.lifetimes import with_the_shipped_teacher
+from benchmarks.speed.lifetimes import with_an_evolved_teacher
 from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
 from benchmarks.speed.rank_0 import (
     Event,
@@ -70,7 +70,7 @@ def measure() -> Iterator[Figure]:
 
 def workloads() -> Iterator[tuple[str, Workload]]:
     spec = deployed_spec(_settings("guided", 2))
-    evolved = with_the_shipped_teacher(spec)
+    evolved = with_an_evolved_teacher(spec)
     early = evolved.copy()
     early[spec.layout(DIR_HOPPER.shapes).teacher] = 0
     starts = {"guided, first epoch": early, "guided, evolved": evolved, "paper": None}

@@ -17,7 +17,7 @@ from benchmarks.speed.measuring import CORES
 
 EPG = [sys.executable, "-m", "epg.launch"]
 # Its jobs are short and even, so they hide none of the engine's own cost.
-ON_CREDIT = "--set=guided.base=credit"
+ON_CREDIT = ["--loss=guided", "--set=guided.base=credit"]
 MPIRUN = str(Path(sys.executable).with_name("mpirun"))
 
 

@@ -14,7 +14,7 @@ def measure() -> Iterator[Figure]:
         sys.exit("This part needs two cores.")
     layouts = {"2 workers": EPG, "2 ranks": mpirun(2), "8 ranks": mpirun(8)}
     commands = [on_cores(1, EPG), *(on_cores(2, command) for command in layouts.values())]
-    one, *others = taking_turns([[*command, ON_CREDIT] for command in commands], EPOCHS)
+    one, *others = taking_turns([[*command, *ON_CREDIT] for command in commands], EPOCHS)
     workers, ranks, crowded = others
     yield Figure("An epoch of guided on credit, with 1 worker", one.seconds, " s")
     yield Figure("Speed of 2 workers against 1", one.seconds / workers.seconds, least=1.8)
@@ -29,7 +29,7 @@ def measure() -> Iterator[Figure]:
     # Short lifetimes with no physics, so that they hide no growth of ours.
     small = [
         *on_cores(1, EPG),
-        ON_CREDIT,
+        *ON_CREDIT,
         "--env=PointGoal",
         "--updates=8",
         "--set=run.test_every=1000",

@@ -12,7 +12,7 @@ import numpy as np
 
 import epg
 from benchmarks.speed.floor import Recording
-from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
+from benchmarks.speed.measuring import GUIDED_HOPPER, Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
@@ -41,9 +41,9 @@ def first_theta(spec: LifetimeSpec, seed: int = 0) -> np.ndarray:
     return spec.layout(open_task(spec.task, 0)[1].shapes).draw(np.random.default_rng(seed))
 
 
-def with_the_shipped_teacher(spec: LifetimeSpec) -> np.ndarray:
+def with_an_evolved_teacher(spec: LifetimeSpec) -> np.ndarray:
     """A first theta for `guided` on DirHopper, on either base."""
-    source, shapes = epg.load("DirHopper"), hopper.DIR_HOPPER.shapes
+    source, shapes = epg.load(GUIDED_HOPPER), hopper.DIR_HOPPER.shapes
     theirs = deployed_spec(resolve([source.meta["settings"]])).layout(shapes)
     theta, ours = first_theta(spec), spec.layout(shapes)
     theta[ours.survey], theta[ours.teacher] = (
@@ -56,19 +56,19 @@ def with_the_shipped_teacher(spec: LifetimeSpec) -> np.ndarray:
 
 
 def _against_ppo() -> Iterator[Figure]:
-    """Half of the default lifetimes have a first epoch's teacher, and half the shipped one."""
-    spec = default_plan("DirHopper")
-    shipped_theta = with_the_shipped_teacher(spec)
+    """Half of the `guided` lifetimes have a first epoch's teacher, and half an evolved one."""
+    spec = default_plan("DirHopper", loss="guided")
+    evolved = with_an_evolved_teacher(spec)
     ppo, rng = shipped.tuning_for(spec).applied_to(spec), np.random.default_rng(0)
-    young = shipped_theta.copy()
+    young = evolved.copy()
     controllers = spec.loss.unpack(young, hopper.DIR_HOPPER.shapes).controllers
     controllers[:] = rng.normal(0, 0.1, controllers.shape)
     ratios = [
-        seconds_of(run_lifetime, LifetimeJob(spec, seed), shipped_theta if seed % 2 else young)
+        seconds_of(run_lifetime, LifetimeJob(spec, seed), evolved if seed % 2 else young)
         / seconds_of(run_lifetime, LifetimeJob(ppo, seed), NO_THETA)
         for seed in range(1 + LIFETIMES)
     ]
-    yield Figure("A default DirHopper lifetime over tuned PPO's", ratios[1:], most=1.5)
+    yield Figure("A guided DirHopper lifetime over tuned PPO's", ratios[1:], most=1.5)
 
 
 def _portable_updates() -> Iterator[Figure]:

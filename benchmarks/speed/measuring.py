@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +17,7 @@ from epg.config.layers import options_layer, resolve, tuned_layer
 from epg.core.settings import Settings
 
 CORES = sorted(os.sched_getaffinity(0))
+GUIDED_HOPPER = Path(__file__).parents[2] / "tests/data/guided_hopper.npz"  # an evolved theta
 
 
 @dataclass(frozen=True)

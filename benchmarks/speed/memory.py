@@ -22,7 +22,8 @@ SAMPLE_S = 0.02
 PYTHONS = (sys.executable, str(Path(".venv-newest/bin/python").absolute()))
 SHORT = ["--population=8", "--set=run.test_tasks=8", "--epochs=100"]  # a lifetime a worker
 # Short epochs, in which every job builds a new model.
-SMALL = ["--env=RandomHopper", "--population=4", "--updates=2", "--set=rehearsal.generations=1"]
+SMALL = ["--env=RandomHopper", "--population=4", "--updates=2"]
+SMALL += ["--loss=guided", "--set=rehearsal.generations=1"]
 
 
 def measure() -> Iterator[Figure]:

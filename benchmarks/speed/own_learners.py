@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import epg
-from benchmarks.speed.lifetimes import first_theta, with_the_shipped_teacher
+from benchmarks.speed.lifetimes import first_theta, with_an_evolved_teacher
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
@@ -39,7 +39,7 @@ def measure() -> Iterator[Figure]:
 
 def _pythons_share() -> Figure:
     """All but the calls of machine code: the rollouts, `init`, `update` and `report`."""
-    spec, inside = default_plan("DirHopper"), [0.0]
+    spec, inside = default_plan("DirHopper", loss="guided"), [0.0]
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
@@ -50,7 +50,7 @@ def _pythons_share() -> Figure:
 
         return call
 
-    theta, bound_to, shares = with_the_shipped_teacher(spec), Program.bound_to, []
+    theta, bound_to, shares = with_an_evolved_teacher(spec), Program.bound_to, []
     rolls = {name: timed(getattr(compiled_loop, name)) for name in ("_roll_actor", "_roll_learner")}
     with (
         patch.multiple(compiled_loop, **rolls),
@@ -60,7 +60,7 @@ def _pythons_share() -> Figure:
             inside[0] = 0.0
             seconds = seconds_of(run_lifetime, LifetimeJob(spec, seed), theta)
             shares.append(100 * (1 - inside[0] / seconds))
-    return Figure("Python's share of a default DirHopper lifetime", shares[1:], "%", most=5)
+    return Figure("Python's share of a guided DirHopper lifetime", shares[1:], "%", most=5)
 
 
 def _against_jit(loss: str, env: str) -> Iterator[Figure]:

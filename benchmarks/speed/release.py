@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.speed.measuring import Figure, on_one_core
+from benchmarks.speed.measuring import GUIDED_HOPPER, Figure, on_one_core
 
 RELEASE, ROOT, LIFETIMES = "a0908cd", Path(__file__).parents[2], 20
 CASES = (
-    "DirHopper DirHopper",
+    "guided DirHopper",
     "portable RandomPendulum",
     "portable HalfCheetah-v5",
     "PaperHopper RandomHopper",
@@ -42,7 +42,7 @@ for name, env, seed in map(str.split, sys.stdin):
     elif name == "credit":
         theta = draw_theta(spec, open_task(spec.task, 0)[1].shapes, 0)
     else:
-        saved = theta_file.load(name)
+        saved = theta_file.load(sys.argv[1] if name == "guided" else name)
         layer = theta_file.inheritable(theta_file.settings_of(saved))
         layer["task"] = layer["task"] if env == saved.meta["env"] else {"env": env}
         spec, theta = deployed_spec(resolve([layer])), saved.theta
@@ -68,7 +68,7 @@ def measure() -> Iterator[Figure]:
 
 def _server(folder: str) -> "subprocess.Popen[str]":
     return subprocess.Popen(
-        [sys.executable, "-c", SERVER],
+        [sys.executable, "-c", SERVER, GUIDED_HOPPER],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -9,7 +9,7 @@ from benchmarks.speed.jobs import EPG, MPIRUN, ON_CREDIT, taking_turns
 from benchmarks.speed.measuring import CORES, Figure
 
 EPOCHS = 9
-RUN = [*EPG, ON_CREDIT]
+RUN = [*EPG, *ON_CREDIT]
 
 
 def measure() -> Iterator[Figure]:

@@ -1,4 +1,4 @@
-"""The `critic` update against the CPU's peak, and a default lifetime against its least cost."""
+"""The `critic` update against the CPU's peak, and a `guided` lifetime against its least cost."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,7 +13,7 @@ import epg
 from benchmarks.speed.arithmetic import PEAK_LOOP_OPERATIONS, peak_loop, product_operations
 from benchmarks.speed.avx2 import without_avx512
 from benchmarks.speed.floor import Recording
-from benchmarks.speed.lifetimes import with_the_shipped_teacher
+from benchmarks.speed.lifetimes import with_an_evolved_teacher
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
@@ -36,7 +36,7 @@ def measure() -> Iterator[Figure]:
         if "+avx512f" in cpu_features():
             for figure in without_avx512(_against_the_peak):
                 yield replace(figure, title=f"{figure.title}; AVX2 alone")
-        yield _default_lifetime(_round_of("DirHopper")[1])
+        yield _guided_lifetime(_round_of("DirHopper")[1])
 
 
 def _against_the_peak() -> list[Figure]:
@@ -93,9 +93,9 @@ class _Round:
         return lambda networks, _, *inputs: run_round(self.shapes, networks, *inputs)
 
 
-def _default_lifetime(operations: int) -> Figure:
-    spec, peak, ratios = default_plan("DirHopper"), peak_loop(), []
-    theta = with_the_shipped_teacher(spec)
+def _guided_lifetime(operations: int) -> Figure:
+    spec, peak, ratios = default_plan("DirHopper", loss="guided"), peak_loop(), []
+    theta = with_an_evolved_teacher(spec)
     operations *= spec.lifetime.updates * spec.critic.rounds_for(spec.lifetime.steps)
     for seed in range(1 + LIFETIMES):
         task, loop = open_task(spec.task, seed)
@@ -103,5 +103,5 @@ def _default_lifetime(operations: int) -> Figure:
             learn_task(recording, task, job := LifetimeJob(spec, seed), theta)
         least_s = recording.floor_seconds() + operations / _per_second(peak)
         ratios.append(seconds_of(run_lifetime, job, theta) / least_s)
-    title = "A default DirHopper lifetime, over its physics plus its operations at peak"
+    title = "A guided DirHopper lifetime, over its physics plus its operations at peak"
     return Figure(title, ratios[1:], most=1.5)

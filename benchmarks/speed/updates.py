@@ -1,4 +1,4 @@
-"""The updates of a default lifetime alone, to compare one Python or JAX with another."""
+"""The updates of a `guided` lifetime alone, to compare one Python or JAX with another."""
 
 import platform
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from epg.algorithms.epg.spec import LifetimeJob
 
 
 def measure() -> Iterator[Figure]:
-    spec = default_plan("DirHopper")
+    spec = default_plan("DirHopper", loss="guided")
     with on_one_core():
         results = [
             run_lifetime(LifetimeJob(spec, seed), first_theta(spec, seed))
