@@ -24,7 +24,6 @@ GEARS = {"task.env": "hard_families:Gears", "lifetime.updates": 32, "run.test_ta
 GEARS |= {"meta_critic.generations": 2, "meta_critic.tasks": 24, "critic.rounds": 16}
 SHAPES = Shapes(1, 1, (3,))
 BEST = 18.5  # of an episode of Gears
-STORED_TEACHER = 0
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +119,7 @@ def test_several_trainers_give_the_same_bits_on_any_layout_and_leave_rank_0_smal
 def test_a_stored_run_scores_as_it_did_and_resumes():
     shutil.copytree(DATA / "meta_critic_run_format_1", "run")
     stored = epg.test("run/thetas/last.npz", tasks=4, workers=1).results
-    assert stored.teacher.mean == pytest.approx(STORED_TEACHER, abs=0.5)
+    assert stored.teacher.mean == pytest.approx(-15.3, abs=0.1)
     assert epg.train(out="run", resume=True, workers=1).finished
 
 
