@@ -68,8 +68,8 @@ def run_length(settings: Settings, pace: Pace, workers: int) -> tuple[int, float
         epoch_s += rounds * (pace.opening_s + each * pace.step_s)
     if meta := settings.get(MetaCriticSettings):
         work, each = Workload(config.population, learning_steps), max(pace.episode_length, CHUNK)
-        episodes = meta.evolve * meta.generations * work.episodes
-        episodes = min(episodes, work.most_steps_of_episodes / each) + 4 * work.episodes
+        searched = meta.evolve * meta.generations * work.episodes
+        episodes = min(searched, work.most_steps_of_episodes / each) + 4 * work.episodes
         steps += episodes * each + work.trainers * work.trainer_steps
         # At the default rounds of both, a trainer's update takes about as long as a lifetime's.
         update_s = pace.update_s / lifetime.steps * meta.rounds / MetaCriticSettings.rounds

@@ -66,7 +66,7 @@ class Model(NamedTuple):
         products = jnp.zeros((tasks, CONTEXT + 1, CONTEXT + 1))
         return cls(Adam.of(layers), products, jnp.zeros(tasks), jnp.float32(1))
 
-    def contexts(self) -> Array:
+    def contexts(self) -> Any:
         """[tasks, Z]"""
         origin = jnp.zeros((CONTEXT, len(self.samples)))
         return context.ridge(self.products.transpose(1, 2, 0), self.samples, origin).T
