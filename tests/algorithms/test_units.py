@@ -18,12 +18,14 @@ from epg.tasks.settings import TaskSettings
 
 # Only sizes differ from the defaults.
 LIFETIME = {"lifetime.updates": 2, "lifetime.hidden": [8], "evolution.population": 4}
+META_CRITIC = {"meta_critic.tasks": 4, "meta_critic.hidden": [8], "meta_critic.generations": 1}
 SEARCH = {"evolution.population": 8}
 ON_POLICY = {"policy.hidden": [8], "sampling.streams": 2, "sampling.steps": 64}
 OFF_POLICY = {"policy.hidden": [8], "replay.warm_up": 128, "replay.rounds": 2, "replay.updates": 4}
 META = {"policy.hidden": [8], "meta.tasks": 2, "adapt.batch": 64}
 SIZES = {
-    "epg": LIFETIME,
+    "epg": LIFETIME | META_CRITIC | {"critic.rounds": 4},
+    "credit": LIFETIME | {"lifetime.loss": "credit"},
     **dict.fromkeys(("es", "ars", "ga", "cma"), SEARCH),
     **dict.fromkeys(("vpg", "ppo", "trpo"), ON_POLICY),
     **dict.fromkeys(("ddpg", "td3", "dqn", "sac"), OFF_POLICY),
@@ -38,9 +40,10 @@ def pool():
     return Here()
 
 
-def learned(pool, algo, more, **units):
+def learned(pool, name, **units):
     """The test returns after two epochs, in the plain units."""
-    changes = SIZES[algo] | more | {"task.kwargs": units | {"discrete": algo == "dqn"}}
+    algo = name if name in ALGORITHMS else "epg"
+    changes = SIZES[name] | {"task.kwargs": units | {"discrete": algo == "dqn"}}
     chosen = resolve([options_layer(changes, algo=algo, env="hazard_envs:Valve")])
     _, driver = driver_for(pool, chosen, probe(pool, chosen[TaskSettings]), None)
     state = driver.init() | evolved_loss.state_for(chosen)
@@ -51,20 +54,16 @@ def learned(pool, algo, more, **units):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("algo", "more"),
-    [*((algo, {}) for algo in ALGORITHMS), ("epg", {"lifetime.loss": "credit"})],
-    ids=[*ALGORITHMS, "credit"],
-)
-def test_units_and_offsets_change_nothing(pool, algo, more):
-    plain = learned(pool, algo, more)
+@pytest.mark.parametrize("name", [*ALGORITHMS, "credit"])
+def test_units_and_offsets_change_nothing(pool, name):
+    plain = learned(pool, name)
 
     @settings(quick_property, max_examples=4)
     @given(st.integers(-30, 30), st.integers(-30, 30), st.integers(-9, 9), st.integers(-99, 99))
     def check(unit, price, offset, wage):
         unit, price = 2.0 ** (unit - 7), 2.0 ** (price + 7)
         units = {"unit": unit, "offset": offset * unit, "price": price, "wage": wage * price}
-        np.testing.assert_allclose(learned(pool, algo, more, **units), plain, rtol=0.01)
+        np.testing.assert_allclose(learned(pool, name, **units), plain, rtol=0.01)
 
     check()
 

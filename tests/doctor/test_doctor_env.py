@@ -106,7 +106,7 @@ def test_the_command_reports_and_estimates_or_fails(capfd, monkeypatch, refusal)
     printed = capfd.readouterr().out
     assert "Episodes     end; a random one was truncated after 7 steps" in printed
     assert "Video        of its own pictures" in printed
-    assert re.search(r"Training     about \d+ \w+ for 100 epochs, with workers 1", printed)
+    assert re.search(r"Training     about \d+ \w+ for 48 epochs, with workers 1", printed)
 
     run_here(*EPG, "doctor", "--env=ailing_envs:DrawsInReset", "--workers=1", status=1)
     printed = capfd.readouterr()
