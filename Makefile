@@ -109,6 +109,8 @@ soak: install
 
 reproduce: install .venv-oldest/installed .venv-suites/installed
 	$(BIN)/python benchmarks/reproduce.py
+	$(BIN)/python benchmarks/published.py pearl sparse outside
+	.venv-oldest/bin/python benchmarks/published.py ml10
 	$(BIN)/python benchmarks/ppo_steps.py
 	$(BIN)/python benchmarks/portable.py
 	$(BIN)/python benchmarks/paper_search.py

@@ -36,7 +36,7 @@ def evolved(name: str, **options: Any) -> Path:
 
 
 def tested(name: str, theta: Any, **options: Any) -> Any:
-    return kept(name, lambda: epg.test(theta, tasks=TEST_TASKS, **options))
+    return kept(name, lambda: epg.test(theta, **{"tasks": TEST_TASKS} | options))
 
 
 def returns(report: Any, row: str) -> np.ndarray:

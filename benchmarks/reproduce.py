@@ -26,28 +26,28 @@ def cells(report: Any) -> list[str]:
     ]
 
 
-def rows_by_seed(name: str, **options: Any) -> list[list[Any]]:
-    runs = [evolved(f"{name}-{seed}", seed=seed, **options) for seed in SEEDS]
-    return [
-        [seed, *(with_interval(returns(report, row)) for row in ROWS)]
-        for seed, report in zip(SEEDS, tested(name, runs), strict=True)
-    ]
+def row_of(name: str, seed: int, **options: Any) -> list[Any]:
+    run = evolved(f"{name}-{seed}", seed=seed, **options)
+    report = tested(run.name, run, tasks=32)
+    scores = [returns(report, row) for row in ROWS]
+    return [seed, with_interval(scores[0]), *(number(each.mean()) for each in scores[1:])]
 
 
 def default_runs() -> None:
-    rows = []
-    for env in DEFAULT_RUNS:
-        with_es = rows_by_seed(env, env=env)
-        without = rows_by_seed(f"{env}-no-es", env=env, set={"meta_critic.evolve": False})
-        rows += [[env, "On", *row] for row in with_es] + [[env, "Off", *row] for row in without]
-    print_table(["Run", "ES", "Seed", *(f"`{row}`" for row in ROWS)], rows)
+    rows = [
+        [f"`{env}`", es, *row_of(env + suffix, seed, env=env, set=changes)]
+        for env in DEFAULT_RUNS
+        for es, suffix, changes in (("On", "", {}), ("Off", "-no-es", {"meta_critic.evolve": False}))
+        for seed in SEEDS
+    ]
+    print_table(["Family", "ES", "Seed", *(f"`{row}`" for row in ROWS)], rows)
 
 
 def hard_families() -> None:
     rows = [
-        [name, *row]
+        [f"`{name}`", *row_of(name, seed, env=f"tests.envs.hard_families:{name}", epochs=10)]
         for name in HARD_FAMILIES
-        for row in rows_by_seed(name, env=f"tests.envs.hard_families:{name}", epochs=10)
+        for seed in SEEDS
     ]
     print_table(["Family", "Seed", *(f"`{row}`" for row in ROWS)], rows)
 

@@ -67,7 +67,8 @@ def run_length(settings: Settings, pace: Pace, workers: int) -> tuple[int, float
         rounds = rehearsals.generations * math.ceil(config.population / workers)
         epoch_s += rounds * (pace.opening_s + each * pace.step_s)
     if meta := settings.get(MetaCriticSettings):
-        work, each = Workload(config.population, learning_steps), max(pace.episode_length, CHUNK)
+        work = Workload(config.population, learning_steps, meta.steps)
+        each = max(pace.episode_length, CHUNK)
         searched = meta.evolve * meta.generations * work.episodes
         episodes = min(searched, work.most_steps_of_episodes / each) + 4 * work.episodes
         steps += episodes * each + work.trainers * work.trainer_steps

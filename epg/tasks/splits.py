@@ -16,7 +16,7 @@ from epg.core.task_data import identity_of, name_of, to_plain
 from epg.tasks.gym.old_tasks import takes_arguments
 from epg.tasks.split_names import NOT_CHOSEN, TEST, TRAIN, VALIDATION, split_for, split_uses
 
-FIXED_TASKS = (Purpose.PERIODIC_TEST, Purpose.TUNING, Purpose.TEST)
+FIXED_TASKS = (Purpose.SURVEY, Purpose.PERIODIC_TEST, Purpose.TUNING, Purpose.TEST)
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 

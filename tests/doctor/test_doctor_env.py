@@ -90,8 +90,8 @@ def test_the_estimate_adds_lifetimes_tests_and_rehearsals():
     assert length(1, "lifetime.loss=credit", "run.total_steps=3e4")[0] == 10
     trainer, episodes = 6 * 200 * (0.01 + 0.5 / 20), (192 + 4 * 24) * (1 + 100 * 0.01)
     tests = 4 * 16 * lifetime
-    assert length(1) == (48, pytest.approx(48 * (6 * lifetime + episodes + trainer) + tests))
-    assert length(100) == (48, pytest.approx(48 * trainer + tests / 100))
+    assert length(1) == (40, pytest.approx(40 * (6 * lifetime + episodes + trainer) + tests))
+    assert length(100) == (40, pytest.approx(40 * trainer + tests / 100))
     assert [in_words(s) for s in (90, 600, 1e4)] == ["90 seconds", "10 minutes", "3 hours"]
 
 
@@ -106,7 +106,7 @@ def test_the_command_reports_and_estimates_or_fails(capfd, monkeypatch, refusal)
     printed = capfd.readouterr().out
     assert "Episodes     end; a random one was truncated after 7 steps" in printed
     assert "Video        of its own pictures" in printed
-    assert re.search(r"Training     about \d+ \w+ for 48 epochs, with workers 1", printed)
+    assert re.search(r"Training     about \d+ \w+ for 40 epochs, with workers 1", printed)
 
     run_here(*EPG, "doctor", "--env=ailing_envs:DrawsInReset", "--workers=1", status=1)
     printed = capfd.readouterr()

@@ -132,6 +132,12 @@ def test_a_test_meets_every_listed_task_before_any_twice(size):
     assert sorted(spread_index(turn, size) for turn in range(size)) == list(range(size))
 
 
+def test_the_family_is_trained_on_every_listed_task_before_any_twice():
+    settings = TaskSettings(env="Pearl/SparsePoint")
+    drawn = [open_task(settings, job_seed(0, Purpose.SURVEY, index=at), at)[0] for at in range(80)]
+    assert len({tuple(task["goal"]) for task in drawn}) == 80
+
+
 def test_a_short_test_is_spread_over_a_long_list():
     quarters = np.bincount([spread_index(turn, 1000) // 250 for turn in range(32)])
     assert set(quarters) <= {7, 8, 9}

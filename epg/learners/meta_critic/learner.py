@@ -28,6 +28,7 @@ NEGLIGIBLE = 0.01  # a loss with less weight is not computed
 FAMILIAR_ERROR, UNFAMILIAR_ERROR = 2.0, 4.0
 LEAST_TRUST, MOST_TRUST = -3.0, 4.0
 STEPS_TO_CATCH_UP = 1024  # for which a trusted teacher acts, at least
+LEAST_TEACHER_STEPS = 256  # in fewer, a policy learns too little to take over from any teacher
 MOST_SEARCH = 0.75  # of the lifetime
 MINIBATCHES = 8  # that the family labels in an update
 
@@ -200,7 +201,8 @@ class MetaCriticLearner:
         log_odds = jnp.minimum(FIRST_LOG_ODDS + trust, MOST_LOG_ODDS)
         first = trial._replace(log_odds=log_odds)
         budget = jnp.maximum(self.spec.steps / 8, STEPS_TO_CATCH_UP) * weight_of(first) ** 2
-        first = first._replace(budget=jnp.maximum(budget, self.spec.steps / 32))
+        least = max(self.spec.steps / 32, LEAST_TEACHER_STEPS)
+        first = first._replace(budget=jnp.maximum(budget, least))
         return _choose(trial.teacher.steps >= trial.lifetime.steps, first, trial)
 
     def _narrowed(self, theta: MetaTheta, std: Array, weight: Array) -> Array:

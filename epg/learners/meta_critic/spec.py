@@ -80,7 +80,8 @@ class MetaCriticSettings(Section):
 
     tasks: int = setting(128, least=1, most=10_000)
     hidden: tuple[int, ...] = setting((128, 128), least=1, most=4096)
-    rounds: int = setting(8, least=ROUNDS_AT_ONCE, most=10_000)
+    steps: int = setting(0, least=0, most=10_000_000)  # 0 leaves them to `Workload`
+    rounds: int = setting(16, least=ROUNDS_AT_ONCE, most=10_000)
     replay: int = setting(400_000, least=CHUNK, most=100_000_000)
     generations: int = setting(24, least=0, most=100_000)
     evolve: bool = True
@@ -139,6 +140,7 @@ class Workload(NamedTuple):
 
     population: int
     lifetime_steps: int
+    steps: int = 0  # a trainer's, if they are set
 
     @property
     def lifetimes(self) -> int:
@@ -152,7 +154,7 @@ class Workload(NamedTuple):
 
     @property
     def trainer_steps(self) -> int:
-        return self.lifetimes * min(self.lifetime_steps, USUAL_STEPS)
+        return self.steps or self.lifetimes * min(self.lifetime_steps, USUAL_STEPS)
 
     @property
     def episodes(self) -> int:

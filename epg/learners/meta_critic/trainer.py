@@ -4,6 +4,7 @@ It is a learner like any other, whose one lifetime is the whole run.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -96,6 +97,11 @@ class State(NamedTuple):
         most = self.history.lengths.longest / TRANSITIONS_IN_AN_EPISODE
         return jnp.minimum(1 / change, most).clip(1, LONGEST_TRANSITION / 2)
 
+    @property
+    def has_twin(self) -> Any:
+        """An overrated action costs most where it can end the episode. Elsewhere it only slows."""
+        return self.history.reward_statistics.terminates
+
     def tasks_of(self, numbers: Array) -> Array:
         """Of steps in the history."""
         return self.tasks[numbers // CHUNK % len(self.tasks)]
@@ -162,11 +168,15 @@ class Trainer:
             changes=state.changes.add(steps.next_observation - steps.observation),
         )
 
+        def rounds(old: Networks, given: tuple[Array, Array]) -> tuple[Networks, None]:
+            """A twin critic doubles their cost, so then every other one is left out."""
+            is_odd, key = given
+            trained = partial(self._rounds, theta, state, old, key)
+            return jax.lax.cond(is_odd & state.has_twin, lambda: old, trained), None
+
         def train() -> tuple[Networks, Array]:
             keys = jax.random.split(key, self.settings.rounds // ROUNDS_AT_ONCE)
-            networks = jax.lax.scan(
-                lambda old, key: (self._rounds(theta, state, old, key), None), state.networks, keys
-            )[0]
+            networks = jax.lax.scan(rounds, state.networks, (np.arange(len(keys)) % 2 > 0, keys))[0]
             return networks, networks.model.contexts()
 
         same = state.networks, state.contexts
@@ -208,8 +218,7 @@ class Trainer:
         warmth = jnp.minimum(1, (old.critics[0].trained.steps + 1) / WARM_UP_ROUNDS)
         rate, keys = training.RATE * theta.rate_factor * warmth, jax.random.split(key, 3)
         size = StepSize(rate, training.DECAY_BY_ERROR * jnp.minimum(old.model.error, 0.5))
-        # An overrated action costs most where it can end the episode. Elsewhere a twin only slows.
-        has_twin = history.reward_statistics.terminates
+        has_twin = state.has_twin
 
         def actor_round(before: Any, key: Array) -> tuple[Any, None]:
             def critic_round(critics: Any, key: Array) -> tuple[Any, tuple[Batch, Array]]:

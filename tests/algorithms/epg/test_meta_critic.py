@@ -56,6 +56,13 @@ class TestOnMixedActions:
         assert np.mean([each.score for each in firsts]) > 0.6 * BEST
         assert {each.episodes[0].teacher_steps for each in firsts} == {20}
 
+    def test_a_doubted_actor_is_not_replaced_by_a_policy_that_has_had_no_time(self, gears):
+        spec, theta = spec_of(gears), gears.theta.copy()
+        spec = replace(spec, lifetime=replace(spec.lifetime, episodes=15))
+        spec.loss.unpack(theta, SHAPES).record.wins[...] = 0
+        taught = [each.teacher_steps for each in run_lifetime(LifetimeJob(spec, 0), theta).episodes]
+        assert 256 <= sum(taught) < 300
+
     def test_the_familys_critic_teaches_by_itself(self, gears):
         spec, theta = spec_of(gears), gears.theta.copy()
         parts = spec.loss.unpack(theta, SHAPES)

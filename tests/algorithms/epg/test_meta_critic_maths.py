@@ -134,3 +134,4 @@ def test_a_larger_population_has_more_trainers_and_not_longer_ones():
     works = [Workload(population, 8192) for population in (4, 8, 32, 1024)]
     assert [each.trainers for each in works] == [1, 1, 4, 8]
     assert [each.trainer_steps for each in works] == [32768, 65536, 65536, 65536]
+    assert Workload(8, 200, steps=50_000).trainer_steps == 50_000

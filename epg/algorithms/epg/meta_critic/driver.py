@@ -1,5 +1,6 @@
 """An epoch of the `meta-critic` loss: gradient steps and evolution at once, and then selection."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -44,8 +45,10 @@ UNTAUGHT_TASKS, UNTAUGHT_RETURNS = "untaught_tasks", "untaught_returns"
 
 def wrap(driver: EpgDriver, settings: Settings) -> "MetaTraining":
     (spec,), evolution = driver.families.specs, driver.evolution
-    work = Workload(evolution.strategy.population, spec.lifetime.updates * spec.lifetime.steps)
-    return MetaTraining(driver, TrainingTasks(spec, driver.shapes, evolution.seed), work)
+    tasks = TrainingTasks(spec, driver.shapes, evolution.seed)
+    steps = spec.lifetime.updates * spec.lifetime.steps
+    work = Workload(evolution.strategy.population, steps, tasks.settings.steps)
+    return MetaTraining(driver, tasks, work)
 
 
 @dataclass
@@ -132,7 +135,8 @@ class MetaTraining:
         search = strategy.init(old[places] / units)
         search = {key: state.get(ACTOR + key, start) for key, start in search.items()}
 
-        for _ in range(self.tasks.settings.generations):
+        # Where ES has seldom gained, it gets less of the epoch.
+        for _ in range(math.ceil(self.tasks.settings.generations * min(scale, 1) ** 0.5)):
             generation, pairs = int(search["generation"]), self.work.episodes // 2
             jobs = self._jobs(old, Purpose.REHEARSAL, generation, pairs)
             # The replay takes a part, since the trainer's own steps explore more widely.
