@@ -37,7 +37,10 @@ def default_runs() -> None:
     rows = [
         [f"`{env}`", es, *row_of(env + suffix, seed, env=env, set=changes)]
         for env in DEFAULT_RUNS
-        for es, suffix, changes in (("On", "", {}), ("Off", "-no-es", {"meta_critic.evolve": False}))
+        for es, suffix, changes in (
+            ("On", "", {}),
+            ("Off", "-no-es", {"meta_critic.evolve": False}),
+        )
         for seed in SEEDS
     ]
     print_table(["Family", "ES", "Seed", *(f"`{row}`" for row in ROWS)], rows)

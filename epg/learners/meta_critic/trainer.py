@@ -168,7 +168,7 @@ class Trainer:
             changes=state.changes.add(steps.next_observation - steps.observation),
         )
 
-        def rounds(old: Networks, given: tuple[Array, Array]) -> tuple[Networks, None]:
+        def rounds(old: Networks, given: tuple[Any, Array]) -> tuple[Networks, None]:
             """A twin critic doubles their cost, so then every other one is left out."""
             is_odd, key = given
             trained = partial(self._rounds, theta, state, old, key)
