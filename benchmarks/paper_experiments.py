@@ -10,7 +10,7 @@ from experiments import evolved, print_table, returns, tested, with_interval
 from epg.reports.loss_picture import plot_loss
 
 FIGURES = Path(__file__).parents[1] / "docs" / "paper"
-HOPPERS = ["PaperHopper", "RandomHopper"]
+HOPPERS = ["PaperHopper", "GuidedRandomHopper"]
 NOT_DRAWN = ("PaperHopper-no-memory", "PaperHopper-no-rewards", "PaperDirHopper-no-rewards")
 FAST = {"integrator": "implicitfast"}
 FAMILIES = ("RandomReacher", "DirHalfCheetah", "RandomWalker")
@@ -36,16 +36,16 @@ def last_theta(name: str, **options: Any) -> Path:
 
 
 def print_curves(name: str, thetas: list[Any]) -> None:
-    paper, default = run_test(name, thetas, against="ppo")
+    paper, guided = run_test(name, thetas, against="ppo")
     ways = np.array([task.get("direction", 0) for task in paper["tasks"]])
     groups = {"Forward": ways > 0, "Backward": ways < 0} if ways.any() else {"All": ways == 0}
     rows = [
         [title, cell(paper, "theta", among), cell(paper, "initial", among)]
-        + [cell(default, row, among) for row in ("theta", "ppo")]
+        + [cell(guided, row, among) for row in ("theta", "ppo")]
         + [with_interval((returns(paper, "theta") - returns(paper, "ppo"))[among])]
         for title, among in groups.items()
     ]
-    print_table([name, "`paper`", "Its start", "`meta-critic`", "PPO", "`paper` over PPO"], rows)
+    print_table([name, "`paper`", "Its start", "`guided`", "PPO", "`paper` over PPO"], rows)
 
 
 def curves() -> None:
@@ -53,12 +53,12 @@ def curves() -> None:
 
 
 def directions() -> None:
-    print_curves("DirHopper", ["PaperDirHopper", "DirHopper"])
+    print_curves("DirHopper", ["PaperDirHopper", "GuidedDirHopper"])
 
 
 def families() -> None:
     for env in FAMILIES:
-        print_curves(env, [last_theta(env, env=env), env])
+        print_curves(env, [last_theta(env, env=env), f"Guided{env}"])
 
 
 def no_rewards() -> None:
@@ -71,13 +71,13 @@ def no_rewards() -> None:
 
 def ant() -> None:
     maml = evolved("maml-GoalAnt", algo="maml", set=MAML | RIGHT, **ANT)
-    thetas = [last_theta("GoalAnt", set=RIGHT, **ANT), "GoalAnt", maml]
+    thetas = [last_theta("GoalAnt", set=RIGHT, **ANT), "GuidedGoalAnt", maml]
     options = {"split": "left", "against": "ppo", "set": {"adapt.test_steps": 8}, **FAST}
-    paper, default, adapting = run_test("GoalAnt", thetas, **options)
+    paper, guided, adapting = run_test("GoalAnt", thetas, **options)
     rows = {
         "`paper`": (paper, "theta"),
         "Its start": (paper, "initial"),
-        "`meta-critic`": (default, "theta"),
+        "`guided`": (guided, "theta"),
     }
     rows |= {f"MAML, {row}": (adapting, row) for row in ("before", "after_1", "after_8")}
     rows |= {"PPO": (paper, "ppo")}
@@ -100,7 +100,7 @@ def other_lifetimes() -> None:
         [name, *map(cell, run_test(name, HOPPERS, **FAST, **change))]
         for name, change in changes.items()
     ]
-    print_table(["Lifetime", "`paper`", "`meta-critic`"], rows)
+    print_table(["Lifetime", "`paper`", "`guided`"], rows)
 
 
 def sensitivity() -> None:

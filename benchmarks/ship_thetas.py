@@ -1,4 +1,4 @@
-"""Evolves the shipped thetas that are named, or all, from configs/thetas, and replaces their files.
+"""Evolves the shipped thetas that are named, or all in configs/thetas, and replaces their files.
 
 The others start from `portable`, so that goes first.
 """
@@ -36,6 +36,7 @@ def ship(name: str, run: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or sorted(shipped.thetas(), key=lambda name: name != "portable"):
+    names = sorted((file.stem for file in CONFIGS.glob("*.toml")), key=lambda x: x != "portable")
+    for name in sys.argv[1:] or names:
         preset = "paper-fast" if name.startswith("Paper") else None
         ship(name, evolved(f"ship-{name}", preset=preset, config=CONFIGS / f"{name}.toml"))

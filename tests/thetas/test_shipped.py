@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DATA, EPG, run
+from support import EPG, run
 
 import epg
 from epg.algorithms.epg.builder import deployed_spec
@@ -14,27 +14,29 @@ from epg.config.layers import file_layer, preset_layer, resolve, tuned_layer
 from epg.core.shapes import Shapes
 from epg.launch.main import main
 from epg.learners.guided.spec import GuidedSettings
+from epg.runs.run_settings import Layers, for_new_run
 from epg.tasks.registry import FAMILIES
 from epg.thetas import shipped
 from epg.thetas.theta_file import settings_of
 
 NAMES = ["DirHalfCheetah", "DirHopper", "GoalAnt", "RandomHopper", "RandomReacher", "RandomWalker"]
-PAPER = {"PaperHopper": "RandomHopper", "PaperDirHopper": "DirHopper"}
+OTHERS = {"PaperHopper": "RandomHopper", "PaperDirHopper": "DirHopper"}
+OTHERS |= {f"Guided{name}": name for name in NAMES}
 
 
 def default_plan(env, *layers):
     return deployed_spec(resolve([{"task": {"env": env}}, *layers], tuned_layer("epg", env)))
 
 
-@pytest.mark.parametrize("name", [*NAMES, *PAPER])
+@pytest.mark.parametrize("name", [*NAMES, *OTHERS])
 def test_a_shipped_theta_is_listed_and_comes_with_the_config_that_made_it(name, capsys):
     theta = epg.load(name)
     config = resolve([file_layer(theta.path.with_suffix(".toml"))])
     tested_with = {"lifetime": {"learning_rate": 0.0015}} if name == "PaperHopper" else {}
     assert resolve([config.table(), tested_with]).table() == resolve([settings_of(theta)]).table()
-    assert theta.meta["env"] == PAPER.get(name, name)
+    assert theta.meta["env"] == OTHERS.get(name, name)
     assert not theta.meta["settings"]["run"]["init"]
-    assert theta.meta["settings"]["task"]["split"] == ("right" if name == "GoalAnt" else "all")
+    assert theta.meta["settings"]["task"]["split"] == ("right" if "GoalAnt" in name else "all")
     assert shipped.tuning_for(deployed_spec(config))
     assert main(["list"]) == 0
     assert f"  {name} " in capsys.readouterr().out.split("Shipped thetas")[1]
@@ -81,6 +83,13 @@ def test_the_shipped_hopper_hops_both_ways_with_every_control_a_plot_and_a_video
     assert all(label in Path("hop.svg").read_text() for label in ("evolved loss", "tuned PPO"))
 
 
+def test_a_guided_runs_config_still_starts_from_the_theta_that_it_named():
+    stored = epg.load("GuidedDirHopper").path.with_suffix(".toml").read_text()
+    Path("old.toml").write_text(stored.replace('init = ""', 'init = "DirHopper"'))
+    settings, start = for_new_run(Layers.read(None, "old.toml", {}))[:2]
+    assert (settings.table()["run"]["init"], start.path.stem) == ("GuidedDirHopper",) * 2
+
+
 def test_a_users_own_file_wins_over_a_shipped_name(refusal):
     assert "Did you mean DirHopper?" in refusal("test", "DirHoper")
     Path("DirHopper").write_text(json.dumps("mine"))
@@ -94,7 +103,7 @@ def test_as_a_start_a_guided_theta_keeps_its_loss_and_on_its_own_family_its_surv
 
     small = {"rehearsal.generations": 0, "run.test_tasks": 1, "lifetime.hidden": [8]}
     options = {"epochs": 1, "updates": 8, "population": 4, "set": small, "workers": 1}
-    start = DATA / "guided_hopper.npz"
+    start = "GuidedDirHopper"
     same = epg.train(init=start, preset="quickstart", env="DirHopper", **options, out="same")
     np.testing.assert_equal(survey(same.theta), survey(epg.load(start)))
     other = epg.train(init=start, env="RandomHopper", **options, out="other")
