@@ -24,8 +24,8 @@ class Run(NamedTuple):
     def test(self, label: str, **options: Any) -> Any:
         return kept(f"{self.name}-{label}", partial(epg.test, self.theta, **options))
 
-    def cost(self, report: Any) -> list[str]:
-        return [f"{report['cost']['own_env_steps'] / 1e6:.1f}M", f"{self.cpu_minutes:.0f}"]
+    def cost(self) -> list[str]:
+        return [f"{epg.load(self.theta).meta['env_steps'] / 1e6:.1f}M", f"{self.cpu_minutes:.0f}"]
 
 
 def trained(preset: str, seed: int, variant: str = "", **options: Any) -> Run:
@@ -50,14 +50,16 @@ def pearl_row(family: str, seed: int) -> list[Any]:
     run = trained(f"Pearl/{family}", seed)
     report = run.test("3", episodes=3, tasks=TASKS.get(family, 30))
     episodes = by_episode(report)
-    scores = episodes[2], episodes[:2].mean(0), returns(report, "prior")
-    return [f"`{family}`", seed, *map(with_interval, scores), *run.cost(report)]
+    scores = map(with_interval, (episodes[2], episodes[:2].mean(0)))
+    controls = (number(returns(report, row).mean()) for row in ("teacher", "initial", "prior"))
+    return [f"`{family}`", seed, *scores, *controls, *run.cost()]
 
 
 def pearl() -> None:
     families = "CheetahDir", "CheetahVel", "AntDir", "WalkerParams"
     families += "AntHeading", "AntGoal", "HumanoidDir"
-    titles = ["Family", "Seed", "Episode 3", "Episodes 1 and 2", "`prior`", "Steps", "CPU minutes"]
+    titles = ["Family", "Seed", "Episode 3", "Episodes 1 and 2", "`teacher`"]
+    titles += ["`initial`", "`prior`", "Steps", "CPU minutes"]
     print_table(titles, [pearl_row(family, seed) for family in families for seed in SEEDS])
 
 
@@ -65,7 +67,7 @@ def sparse_row(seed: int) -> list[Any]:
     run = trained("Pearl/SparsePoint", seed)
     report = run.test("10", episodes=10, tasks=TASKS["SparsePoint"])
     held = [f"{share:.0%}" for share in (by_episode(report)[[0, 2, 9]] > HELD).mean(1)]
-    return [seed, *held, with_interval(returns(report, "theta")), *run.cost(report)]
+    return [seed, *held, with_interval(returns(report, "theta")), *run.cost()]
 
 
 def sparse() -> None:
@@ -92,7 +94,7 @@ def ml10() -> None:
     run = trained("ML10", 0)
     for split in ("train", "test"):
         report = run.test(split, split=split, tasks=50)
-        print_successes(f"ML10, {split}; {', '.join(run.cost(report))} CPU minutes", report)
+        print_successes(f"ML10, {split}; {', '.join(run.cost())} CPU minutes", report)
 
 
 if __name__ == "__main__":
