@@ -95,7 +95,7 @@ class AdamEs:
             "learning_rate": rate,
             "weight_norm": length(moved),
             "gradient_norm": length(gradient),
-            "update_ratio": length(step) / max(length(theta), 1e-12),
+            "update_ratio": length(step) / (length(theta) or length(step) or 1),
         }
         told = {"theta": moved, "second_moment": second, "generation": np.array(generation)}
         return told | ({"first_moment": first} if settings.momentum else {}), metrics

@@ -58,6 +58,12 @@ def test_a_fully_tied_population_leaves_theta_alone(mirrored):
     assert metrics["gradient_norm"] == 0
 
 
+def test_a_step_from_zero_has_an_update_ratio_of_one():
+    strategy = AdamEs(EsSettings(), 4, 0)
+    _, metrics = strategy.tell(strategy.init(np.zeros(3)), np.arange(4.0), 0.0)
+    assert metrics["update_ratio"] == 1
+
+
 def test_two_updates_match_the_formula_worked_by_hand():
     settings = EsSettings(
         False, 0.5, learning_rate=0.1, final_rate_factor=0.2, decay_span=0.5, l2=0.3
