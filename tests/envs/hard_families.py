@@ -121,3 +121,22 @@ class FixedGears(Gears):
     def step(self, action):
         observation, reward, _, is_over, info = super().step(action)
         return observation, reward, is_over, False, info
+
+
+class Ledge(Family):
+    """It is paid for staying on a ledge, less a cost of its actions, as Gymnasium's ant is."""
+
+    observation_space, limit = Box(-np.inf, np.inf, (1,)), 50
+
+    def __init__(self, cost=0.0):
+        self.cost = cost
+
+    def sample_task(self, rng):
+        return {}
+
+    def start(self):
+        return (0.0,)
+
+    def move(self, action):
+        self.state = (self.state[0] + 0.1 * float(action[0]),)
+        return 1 - self.cost * float(action[0]) ** 2, abs(self.state[0]) > 1

@@ -40,6 +40,7 @@ RANDOM_STEPS = 8192  # before the actor first acts
 RANDOM_SHARE, MISTAKEN_SHARE = 0.05, 0.1  # of episodes: without the actor; with another context
 SPARSENESS_CHUNKS = 500
 LEAST_STD, MOST_STD = 0.3, 0.9
+NARROWING = 0.45  # of both, where noise is costly
 COOLING = 0.6  # noise falls as this power of the step size
 STEPS_OF_A_START = 100_000  # what the statistics of a given theta count for
 
@@ -79,6 +80,7 @@ class State(NamedTuple):
     tasks: Array  # of each chunk in the history
     paid: Array  # [tasks] as in `Family`
     sparseness: Array  # the recent share of chunks whose rewards were all alike
+    is_noise_costly: Array  # it has made steps lose, where the actor's own pay
     changes: Moments  # of observations, in one step
     networks: Networks
     contexts: Array  # [tasks, Z]
@@ -136,6 +138,7 @@ class Trainer:
             tasks=jnp.zeros(spec.steps // CHUNK, jnp.int32),
             paid=jnp.zeros(tasks, bool),
             sparseness=jnp.float32(0),
+            is_noise_costly=jnp.bool_(False),
             changes=changes,
             networks=Networks(critics, FamilyActor.of(actor), Model.of(model, tasks)),
             contexts=jnp.zeros((tasks, CONTEXT)),
@@ -159,10 +162,14 @@ class Trainer:
         chunk = state.history.steps.added // CHUNK % len(state.tasks)
         terminated = steps.terminated.any() & state.history.lengths.vary
         differ = (steps.reward != steps.reward[0]).any()
-        is_sparse = ~differ & (state.history.reward_statistics.std > 0)
+        rewards = state.history.reward_statistics
+        is_sparse = ~differ & (rewards.std > 0)
+        # From such steps the critic would learn that it is best to end the episode.
+        is_costly = rewards.terminates & (rewards.mean < 0) & (theta.start.record.reward > 0)
         state = state._replace(
             paid=state.paid.at[state.task].set(state.paid[state.task] | differ | terminated),
             sparseness=state.sparseness + (is_sparse - state.sparseness) / SPARSENESS_CHUNKS,
+            is_noise_costly=state.is_noise_costly | (is_costly & ~state.is_loading),
             history=state.history.add(steps),
             tasks=state.tasks.at[chunk].set(state.task),
             changes=state.changes.add(steps.next_observation - steps.observation),
@@ -201,11 +208,12 @@ class Trainer:
         is_own = (mistake > mistaken) & (state.paid[state.task] | ~state.paid.any())
         other = (jnp.cumsum(state.paid) > other * state.paid.sum()).argmax()
         least = LEAST_STD * theta.rate_factor**COOLING
+        std = MOST_STD * (least / MOST_STD) ** size * jnp.where(state.is_noise_costly, NARROWING, 1)
         longest = jnp.where(is_random, jnp.maximum(history.lengths.longest, 2), state.span)
         controller = jax.random.normal(keys[1], (spec.observations, spec.actions))
         return Exploration(
             state.contexts[jnp.where(is_own, state.task, other)],
-            std=jnp.where(is_random, 0.3 + 0.7 * size, MOST_STD * (least / MOST_STD) ** size),
+            std=jnp.where(is_random, 0.3 + 0.7 * size, std),
             correlation=1 - longest**-memory,
             is_random=is_random,
             controller=controller * jnp.maximum(8 * gain - 4, 0) / spec.observations**0.5,

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from support import DATA, EPG, TINY_LIFETIME, fingerprint, mpirun, rows, run, ru
 import epg
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
+from epg.algorithms.epg.meta_critic.replay import Chunks
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.config.layers import resolve
 from epg.core.shapes import Shapes
@@ -120,6 +122,19 @@ def test_several_trainers_give_the_same_bits_on_any_layout_and_leave_rank_0_smal
     script = f"import sys; from epg.launch.main import main; main(sys.argv[1:]); print({heavy})"
     printed = run(sys.executable, "-c", script, *options[len(EPG) :], "--out=alone").stdout
     assert printed.endswith("set()\n")
+
+
+@pytest.mark.slow
+def test_exploration_narrows_only_where_its_cost_would_teach_the_actor_to_end_episodes():
+    def usual_action(cost):
+        settings = GEARS | {"task.env": "hard_families:Ledge", "task.kwargs.cost": cost}
+        settings |= {"lifetime.updates": 4, "meta_critic.steps": 16_384}
+        train_here(settings, 2, out=f"cost-{cost}")
+        with np.load(max(Path(f"cost-{cost}/checkpoint/lasting").iterdir())) as stored:
+            block = max(stored.values(), key=np.size)
+        return np.median(np.abs([chunk.action for _, chunk in Chunks.unpack(block)]))
+
+    assert usual_action(8) < 0.6 * usual_action(0.5)
 
 
 @pytest.mark.slow
