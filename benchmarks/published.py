@@ -13,6 +13,7 @@ import epg
 
 TASKS = {"WalkerParams": 40, "SparsePoint": 100}  # whole rounds of their lists; others have 30
 HELD = 8  # a return above it needs 9 of the point's 20 steps within the goal
+WIDE = {"set": {"meta_critic.hidden": [256, 256]}}
 INSIDE = {"set": {"task.split": "inside"}, "total_steps": 2_000_000}
 
 
@@ -46,21 +47,22 @@ def by_episode(report: Any, row: str = "theta") -> np.ndarray:
     return np.array([each["returns"] for each in report["results"][row]["episodes"]], float)
 
 
-def pearl_row(family: str, seed: int) -> list[Any]:
-    run = trained(f"Pearl/{family}", seed)
+def pearl_row(family: str, seed: int, variant: str = "", **options: Any) -> list[Any]:
+    run = trained(f"Pearl/{family}", seed, variant, **options)
     report = run.test("3", episodes=3, tasks=TASKS.get(family, 30))
     episodes = by_episode(report)
     scores = map(with_interval, (episodes[2], episodes[:2].mean(0)))
-    controls = (number(returns(report, row).mean()) for row in ("teacher", "initial", "prior"))
-    return [f"`{family}`", seed, *scores, *controls, *run.cost()]
+    controls = (number(returns(report, row).mean()) for row in ("initial", "prior"))
+    return [f"`{family}`{variant}", seed, *scores, *controls, *run.cost()]
 
 
 def pearl() -> None:
     families = "CheetahDir", "CheetahVel", "AntDir", "WalkerParams"
     families += "AntHeading", "AntGoal", "HumanoidDir"
-    titles = ["Family", "Seed", "Episode 3", "Episodes 1 and 2", "`teacher`"]
-    titles += ["`initial`", "`prior`", "Steps", "CPU minutes"]
-    print_table(titles, [pearl_row(family, seed) for family in families for seed in SEEDS])
+    titles = ["Family", "Seed", "Episode 3", "Episodes 1 and 2", "`initial`", "`prior`"]
+    titles += ["Steps", "CPU minutes"]
+    rows = [pearl_row(family, seed) for family in families for seed in SEEDS]
+    print_table(titles, rows + [pearl_row("CheetahDir", seed, "-wide", **WIDE) for seed in SEEDS])
 
 
 def sparse_row(seed: int) -> list[Any]:
