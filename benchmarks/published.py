@@ -13,7 +13,6 @@ import epg
 
 TASKS = {"WalkerParams": 40, "SparsePoint": 100}  # whole rounds of their lists; others have 30
 HELD = 8  # a return above it needs 9 of the point's 20 steps within the goal
-WIDE = {"set": {"meta_critic.hidden": [256, 256]}}
 INSIDE = {"set": {"task.split": "inside"}, "total_steps": 2_000_000}
 
 
@@ -47,13 +46,13 @@ def by_episode(report: Any, row: str = "theta") -> np.ndarray:
     return np.array([each["returns"] for each in report["results"][row]["episodes"]], float)
 
 
-def pearl_row(family: str, seed: int, variant: str = "", **options: Any) -> list[Any]:
-    run = trained(f"Pearl/{family}", seed, variant, **options)
+def pearl_row(family: str, seed: int) -> list[Any]:
+    run = trained(f"Pearl/{family}", seed)
     report = run.test("3", episodes=3, tasks=TASKS.get(family, 30))
     episodes = by_episode(report)
     scores = map(with_interval, (episodes[2], episodes[:2].mean(0)))
     controls = (number(returns(report, row).mean()) for row in ("initial", "prior"))
-    return [f"`{family}`{variant}", seed, *scores, *controls, *run.cost()]
+    return [f"`{family}`", seed, *scores, *controls, *run.cost()]
 
 
 def pearl() -> None:
@@ -61,8 +60,7 @@ def pearl() -> None:
     families += "AntHeading", "AntGoal", "HumanoidDir"
     titles = ["Family", "Seed", "Episode 3", "Episodes 1 and 2", "`initial`", "`prior`"]
     titles += ["Steps", "CPU minutes"]
-    rows = [pearl_row(family, seed) for family in families for seed in SEEDS]
-    print_table(titles, rows + [pearl_row("CheetahDir", seed, "-wide", **WIDE) for seed in SEEDS])
+    print_table(titles, [pearl_row(family, seed) for family in families for seed in SEEDS])
 
 
 def sparse_row(seed: int) -> list[Any]:
@@ -81,13 +79,14 @@ def outside_row(family: str, seed: int) -> list[Any]:
     run = trained(f"Pearl/{family}", seed, "-inside", **INSIDE)
     report = run.test("outside", episodes=40, tasks=30, split="outside")
     ours, start = by_episode(report), by_episode(report, "initial")[-5:].mean(0)
-    early, late = ours[:5].mean(0), ours[-5:].mean(0)
+    early, middle, late = (ours[at : at + 5].mean(0) for at in (0, 5, 35))
     gains = map(with_interval, (late - early, late - start))
-    return [f"`{family}`", seed, *(number(x.mean()) for x in (early, late, start)), *gains]
+    means = (number(x.mean()) for x in (early, middle, late, start))
+    return [f"`{family}`", seed, *means, *gains]
 
 
 def outside() -> None:
-    titles = ["Family", "Seed", "Episodes 1 to 5", "36 to 40", "`initial`, 36 to 40"]
+    titles = ["Family", "Seed", "Episodes 1 to 5", "6 to 10", "36 to 40", "`initial`, 36 to 40"]
     rows = [outside_row(family, seed) for family in ("CheetahVel", "AntHeading") for seed in SEEDS]
     print_table([*titles, "Gain over the lifetime", "Over `initial`"], rows)
 

@@ -101,6 +101,12 @@ class Evidence(NamedTuple):
         errors = total / _usual_error(family) / jnp.maximum(self.steps, 1)
         return jnp.where(family.known > 0, errors, UNKNOWN)
 
+    def mean_error(self, family: Family, context: Array) -> Any:
+        """The same under any `context` [Z]."""
+        extended = jnp.append(context, -1)
+        total = (extended * (self.products * extended).sum(1)).sum()
+        return total / _usual_error(family) / jnp.maximum(self.steps, 1)
+
 
 def draw(
     family: Family, paid: Evidence, unpaid: Array, is_paid: Array, weight: Array, gumbel: Array

@@ -211,9 +211,11 @@ class MetaCriticLearner:
 
 
 def trust_in(theta: MetaTheta, belief: Belief, trial: Trial) -> Array:
-    """Theta's, unless the task is unlike all training tasks, or the actor has done badly in it."""
+    """Theta's, unless no context explains the task, or the actor has done badly in it."""
     trust, (_, usual, untaught) = _values(theta)["trust"], theta.record
-    error = belief.paid.mean_errors(theta.family).min()
+    # Beyond the training range no stored context fits, but the fitted one may serve.
+    fitted = belief.paid.mean_error(theta.family, belief.context)
+    error = jnp.minimum(belief.paid.mean_errors(theta.family).min(), fitted)
     strangeness = (error - FAMILIAR_ERROR) / (UNFAMILIAR_ERROR - FAMILIAR_ERROR)
     earned = trial.teacher.rewards / trial.teacher.steps
     shortfall = 1 - 2 * (earned - untaught) / (usual - untaught)

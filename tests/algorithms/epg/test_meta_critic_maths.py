@@ -58,6 +58,7 @@ def test_a_context_is_the_ridge_regression_of_the_steps_on_the_models_outputs():
 
     errors = ((family.contexts @ basis.T - y) ** 2).reshape(4, 9, 4).sum(2) / 0.12
     np.testing.assert_allclose(evidence.mean_errors(family), errors.mean(1), rtol=1e-3)
+    np.testing.assert_allclose(evidence.mean_error(family, centre), errors[2].mean(), rtol=1e-3)
     np.testing.assert_allclose(evidence.misfit, (errors - 2).clip(0).sum(1), rtol=1e-3)
 
 
