@@ -151,6 +151,8 @@ class LossTarget:
                 f"{key}={plain_value(key, ours[key])} in place of {plain_value(key, value)}"
                 for key, value in start.settings.items()
                 if as_text(ours.get(key, value)) != as_text(value)
+                # A loss that builds on `critic` is the same loss until it has been trained.
+                and (key, value) != ("lifetime.loss", "critic")
             ]
             if changes:
                 name = without_folders(start.name)

@@ -39,7 +39,8 @@ def test_ml1s_tasks_are_the_packages_own():
 @pytest.mark.parametrize(("name", "training"), [("ML10", 10), ("ML45", 45)])
 def test_the_splits_share_no_task_and_a_test_has_as_many_of_each(name, training):
     env, rng = make_env(TaskSettings(name)).env, np.random.default_rng(0)
-    tested = Counter(env.sample_task(rng, "all", Purpose.TEST, i)["name"] for i in range(20))
+    draw = partial(env.task_splits.draw, rng, "all", Purpose.TEST)
+    tested = Counter(draw(i)["name"] for i in range(20))
     trained = {env.sample_task(rng)["name"] for _ in range(1000)}
     assert (list(tested.values()), len(trained)) == ([4] * 5, training)
     assert not trained & tested.keys()

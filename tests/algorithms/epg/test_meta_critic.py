@@ -51,6 +51,11 @@ class TestOnMixedActions:
         assert results.prior.mean < 0.4 * BEST
         assert library.fallback_causes() == []
 
+    def test_its_start_counts_as_portable_but_for_the_settings_that_differ(self, gears, capfd):
+        run_here(*EPG, "test", str(gears.path), "--tasks=2", "--workers=1")
+        printed = capfd.readouterr().out
+        assert ("critic.rounds=16" in printed, "lifetime.loss" in printed) == (True, False)
+
     def test_the_first_episode_already_profits(self, gears):
         spec = spec_of(gears)
         spec = replace(spec, lifetime=replace(spec.lifetime, episodes=1))

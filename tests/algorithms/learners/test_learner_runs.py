@@ -150,7 +150,7 @@ def test_a_stored_run_of_format_1_tests_as_it_did_and_resumes(algo):
         ("td3 Maze replay.importance=1", "has no effect without replay.priority"),
         ("td3 Maze replay.capacity=10", "replay.warm_up (1,000) is more than"),
         ("ppo Maze lifetime.loss=credit", "ppo takes a loss that is evolved already"),
-        ("ppo Maze lifetime.loss=DirHopper", "the guided loss, which is not portable"),
+        ("ppo Maze lifetime.loss=DirHopper", "the meta-critic loss, which is not portable"),
         (f"ppo Maze ppo.loss={stored('ars')}", "is a policy, which --init takes"),
         (f"ppo Maze run.init={GUIDED_RUN}", "is a loss, and ppo trains a policy"),
     ],
