@@ -21,7 +21,7 @@ from epg.core.shapes import Shapes
 from epg.jit.program import CompiledStep
 from epg.jit.translator.machine import cpu_features
 from epg.learners.critic.losses import Batch
-from epg.learners.critic.spec import BATCH, DISCOUNTS
+from epg.learners.critic.spec import DISCOUNTS
 from epg.learners.critic.update import run_round
 from epg.rollout.sampler import open_task
 from epg.tasks.families import hopper
@@ -76,7 +76,7 @@ def _round_of(env: str) -> tuple[Callable[[], None], int]:
     state, rng = learner.init(theta, key), np.random.default_rng(0)
     hyper = learner.hyperparams(theta, state, state.history)
     o, a, k = learner.spec.observations, learner.spec.actions, len(DISCOUNTS)
-    batch = Batch(*(rng.random((height, BATCH)) for height in (o, a, k, k, o, a)))
+    batch = Batch(*(rng.random((height, learner.width)) for height in (o, a, k, k, o, a)))
     networks, *inputs = jax.tree.map(
         partial(np.array, dtype=np.float32), (state.networks, hyper, batch)
     )
@@ -96,7 +96,8 @@ class _Round:
 def _guided_lifetime(operations: int) -> Figure:
     spec, peak, ratios = default_plan("DirHopper", loss="guided"), peak_loop(), []
     theta = with_an_evolved_teacher(spec)
-    operations *= spec.lifetime.updates * spec.critic.rounds_for(spec.lifetime.steps)
+    updates, steps = spec.lifetime.updates, spec.lifetime.steps
+    operations *= updates * spec.critic.rounds_for(steps, updates * steps)
     for seed in range(1 + LIFETIMES):
         task, loop = open_task(spec.task, seed)
         with closing(Recording(loop, hopper.DIR_HOPPER, hopper.FRAME_SKIP)) as recording:

@@ -17,7 +17,7 @@ class BaselineEntry(NamedTuple):
 
 BASELINES = {
     "ppo": BaselineEntry("PPO", ppo_baseline.Tuning, ppo_baseline.tune, "200 to 400 lifetimes"),
-    "sac": BaselineEntry("SAC", sac_baseline.Tuning, sac_baseline.tune, "120 to 200 lifetimes"),
+    "sac": BaselineEntry("SAC", sac_baseline.Tuning, sac_baseline.tune, "200 to 300 lifetimes"),
 }
 
 

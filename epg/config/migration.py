@@ -10,6 +10,8 @@ BEFORE: Table = {
     "policy": {"unit_free": False},
     "paper": {"scale_rewards": False},
     "guided": {"base": "credit"},
+    "evolved": {"width": 64},
+    "sac": {"interactions": 0},
 }
 # These shipped thetas were of `guided`, and those now have "Guided" before their names.
 ONCE_GUIDED = "DirHalfCheetah DirHopper GoalAnt RandomHopper RandomReacher RandomWalker"

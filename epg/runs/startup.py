@@ -89,8 +89,8 @@ def open_run(
 def _describe_tasks(
     folder: RunFolder, task: TaskSettings, facts: dict[str, EnvFacts], meta_learns: bool
 ) -> None:
-    for family in task.families():
-        if meta_learns and not facts[family.env].has_tasks:
+    for family in (families := task.families()):
+        if meta_learns and len(families) == 1 and not facts[family.env].has_tasks:
             warn(
                 f"{family.env} has no sample_task and set_task, so it runs as a single task, which "
                 f"theta may simply memorise. The built-in families are {', '.join(FAMILIES)}."

@@ -69,6 +69,16 @@ class TwoChoices(Chase):
     action_space = spaces.MultiDiscrete([2, 2])
 
 
+class Parity(TwoChoices):
+    """Pays 1 if the choices are equal, or for a negative mark unequal. Neither pays by itself."""
+
+    def push(self, action):
+        return 1.0 if action[0] == action[1] else -1.0
+
+    def reward(self, push):
+        return float(push * self.mark > 0)
+
+
 class Zero(Chase):
     def reward(self, push):
         return 0.0

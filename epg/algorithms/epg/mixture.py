@@ -62,7 +62,7 @@ class Families:
         if len(self.specs) == 1 or YARDSTICK in state:
             return {key: state[key] for key in state.keys() & {YARDSTICK}}, 0
         theta = evolution.strategy.estimate(state)
-        count = max(LEAST_YARDSTICK_TASKS, evolution.strategy.population // 2)
+        count = max(LEAST_YARDSTICK_TASKS, evolution.strategy.population // len(self.specs))
         seeds = [job_seed(evolution.seed, Purpose.SURVEY, index=i) for i in range(count)]
         started = [start_test(executor, spec, theta, seeds) for spec in self.specs]
         tests = [test() for test in started]

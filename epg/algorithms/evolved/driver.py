@@ -156,7 +156,7 @@ def parallel_jobs(settings: Settings) -> tuple[int, str]:
 
 
 def _critic(config: EvolvedSettings) -> CriticSettings:
-    return CriticSettings(config.rounds, config.history)
+    return CriticSettings(config.rounds, config.history, width=config.width)
 
 
 @timed

@@ -25,8 +25,10 @@ REWARD_RECORD = "reward_record"  # in the state
 def run_epoch(config: EpochConfig, epoch: int, state: State) -> tuple[State, list[Rollout]]:
     """Return the state's new entries, and the rollouts without their steps."""
     source, seed = config.source, job_seed(config.seed, Purpose.UPDATE, epoch)
-    learner = CompiledLearner(source, state[LOSS_THETA], seed, entries_under(STATE, state))
-    if "critic.vector" in state:
+    is_old = not source.has_users_code and migration.is_old(state)
+    stored = {} if is_old else entries_under(STATE, state)
+    learner = CompiledLearner(source, state[LOSS_THETA], seed, stored)
+    if is_old:
         hidden = config.policy.settings.hidden
         learner.restore(migration.migrated(state, learner.stored_state(), source.spec, hidden))
 

@@ -1,23 +1,44 @@
-"""Reads the `critic` learner's state from checkpoints that hold it as `critic.vector`."""
+"""Reads the `critic` learner's state from checkpoints that hold one critic, or one vector."""
 
 from itertools import pairwise
 
 import numpy as np
 
+from epg.algorithms.evolved.spec import STATE
 from epg.core import flat
-from epg.learners.critic.spec import critic_widths
+from epg.learners.critic.spec import CRITICS, USUAL_WIDTH, critic_widths
 from epg.learners.protocol import Spec
 from epg.nets.moments import Moments
-from epg.strategies.protocol import State
+from epg.strategies.protocol import State, entries_under
 
-OLD_PREFIXES = ("critic.", "history.")
+CRITIC, TARGET = ".networks.critic.", ".networks.target["
+OLD_PREFIXES = ("critic.", "history.", STATE + CRITIC, STATE + TARGET)
 OPTIMISED = ("weights", "first_moment", "second_moment")
 COLUMNS = ("observation", "action", "reward", "next_observation", "terminated", "ended")
 
 
+def is_old(state: State) -> bool:
+    return any(key.startswith(OLD_PREFIXES) for key in state)
+
+
 def migrated(old: State, fresh: State, spec: Spec, hidden: tuple[int, ...]) -> State:
-    """`fresh` is a new learner's state, by path."""
-    of_policy, of_critic = (spec.observations, *hidden, spec.actions), critic_widths(spec)
+    """`fresh` is a new learner's state, by path. Each of its critics becomes the old one."""
+    stored = entries_under(STATE, old) or _from_a_vector(old, spec, hidden)
+    new = {}
+    for path, array in stored.items():
+        if path.startswith((CRITIC, TARGET)):
+            renamed = path.replace("critic.", "critics.").replace("target[", "targets[")
+            new |= {renamed.replace("[", f"[{i}][", 1): array for i in range(CRITICS)}
+        else:
+            new[path] = array
+    return fresh | {path: np.asarray(array, fresh[path].dtype) for path, array in new.items()}
+
+
+def _from_a_vector(old: State, spec: Spec, hidden: tuple[int, ...]) -> State:
+    of_policy, of_critic = (
+        (spec.observations, *hidden, spec.actions),
+        critic_widths(spec, USUAL_WIDTH),
+    )
     networks = {f"policy.{part}": of_policy for part in OPTIMISED}
     networks |= {f"critic.{part}": of_critic for part in OPTIMISED} | {"target": of_critic}
     shapes = {
@@ -49,5 +70,4 @@ def migrated(old: State, fresh: State, spec: Spec, hidden: tuple[int, ...]) -> S
         ("current", "shortest", "longest"), old["history.lengths"], strict=True
     ):
         history[f"lengths.{name}"] = length
-    new |= {f".history.{path}": array for path, array in history.items()}
-    return fresh | {path: np.asarray(array, fresh[path].dtype) for path, array in new.items()}
+    return new | {f".history.{path}": array for path, array in history.items()}

@@ -28,6 +28,7 @@ class EvolvedSettings(Section):
     steps: int = setting(64, least=2, most=1_000_000)  # an update
     rounds: int = setting(80, least=1, most=10_000)  # as `portable` has in test mode
     history: int = setting(100_000, least=2, most=100_000_000)
+    width: int = setting(0, least=0, most=4096)  # 0 leaves it to the run's steps
 
 
 class EpochConfig(NamedTuple):

@@ -89,5 +89,5 @@ def build_learner(
     else:
         settings = settings.replacing(replace(policy, squash=False))  # its default has it on
     base = LearnerBase.of(settings, seed, executor, shapes, start)
-    model = ModelSpec(shapes, base.first_policy.net, sac.layer_norm)
+    model = ModelSpec(shapes, base.first_policy.net, sac.layer_norm, sac.interactions)
     return OffPolicy.of(base, Sac(model, sac, settings[UpdateSettings]), settings)

@@ -21,6 +21,7 @@ from epg.nets.network import Network
 BATCH, CAPACITY = 64, 1_000_000
 SAC = SacSettings(tau=0.02)  # a lifetime is too short for the usual 0.005
 OBSERVATION_CLIP = 10.0
+TAIL = 1e-20  # keeps a Gumbel draw finite
 
 
 class Theta(NamedTuple):
@@ -28,7 +29,10 @@ class Theta(NamedTuple):
 
     learning_rate: Any
     gamma: Any
+    target_entropy: Any
     warm_up: Any  # steps in which actions are random
+    hold: Any  # steps for which a random action lasts, on average
+    samples: Any  # 1 if it does in the episodes that score it, and otherwise 0
 
 
 class Networks(NamedTuple):
@@ -43,6 +47,7 @@ class State(NamedTuple):
     observations: Moments
     rewards: Moments
     lengths: EpisodeLengths
+    random_action: Array
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,10 @@ class SacLearner:
     @cached_property
     def losses(self) -> SacLosses:
         net = Network((self.spec.observations, *self.hidden, self.spec.actions), relu=True)
-        return SacLosses(ModelSpec(self.spec, net, SAC.layer_norm))
+        return SacLosses(ModelSpec(self.spec, net, SAC.layer_norm, SAC.interactions))
 
     def initial_theta(self, rng: np.random.Generator) -> Theta:
-        return Theta(SAC.learning_rate, SAC.gamma, 0.0)
+        return Theta(SAC.learning_rate, SAC.gamma, SAC.target_entropy(self.spec), 0.0, 1.0, 0.0)
 
     def init(self, theta: Theta, key: Array) -> State:
         spec, model, rng = self.spec, self.losses.model, KeyGenerator(key)
@@ -79,15 +84,21 @@ class SacLearner:
             Moments.empty(spec.observations),
             Moments.empty(),
             EpisodeLengths.empty(),
+            action,
         )
 
     def act(self, theta: Theta, state: State, step: Step, key: Array) -> tuple[State, Array]:
         spec, keys = self.spec, jax.random.split(key)
-        uniform = jax.random.uniform(keys[0], (spec.actions,), minval=-1)
-        gumbel = -jnp.log(-jnp.log((1 - uniform[spec.continuous :]) / 2))
-        sampled = self._output(state, step, jax.random.normal(keys[1], (spec.continuous,)), gumbel)
+        draws = jax.random.uniform(keys[0], (spec.actions + 1,))
+        # Actions that change at every step cancel out, and may never come near a goal.
+        redraws = step.first | (draws[-1] * theta.hold < 1)
+        random_action = jnp.where(redraws, 2 * draws[:-1] - 1, state.random_action)
+        noise = jnp.where(step.scoring, theta.samples, 1)
+        normal = noise * jax.random.normal(keys[1], (spec.continuous,))
+        gumbel = -noise * jnp.log(-jnp.log(draws[spec.continuous : -1] + TAIL))
         warms_up = (state.replay.added < theta.warm_up) & ~step.scoring
-        return state, to_action(spec, jnp.where(warms_up, uniform, sampled))
+        output = jnp.where(warms_up, random_action, self._output(state, step, normal, gumbel))
+        return state._replace(random_action=random_action), to_action(spec, output)
 
     def best_action(self, theta: Theta, state: State, step: Step) -> tuple[State, Array]:
         output = self._output(state, step, jnp.zeros(self.spec.continuous), 0)
@@ -98,14 +109,13 @@ class SacLearner:
         new = off_policy.Transitions(
             steps.observation, action, steps.reward, steps.next_observation, is_over
         )
-        state = State(
-            state.networks,
-            state.replay.add(new),
-            state.observations.add(steps.observation),
-            state.rewards.add(steps.reward),
-            state.lengths.add(steps.ended, steps.terminated),
+        state = state._replace(
+            replay=state.replay.add(new),
+            observations=state.observations.add(steps.observation),
+            rewards=state.rewards.add(steps.reward),
+            lengths=state.lengths.add(steps.ended, steps.terminated),
         )
-        hyper = Hyperparams(theta.learning_rate, 0.0, theta.gamma, SAC.target_entropy(self.spec))
+        hyper = Hyperparams(theta.learning_rate, 0.0, theta.gamma, theta.target_entropy)
 
         def one_round(old: Networks, key: Array) -> tuple[Networks, None]:
             keys, ones = jax.random.split(key), jnp.ones(BATCH)

@@ -3,6 +3,7 @@
 Discrete choices are summed over, not sampled (Christodoulou 2019).
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -126,14 +127,17 @@ class SacLosses:
         self, critics: Array, observation: Array, sample: Sample, dropout: Array | None
     ) -> Array:
         """[B] min Q + α H. No gradient reaches α."""
-        lowest = jnp.minimum(*self.heads(critics, observation, sample.continuous, dropout))
-        temperature = jnp.exp(jax.lax.stop_gradient(sample.log_temperature))
-        return self.q(lowest, sample.probabilities) + temperature * sample.entropy
+        heads = self.heads(critics, observation, sample.continuous, dropout)
+        if self.model.rank:
+            value = jnp.minimum(*(self.q(each, sample.probabilities) for each in heads))
+        else:  # each head is a value by itself
+            value = self.q(jnp.minimum(*heads), sample.probabilities)
+        return value + jnp.exp(jax.lax.stop_gradient(sample.log_temperature)) * sample.entropy
 
     def heads(
         self, weights: Array, observation: Array, continuous: Array, dropout: Array | None
     ) -> list[Array]:
-        """[B, options or 1] from each of the critics, whose `weights` lie back to back."""
+        """[B, outputs] from each of the critics, whose `weights` lie back to back."""
         net, inputs = self.model.critic, jnp.concatenate([observation, continuous], axis=1)
         tensors, each = tensors_of(weights, [*net.layout] * CRITICS), len(net.layout)
         borders = np.cumsum(net.widths[1:-2], dtype=int)
@@ -148,6 +152,16 @@ class SacLosses:
         ]
 
     def q(self, heads: Array, chosen: Array) -> Array:
-        """[B] the mean over choices of the chosen option's head, or of its expectation."""
-        choices = len(self.model.shapes.choices)
-        return (heads * chosen).sum(1) / choices if choices else heads[:, 0]
+        """[B] Q = mean_c(h_c · a_c) + Σ_r (Π_c (1 + u_rc · a_c) - 1), for each choice's one-hot a.
+
+        The `rank` products let an option's value depend on the other choices. Q is linear in each
+        a, and the policy draws them independently, so their probabilities give its expectation.
+        """
+        shapes = self.model.shapes
+        if not shapes.choices:
+            return heads[:, 0]
+        alone, *factors = (x * chosen for x in jnp.split(heads, 1 + self.model.rank, axis=1))
+        value, borders = alone.sum(1) / len(shapes.choices), np.cumsum(shapes.choices[:-1])
+        for each in factors:
+            value += math.prod(1 + x.sum(1) for x in jnp.split(each, borders, axis=1)) - 1
+        return value

@@ -30,6 +30,7 @@ class SacSettings(Section):
     delay: int = setting(1, least=1, most=1000)
     layer_norm: bool = True
     dropout: float = setting(0.0, least=0, most=0.9)
+    interactions: int = setting(4, least=0, most=1000)  # their rank, between several choices
 
     def target_entropy(self, shapes: Shapes) -> float:
         highest = sum(map(math.log, shapes.choices))
@@ -49,6 +50,11 @@ class ModelSpec:
     shapes: Shapes
     net: Network  # the policy's
     layer_norm: bool  # in the critics
+    interactions: int = 0
+
+    @property
+    def rank(self) -> int:
+        return self.interactions * (len(self.shapes.choices) > 1)
 
     def losses(self) -> Any:
         """It is found by name, so that this file needs no JAX."""
@@ -56,9 +62,9 @@ class ModelSpec:
 
     @property
     def critic(self) -> Network:
-        """It reads the continuous actions, and has an output for each option of each choice."""
+        """It reads the continuous actions, and has 1 + `rank` outputs for each option."""
         net = self.net.critic(more_inputs=self.shapes.continuous)
-        widths = (*net.widths[:-1], sum(self.shapes.choices) or 1)
+        widths = (*net.widths[:-1], (1 + self.rank) * sum(self.shapes.choices) or 1)
         return replace(net, widths=widths, layer_norm=self.layer_norm)
 
     @property

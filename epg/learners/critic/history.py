@@ -36,13 +36,14 @@ class History(NamedTuple):
     observations: Moments
     rewards: Moments  # of r, r on terminating, max(r, 0), |r|, and whether it terminated
     lengths: EpisodeLengths
+    episodes: Array  # that have ended
 
     @classmethod
     def empty(cls, capacity: int, shapes: Shapes) -> "History":
         seen, action = (jnp.zeros(n, jnp.float32) for n in (shapes.observations, shapes.actions))
         steps = Buffer.empty(capacity, Row(seen, action, jnp.float32(0), seen, *jnp.zeros(2, bool)))
         statistics = Moments.empty(shapes.observations), Moments.empty(5), EpisodeLengths.empty()
-        return cls(steps, jnp.zeros(capacity, jnp.float32), *statistics)
+        return cls(steps, jnp.zeros(capacity, jnp.float32), *statistics, jnp.int32(0))
 
     def add(self, new: Steps) -> "History":
         reward, is_over = new.reward, new.terminated
@@ -59,6 +60,7 @@ class History(NamedTuple):
             observations=self.observations.add(new.observation),
             rewards=self.rewards.add(jnp.stack(columns, axis=1)),
             lengths=self.lengths.add(new.ended, is_over),
+            episodes=self.episodes + new.ended.sum(dtype=jnp.int32),
         )
 
     @property

@@ -15,7 +15,7 @@ from epg.learners.critic import schedules
 from epg.learners.critic.history import History
 from epg.learners.critic.losses import Batch, Hyperparams
 from epg.learners.critic.spec import (
-    BATCH,
+    CRITICS,
     LONGEST_TRANSITION,
     OBSERVATION_CLIP,
     UNBOUNDED_ACTION_LIMIT,
@@ -64,6 +64,14 @@ class CriticLearner:
     hidden: tuple[int, ...]
     is_endless: bool = False  # it goes on past the lifetime, as it was just before the end
 
+    @property
+    def width(self) -> int:
+        """Of the critics' layers, and of a batch."""
+        return self.settings.width_for(self.spec.steps)
+
+    def rounds_for(self, steps: int) -> int:
+        return self.settings.rounds_for(steps, self.spec.steps)
+
     def initial_theta(self, rng: np.random.Generator) -> Any:
         return unevolved_theta(rng)
 
@@ -71,14 +79,12 @@ class CriticLearner:
         spec, values, keys = self.spec, schedules.values_of(unpack(theta)), jax.random.split(key, 3)
         widths = (spec.observations, *self.hidden, spec.actions)
         policy = init_mlp(keys[0], widths, values["policy_gain"] / 2)
-        critic, ones = (
-            init_mlp(keys[1], critic_widths(spec)),
-            jnp.ones(spec.continuous, jnp.float32),
-        )
+        of_critic, ones = critic_widths(spec, self.width), jnp.ones(spec.continuous, jnp.float32)
+        critics = tuple(init_mlp(each, of_critic) for each in jax.random.split(keys[1], CRITICS))
         capacity = max(self.settings.history, spec.steps_per_update)
         is_continuous = np.arange(spec.actions) < spec.continuous
         return State(
-            Networks(Adam.of(policy), Adam.of(critic), critic, ones, jnp.zeros(3, jnp.float32)),
+            Networks(Adam.of(policy), Adam.of(critics), critics, ones, jnp.zeros(3, jnp.float32)),
             History.empty(capacity if self.is_endless else min(spec.steps, capacity), spec),
             std=values["first_std"] * ones,
             correlation=jnp.where(
@@ -114,7 +120,7 @@ class CriticLearner:
             return run_round(self.spec, networks, hyper, draw(key)), None
 
         draw = self.batches(theta, history, hyper.age)
-        keys = jax.random.split(key, self.settings.rounds_for(len(steps.reward)))
+        keys = jax.random.split(key, self.rounds_for(len(steps.reward)))
         networks = jax.lax.scan(one_round, old.networks, keys)[0]
         return self.conclude(theta, old, history, networks, steps)
 
@@ -137,9 +143,11 @@ class CriticLearner:
     def hyperparams(self, theta: Array, old: State, history: History) -> Hyperparams:
         """For the update that takes `old` to this `history`."""
         parts, limit = unpack(theta), action_limits(self.spec)[: self.spec.continuous]
+        values = schedules.values_of(parts)
         context = self._context(old.networks, history, self._age(old.history))
-        given = (context, self._age(history), self.settings.rounds, old.std, limit)
-        return schedules.hyperparams(parts, schedules.values_of(parts), *given)
+        is_warm = schedules.is_warm(values, history.steps.added, history.episodes, self.spec.steps)
+        given = (context, is_warm, self.settings.rounds, old.std, limit)
+        return schedules.hyperparams(parts, values, *given)
 
     def policy(self, theta: Array, state: State) -> Policy:
         seen, layers = state.history.observations, state.networks.policy.weights
@@ -151,10 +159,10 @@ class CriticLearner:
     def _draw_batch(self, values: Any, history: History, age: Array, key: Array) -> Batch:
         """A transition goes on for another step with the probability `trace`."""
         keys = jax.random.split(key)
-        logs = jnp.log1p(-jax.random.uniform(keys[0], (2, BATCH), jnp.float32))
+        logs = jnp.log1p(-jax.random.uniform(keys[0], (2, self.width), jnp.float32))
         further = jnp.minimum(jnp.abs(logs[1] / jnp.log(values["trace"])), LONGEST_TRANSITION - 1)
         places, lengths = jnp.exp(logs[0] / values["recency"]), 1 + further.astype(jnp.int32)
-        noise = jax.random.normal(keys[1], (self.spec.continuous, BATCH), jnp.float32)
+        noise = jax.random.normal(keys[1], (self.spec.continuous, self.width), jnp.float32)
         return history.batch(values, age, places, lengths)._replace(noise=noise)
 
     def _distribution(self, theta: Array, state: State, steps: Steps) -> Distribution:
@@ -170,4 +178,4 @@ class CriticLearner:
     def _context(self, networks: Networks, history: History, age: Array) -> schedules.Context:
         terminates, size = history.reward_statistics.terminates, schedules.task_size(self.spec)
         conflict = schedules.horizon_conflict(networks.head_products)
-        return schedules.Context(age, terminates, size, conflict)
+        return schedules.Context(age, terminates, size, conflict, history.lengths.longest)

@@ -18,6 +18,8 @@ SHORT_HEAD, LONG_HEAD = 0, 3
 NORM_GUARD, SIZE_GUARD = 1e-5, 1e-20
 CHOICE_GAIN = 3.0  # brings a difference of probabilities to about the size of a slope
 
+Critics = tuple[Layers, ...]
+
 
 class Hyperparams(NamedTuple):
     """What theta and the lifetime so far give for one update."""
@@ -35,6 +37,7 @@ class Hyperparams(NamedTuple):
     choice_imitation: Any
     choice_shrinkage: Any
     age: Any
+    is_warm: Any  # 1 once the policy follows the critics, and 0 before
     action_limit: Any  # [continuous, 1]
     smoothing_std: Any  # [continuous] of the noise on actions that the critic is asked about
     mix: Any  # [K] the heads' weights in the policy's objective
@@ -77,13 +80,19 @@ def policy_outputs(layers: Layers, observation: Array) -> Array:
     return mlp(layers, _clip(observation, OBSERVATION_CLIP), in_columns=True)
 
 
-def critic_heads(layers: Layers, observation: Array, continuous: Array) -> Heads:
-    """ReLU layers. The first has an RMS norm, which keeps values from growing without bound."""
-    inputs = jnp.concatenate([_clip(observation, OBSERVATION_CLIP), continuous])
-    x = dense(layers[0], inputs, in_columns=True)
-    x = x * (1 / jnp.sqrt((x * x).mean(0) + NORM_GUARD))
-    x = mlp(layers[1:], _relu(x), _relu, in_columns=True)
+def critic_heads(layers: Layers, observation: Array, continuous: Array, norms: int = 2) -> Heads:
+    """ReLU layers. The first `norms` have an RMS norm, so that values cannot grow without bound."""
+    x = jnp.concatenate([_clip(observation, OBSERVATION_CLIP), continuous])
+    for depth, layer in enumerate(layers[:-1]):
+        x = dense(layer, x, in_columns=True)
+        x = _relu(x * (1 / jnp.sqrt((x * x).mean(0) + NORM_GUARD)) if depth < norms else x)
+    x = dense(layers[-1], x, in_columns=True)
     return Heads(x[:K], x[K:].reshape(len(x) // K - 1, K, x.shape[1]))
+
+
+def mean_heads(critics: Critics, observation: Array, continuous: Array) -> Heads:
+    each = [critic_heads(layers, observation, continuous) for layers in critics]
+    return Heads(*(sum(parts[1:], parts[0]) * (1 / len(each)) for parts in zip(*each, strict=True)))
 
 
 def smoothed_action(
@@ -95,22 +104,30 @@ def smoothed_action(
 
 
 def td_target(
-    shapes: Shapes, policy: Layers, target: Layers, batch: Batch, hyper: Hyperparams
+    shapes: Shapes, policy: Layers, targets: Critics, batch: Batch, hyper: Hyperparams
 ) -> Array:
-    """[K, B] y = Σᵢ γⁱ rᵢ + γⁿ Q(s′, π(s′)), by the target network."""
+    """[K, B] y = Σᵢ γⁱ rᵢ + γⁿ min Q(s′, π(s′)), by the target networks (Fujimoto et al. 2018)."""
     output = policy_outputs(policy, batch.next_observation)
     continuous, probabilities = smoothed_action(shapes, output, batch.noise, hyper)
-    following = critic_heads(target, batch.next_observation, continuous).q(probabilities)
-    return jnp.asarray(batch.reward + batch.discount * following)
+    following = (critic_heads(x, batch.next_observation, continuous) for x in targets)
+    lowest = jnp.minimum(*(heads.q(probabilities) for heads in following))
+    return jnp.asarray(batch.reward + batch.discount * lowest)
 
 
 def critic_loss(
-    shapes: Shapes, critic: Layers, batch: Batch, y: Array, expectile: Array | float
+    shapes: Shapes, critics: Critics, batch: Batch, y: Array, expectile: Array
 ) -> tuple[Array, Array]:
-    """L = Σ |τ - 1[y < Q]| (y - Q(s, a))², an expectile regression at τ = `expectile`; and Q."""
+    """L = Σ |τ - 1[e < 0]| 2 δ √(e² + δ²), for the errors e = y - Q(s, a); and the mean Q.
+
+    That is a pseudo-Huber loss at τ = `expectile`. δ is a head's mean |e|, held constant. So an
+    error pulls no harder than a typical one, as under a distributional critic's cross-entropy.
+    """
     continuous, chosen = jnp.split(batch.action, [shapes.continuous])
-    q = critic_heads(critic, batch.observation, continuous).q(chosen)
-    return (jnp.where(y > q, expectile, 1 - expectile) * (y - q) ** 2).sum(1).sum(), q
+    q = jnp.stack([critic_heads(x, batch.observation, continuous).q(chosen) for x in critics])
+    error = y - q
+    usual = jax.lax.stop_gradient(jnp.abs(error).mean(2, keepdims=True))
+    loss = 2 * usual * jnp.sqrt(error**2 + usual**2 + SIZE_GUARD)
+    return (jnp.where(error > 0, expectile, 1 - expectile) * loss).sum(2).sum(), q.mean(0)
 
 
 def head_products(advantage: Array) -> Array:
@@ -120,31 +137,31 @@ def head_products(advantage: Array) -> Array:
 
 
 def guided_push(
-    shapes: Shapes, output: Array, critic: Layers, batch: Batch, y: Array, hyper: Hyperparams
+    shapes: Shapes, output: Array, critics: Critics, batch: Batch, y: Array, hyper: Hyperparams
 ) -> Push:
-    """The default loss's negative gradient: (1 - w) `push` + w `pull`, at a teacher's weight w."""
-    unguided = push(shapes, output, critic, batch, y, hyper)
-    if hyper.teacher is None:
-        return unguided
-    u, taught = unguided.direction, pull(shapes, output, batch.observation, hyper)
-    return unguided._replace(direction=u + hyper.teacher_weight * (taught - u))
+    """(1 - w) `push` + w `pull`, at a teacher's weight w. Only `push` waits for the warm-up."""
+    pushed = push(shapes, output, critics, batch, y, hyper)
+    u = hyper.is_warm * pushed.direction
+    if hyper.teacher is not None:
+        u += hyper.teacher_weight * (pull(shapes, output, batch.observation, hyper) - u)
+    return pushed._replace(direction=u)
 
 
 def push(
-    shapes: Shapes, output: Array, critic: Layers, batch: Batch, y: Array, hyper: Hyperparams
+    shapes: Shapes, output: Array, critics: Critics, batch: Batch, y: Array, hyper: Hyperparams
 ) -> Push:
     """The negative gradient of the policy's loss by its `output` [A, B].
 
     u = (1 + c₁) g + (imitation + c₂) lead (a - μ) - (shrinkage + c₃) clip μ - bound (μ - clip μ)
 
-    g climbs the critic. `lead` is how far the action a did better than the policy would have.
+    g climbs the critics' mean. `lead` is how far the action a did better than the policy's own.
     """
     mean, logits = jnp.split(output, [shapes.continuous])
     taken, chosen = jnp.split(batch.action, [shapes.continuous])
     continuous, probabilities = smoothed_action(shapes, output, batch.noise, hyper)
 
     def objective(action: Array) -> tuple[Array, tuple[Array, Heads]]:
-        heads = critic_heads(critic, batch.observation, action)
+        heads = mean_heads(critics, batch.observation, action)
         value = heads.q(probabilities)
         return _mix(hyper.mix, value).sum(), (value, heads)
 

@@ -14,6 +14,8 @@ from epg.learners.critic.theta import GAIN, PARAMETERS, CriticTheta, Parameter
 
 # With more rounds a step, each does less: a rate is for this many, times a power of the ratio.
 USUAL_ROUNDS, RATE_EXPONENT, TARGET_EXPONENT = 16, -0.3, -0.5
+USUAL_BUDGET, STEPS_FOR_AN_EPISODE = 8192, 250  # for the warm-up
+HORIZONS_IN_AN_EPISODE = 3
 HEAD_PLACES = np.linspace(-1, 1, len(DISCOUNTS), dtype=np.float32)
 MOTION_UNIT = 0.3  # a typical step, in standard deviations of the observation
 
@@ -25,13 +27,13 @@ def values_of(theta: CriticTheta) -> Values:
 
 
 def moved(parameters: dict[str, Parameter], by: Array) -> Values:
-    """Theta moves each parameter from its start: itself, its log, or its log odds."""
-    starts, units, kinds = zip(*parameters.values(), strict=True)
-    start, kind = np.array(starts, np.float32), np.array(kinds)
+    """Theta moves each parameter from its origin: itself, its log, or its log odds."""
+    origins, units, kinds = zip(*parameters.values(), strict=True)
+    origin, kind = np.array(origins, np.float32), np.array(kinds)
     change = jnp.clip(GAIN * np.array(units, np.float32) * by, -20, 20)
-    scaled = start * jnp.exp(change)
-    bounded = jnp.where(kind == "positive", scaled, scaled / (scaled + (1 - start)))
-    return dict(zip(parameters, jnp.where(kind == "linear", start + change, bounded), strict=True))
+    scaled = origin * jnp.exp(change)
+    bounded = jnp.where(kind == "positive", scaled, scaled / (scaled + (1 - origin)))
+    return dict(zip(parameters, jnp.where(kind == "linear", origin + change, bounded), strict=True))
 
 
 class RewardStatistics(NamedTuple):
@@ -65,6 +67,7 @@ class Context(NamedTuple):
     terminates: Array
     size: float  # `task_size`
     conflict: Array  # `horizon_conflict`
+    episode: Array  # the steps of the longest so far
 
 
 def horizon_conflict(head_products: Any) -> Any:
@@ -82,15 +85,24 @@ def task_size(shapes: Shapes) -> float:
     return min(1.0, math.log((shapes.observations + shapes.actions) / 8, 4))
 
 
-def rates(values: Values, age: Array, next_age: Array, rounds: int) -> Values:
+def is_warm(values: Values, steps: Array, episodes: Array, budget: int) -> Array:
+    """Until then the policy waits: it would settle on the first behaviour that pays.
+
+    That takes a share of a short lifetime, and grows with the root of a long one's steps. Short
+    episodes end it sooner, since each brings the agent back from wherever it got stuck.
+    """
+    length = values["policy_warm_up"] * min(budget, math.sqrt(USUAL_BUDGET * budget))
+    return jnp.maximum(steps, STEPS_FOR_AN_EPISODE * episodes) >= length
+
+
+def rates(values: Values, age: Array, rounds: int) -> Values:
     ratio = rounds / USUAL_ROUNDS
-    warm = jnp.minimum(1.0, next_age / values["policy_warm_up"])
     critic, policy = (
         values[name] * values[f"{name}_decay"] ** age * ratio**RATE_EXPONENT
         for name in ("critic_rate", "policy_rate")
     )
     target = jnp.minimum(1.0, values["target_rate"] * ratio**TARGET_EXPONENT)
-    return {"critic_rate": critic, "policy_rate": warm * policy, "target_rate": target}
+    return {"critic_rate": critic, "policy_rate": policy, "target_rate": target}
 
 
 def head_units(values: Values, discounts: np.ndarray = DISCOUNTS) -> Array:
@@ -99,12 +111,16 @@ def head_units(values: Values, discounts: np.ndarray = DISCOUNTS) -> Array:
 
 
 def head_mix(values: Values, context: Context) -> Any:
-    """[K] softmax(slope x - peak x²), for x from -1 at the shortest horizon to 1 at the longest."""
+    """[K] softmax(slope x - peak x²), for x from -1 at the shortest horizon to 1 at the longest.
+
+    A horizon that hardly fits into an episode adds only noise, and so counts for less.
+    """
     slope = values["horizon"] + values["horizon_by_age"] * (2 * context.age - 1)
     slope += values["horizon_if_terminating"] * context.terminates
     slope += values["horizon_by_size"] * context.size
     slope += values["horizon_by_conflict"] * (context.conflict - 0.5)
-    weights = jnp.exp(slope * HEAD_PLACES - values["horizon_peak"] * HEAD_PLACES**2)
+    excess = HORIZONS_IN_AN_EPISODE / (1 - DISCOUNTS) / jnp.maximum(context.episode, 1)
+    weights = jnp.exp(slope * HEAD_PLACES - values["horizon_peak"] * HEAD_PLACES**2 - excess)
     return weights / weights.sum()
 
 
@@ -114,7 +130,7 @@ def temperature(values: Values, age: Array) -> Any:
 
 def action_std(values: Values, context: Context, sensitivity: Any) -> Any:
     """[continuous] The age sets the entropy, and `sensitivity` how the actions share it."""
-    age, terminates, size, _ = context
+    age, terminates, size, *_ = context
     std = _between(values["first_std"], values["last_std"], age ** values["std_hold"])
     std *= jnp.where(terminates, values["std_if_terminating"], 1)
     std *= jnp.exp(values["std_by_size"] * size)
@@ -127,14 +143,15 @@ def hyperparams(
     theta: CriticTheta,
     values: Values,
     context: Context,
-    next_age: Any,
+    is_warm: Array,
     rounds: int,
     std: Any,
     limit: Any,
 ) -> Hyperparams:
-    """For the update that takes a lifetime to `next_age`, with no teacher."""
+    """For one update, with no teacher."""
     numbers = {name: values[name] for name in Hyperparams._fields if name in values} | {
-        **rates(values, context.age, next_age, rounds),
+        **rates(values, context.age, rounds),
+        "is_warm": is_warm.astype(jnp.float32),
         "temperature": temperature(values, context.age),
         "age": context.age,
     }

@@ -1,5 +1,6 @@
 """The layout of a `critic` theta. No size or value depends on a task's shapes or units."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,18 @@ REWARD_FEATURES, PUSH_FEATURES, PUSH_TERMS = 5, 4, 3
 
 
 class Parameter(NamedTuple):
-    start: float  # its value where theta is 0
+    origin: float  # its value where theta is 0
     unit: float  # a large change in it, in its log, or in its log odds
     kind: str = "linear"  # or "positive", or "fraction"
+
+    def place_of(self, value: float) -> float:
+        """The number in theta that gives it this value."""
+        scale: Any = {"linear": float, "positive": math.log, "fraction": _log_odds}[self.kind]
+        return float(scale(value) - scale(self.origin)) / (GAIN * self.unit)
+
+
+def _log_odds(fraction: float) -> float:
+    return math.log(fraction / (1 - fraction))
 
 
 # In theta's order. docs/losses.md says where each enters the equations.
@@ -58,6 +68,30 @@ PARAMETERS = {
     "choice_shrinkage": Parameter(0.01, 1.2, "positive"),
 }
 
+# The values that were tuned by hand. The others start at their origins, which stored thetas fix.
+START = {
+    "critic_rate": 5e-3,
+    "policy_rate": 2e-3,
+    "critic_rate_decay": 0.7,
+    "policy_rate_decay": 0.25,
+    "policy_warm_up": 0.25,
+    "target_rate": 0.12,
+    "trace": 0.5,
+    "recency": 1.5,
+    "expectile": 0.45,
+    "head_exponent": 0.45,
+    "horizon": 5.0,
+    "horizon_by_age": 0.0,
+    "horizon_by_size": 0.0,
+    "horizon_by_conflict": 1.0,
+    "first_std": 0.55,
+    "last_std": 0.2,
+    "correlation": 0.05,
+    "smoothing": 0.5,
+    "imitation": 0.15,
+    "choice_correlation": 0.85,
+}
+
 
 class CriticTheta(NamedTuple):
     parameters: Any  # [len(PARAMETERS)]
@@ -84,6 +118,7 @@ def unevolved_theta(rng: np.random.Generator) -> np.ndarray:
     """Every parameter is at its start, and both networks give zero."""
     theta = np.zeros(SIZE, np.float32)
     parts = unpack(theta)
+    parts.parameters[:] = [x.place_of(START.get(name, x.origin)) for name, x in PARAMETERS.items()]
     for hidden in (parts.reward_hidden, parts.push_hidden):
         hidden[:] = rng.normal(0, hidden.shape[1] ** -0.5, hidden.shape)
     return theta

@@ -1,4 +1,4 @@
-"""One round of the `critic` loss: a step for the critic, and one for the policy."""
+"""One round of the `critic` loss: a step for the critics, and one for the policy."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from epg.blocks import Adam, Layers
 from epg.core.shapes import Shapes
 from epg.learners.critic.losses import (
     Batch,
+    Critics,
     Hyperparams,
     critic_loss,
     guided_push,
@@ -23,8 +24,8 @@ BETAS, STATISTICS_RATE = (0.9, 0.99), 0.01
 
 class Networks(NamedTuple):
     policy: Adam
-    critic: Adam
-    target: Layers  # a slow average of the critic
+    critics: Adam
+    targets: Critics  # slow averages of the critics
     sensitivity: Array  # [continuous] a running mean square of the critic's slope by each action
     head_products: Array  # [3] running means of s², s l and l², for `losses.head_products`
 
@@ -43,19 +44,19 @@ def step_critic(
     shapes: Shapes, old: Networks, hyper: Hyperparams, batch: Batch
 ) -> tuple[Networks, Layers]:
     """Also return the policy's gradient, from before that step."""
-    y = td_target(shapes, old.policy.weights, old.target, batch, hyper)
+    y = td_target(shapes, old.policy.weights, old.targets, batch, hyper)
     of_critic = jax.grad(critic_loss, argnums=1, has_aux=True)
-    critic_gradient, q = of_critic(shapes, old.critic.weights, batch, y, hyper.expectile)
+    critic_gradient, q = of_critic(shapes, old.critics.weights, batch, y, hyper.expectile)
 
     output, backward = jax.vjp(lambda x: policy_outputs(x, batch.observation), old.policy.weights)
-    pushed = guided_push(shapes, output, old.critic.weights, batch, y, hyper)
+    pushed = guided_push(shapes, output, old.critics.weights, batch, y, hyper)
     (gradient,) = backward(-pushed.direction)
 
-    critic = old.critic.step(critic_gradient, hyper.critic_rate, BETAS, hyper.critic_weight_decay)
+    critics = old.critics.step(critic_gradient, hyper.critic_rate, BETAS, hyper.critic_weight_decay)
     networks = Networks(
         old.policy,
-        critic,
-        average(old.target, critic.weights, hyper.target_rate),
+        critics,
+        average(old.targets, critics.weights, hyper.target_rate),
         average(old.sensitivity, (pushed.slope**2).mean(1), STATISTICS_RATE),
         average(old.head_products, head_products(q - pushed.value), STATISTICS_RATE),
     )

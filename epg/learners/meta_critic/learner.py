@@ -14,7 +14,7 @@ from epg.learners.critic import learner as critic
 from epg.learners.critic.history import History
 from epg.learners.critic.losses import policy_outputs
 from epg.learners.critic.schedules import moved
-from epg.learners.critic.spec import BATCH, CriticSettings
+from epg.learners.critic.spec import CriticSettings
 from epg.learners.critic.update import Networks, step_critic, step_policy
 from epg.learners.meta_critic import context, losses
 from epg.learners.meta_critic.belief import Belief
@@ -30,7 +30,7 @@ LEAST_TRUST, MOST_TRUST = -3.0, 4.0
 STEPS_TO_CATCH_UP = 1024  # for which a trusted teacher acts, at least
 LEAST_TEACHER_STEPS = 256  # in fewer, a policy learns too little to take over from any teacher
 MOST_SEARCH = 0.75  # of the lifetime
-MINIBATCHES = 8  # that the family labels in an update
+MINIBATCHES, BATCH = 8, 64  # that the family labels in an update
 
 
 class State(NamedTuple):
@@ -190,7 +190,7 @@ class MetaCriticLearner:
             return step_policy(networks, hyper, gradient), None
 
         is_taught, is_own = weight > NEGLIGIBLE, weight < 1 - NEGLIGIBLE
-        rounds = self.critic_settings.rounds_for(self.spec.steps_per_update)
+        rounds = self.student.rounds_for(self.spec.steps_per_update)
         forms = jax.eval_shape(label_all)
         labels = jax.lax.cond(is_taught, label_all, lambda: jax.tree.map(jnp.zeros_like, forms))
         numbered = jnp.arange(rounds), jax.random.split(keys[1], rounds)

@@ -9,7 +9,7 @@ from jax import Array
 
 from epg.blocks import Layers, mlp
 from epg.learners.critic.learner import action_limits
-from epg.learners.critic.losses import CHOICE_GAIN, centre, critic_heads, softmax, unit_rms
+from epg.learners.critic.losses import CHOICE_GAIN, Heads, centre, critic_heads, softmax, unit_rms
 from epg.learners.critic.schedules import HEAD_PLACES
 from epg.learners.critic.spec import OBSERVATION_CLIP
 from epg.learners.protocol import Spec
@@ -48,6 +48,10 @@ def head_mix(horizon: Any) -> Array:
     return jax.nn.softmax(-HORIZON_PEAK * gaps**2, axis=0)
 
 
+def family_heads(critic: Layers, inputs: Array, action: Array) -> Heads:
+    return critic_heads(critic, inputs, action, norms=1)
+
+
 def ascent(
     spec: Spec, critic: Layers, inputs: Array, output: Array, horizon: Any
 ) -> tuple[Array, Array]:
@@ -59,7 +63,7 @@ def ascent(
     probabilities, mix = softmax(spec, logits), head_mix(horizon)
 
     def objective(action: Array) -> tuple[Array, tuple[Array, Array]]:
-        heads = critic_heads(critic, inputs, action)
+        heads = family_heads(critic, inputs, action)
         value = (mix * heads.q(probabilities)).sum(0)
         return value.sum(), (value, (mix * heads.options).sum(1))
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from epg.blocks import Adam, Layers, mlp
 from epg.learners.critic.history import Row
-from epg.learners.critic.losses import SIZE_GUARD, Batch, critic_heads, critic_loss, softmax
+from epg.learners.critic.losses import SIZE_GUARD, Batch, softmax
 from epg.learners.critic.update import average
 from epg.learners.meta_critic import context, losses
 from epg.learners.meta_critic.spec import CONTEXT, Units
@@ -88,11 +88,16 @@ def step_critics(
     action = (mean + batch.noise).clip(-losses.limit_of(spec), losses.limit_of(spec))
 
     def value(critic: Critic) -> Array:
-        return critic_heads(critic.target, batch.next_observation, action).q(softmax(spec, logits))
+        heads = losses.family_heads(critic.target, batch.next_observation, action)
+        return heads.q(softmax(spec, logits))
+
+    def loss(layers: Layers) -> Array:
+        continuous, chosen = jnp.split(batch.action, [spec.continuous])
+        q = losses.family_heads(layers, batch.observation, continuous).q(chosen)
+        return (0.5 * (y - q) ** 2).sum(1).sum()
 
     def fitted(old: Critic) -> Critic:
-        gradient = jax.grad(lambda x: critic_loss(spec, x, batch, y, 0.5)[0])(old.trained.weights)
-        trained = size.step(old.trained, gradient)
+        trained = size.step(old.trained, jax.grad(loss)(old.trained.weights))
         return Critic(trained, average(old.target, trained.weights, TARGET_RATE))
 
     later = value(first)

@@ -21,7 +21,7 @@ from epg.learners.critic.history import History
 from epg.learners.critic.learner import CriticLearner
 from epg.learners.critic.losses import Batch, Hyperparams
 from epg.learners.critic.spec import DISCOUNTS, CriticSettings, critic_widths
-from epg.learners.critic.theta import PARAMETERS, SIZE, unevolved_theta, unpack
+from epg.learners.critic.theta import PARAMETERS, SIZE, START, unevolved_theta, unpack
 from epg.learners.critic.update import Networks, run_round
 from epg.learners.protocol import Spec
 
@@ -42,9 +42,8 @@ def network(*widths):
     )
 
 
-POLICY, CRITIC, TARGET = (
-    network(*widths) for widths in ((3, 4, 7), *[(5, 4, 4, critic_widths(SHAPES)[-1])] * 2)
-)
+POLICY = network(3, 4, 7)
+CRITIC, TARGET = (tuple(network(*critic_widths(SHAPES, 4)) for _ in "12") for _ in "12")
 ONE_HOTS = np.vstack([np.eye(n)[:, RNG.integers(n, size=B)] for n in SHAPES.choices])
 BATCH = Batch(
     *(normal(3, B), np.vstack([normal(2, B).clip(-1, 1), ONE_HOTS], dtype=np.float32)),
@@ -54,7 +53,7 @@ BATCH.observation[0, 0] = 8  # a rare feature, which only the teacher sees whole
 NUMBERS = {"critic_rate": 1e-3, "policy_rate": 2e-3, "target_rate": 0.25, "expectile": 0.7}
 NUMBERS |= {"critic_weight_decay": 3, "policy_weight_decay": 0, "imitation": 0.4, "shrinkage": 0.2}
 NUMBERS |= {"bound": 2, "temperature": 0.5, "choice_imitation": 0.3, "choice_shrinkage": 0.1}
-NUMBERS |= {"age": 0.25, "teacher_weight": 0.3}
+NUMBERS |= {"age": 0.25, "is_warm": 1, "teacher_weight": 0.3}
 HYPER = Hyperparams(
     **{name: np.float32(number) for name, number in NUMBERS.items()},
     action_limit=np.float32([[0.6], [0.6]]),
@@ -71,12 +70,17 @@ def plain_policy(layers, s):
     return np.tanh(np.float64(s).clip(-5, 5) @ w + b) @ v + c
 
 
-def plain_q(layers, s, a, chosen):
+def one_q(layers, s, a, chosen):
     """[K] of one sample."""
-    (w, b), (v, c), (u, d) = layers
-    h = np.float64([*s.clip(-5, 5), *a]) @ w + b
-    h = np.maximum(h / np.sqrt(np.mean(h**2) + 1e-5), 0)
-    return np.append(1, chosen) @ (np.maximum(h @ v + c, 0) @ u + d).reshape(-1, K)
+    h = np.float64([*s.clip(-5, 5), *a])
+    for w, b in layers[:2]:
+        h = h @ w + b
+        h = np.maximum(h / np.sqrt(np.mean(h**2) + 1e-5), 0)
+    return np.append(1, chosen) @ (h @ layers[2][0] + layers[2][1]).reshape(-1, K)
+
+
+def plain_q(critics, s, a, chosen, joined=np.mean):
+    return joined([one_q(layers, s, a, chosen) for layers in critics], axis=0)
 
 
 def probabilities(logits):
@@ -94,14 +98,20 @@ def tried(s, noise):
 
 def plain_targets():
     pairs = zip(BATCH.next_observation.T, BATCH.noise.T, strict=True)
-    following = np.transpose([plain_q(TARGET, s, *tried(s, noise)) for s, noise in pairs])
+    following = np.transpose([plain_q(TARGET, s, *tried(s, noise), np.min) for s, noise in pairs])
     return BATCH.reward + BATCH.discount * following
 
 
-def plain_critic_loss(layers):
-    pairs = zip(BATCH.observation.T, BATCH.action.T, strict=True)
-    error = plain_targets() - np.transpose([plain_q(layers, s, a[:2], a[2:]) for s, a in pairs])
-    return (np.where(error > 0, 0.7, 0.3) * error**2).sum()
+def plain_errors(critics):
+    """[2, K, B]"""
+    pairs = list(zip(BATCH.observation.T, BATCH.action.T, strict=True))
+    q = [[one_q(layers, s, a[:2], a[2:]) for s, a in pairs] for layers in critics]
+    return plain_targets() - np.swapaxes(q, 1, 2)
+
+
+def plain_critic_loss(critics):
+    error, delta = plain_errors(critics), np.abs(plain_errors(CRITIC)).mean(2, keepdims=True)
+    return (np.where(error > 0, 0.7, 0.3) * 2 * special.pseudo_huber(delta, error)).sum()
 
 
 def plain_push(critic):
@@ -173,13 +183,13 @@ def after():
 
 def test_the_critics_gradient_step_and_target(after):
     gradient = finite_difference(plain_critic_loss, CRITIC)
-    np.testing.assert_allclose(as_vector(after.critic.first_moment), gradient / 10, atol=1e-4)
+    np.testing.assert_allclose(as_vector(after.critics.first_moment), gradient / 10, atol=1e-4)
     moved = np.abs(gradient) > 1e-3  # Adam's first step has the size of its rate
     stepped = np.exp(-3e-3) * as_vector(CRITIC) - 1e-3 * np.sign(gradient)
     assert moved.mean() > 0.5
-    np.testing.assert_allclose(as_vector(after.critic.weights)[moved], stepped[moved], atol=1e-6)
-    average = 0.75 * as_vector(TARGET) + 0.25 * as_vector(after.critic.weights)
-    np.testing.assert_allclose(as_vector(after.target), average, atol=1e-6)
+    np.testing.assert_allclose(as_vector(after.critics.weights)[moved], stepped[moved], atol=1e-6)
+    average = 0.75 * as_vector(TARGET) + 0.25 * as_vector(after.critics.weights)
+    np.testing.assert_allclose(as_vector(after.targets), average, atol=1e-6)
 
 
 def test_the_policys_gradient_blends_the_push_and_the_teachers_pull(after):
@@ -206,15 +216,54 @@ def test_the_conflict_is_one_less_the_correlation_of_a_short_and_a_long_advantag
 
 
 def test_the_push_is_the_same_in_any_unit_of_value():
-    *first, (weights, biases) = CRITIC
+    def in_unit(k):
+        return [(*first, (k * weights, k * biases)) for *first, (weights, biases) in CRITIC]
+
     output, y = losses.policy_outputs(POLICY, BATCH.observation), np.float32(plain_targets())
     one, scaled = (
-        losses.push(
-            SHAPES, output, (*first, (k * weights, k * biases)), BATCH, k * y, HYPER
-        ).direction
-        for k in (1, 1024)
+        losses.push(SHAPES, output, in_unit(k), BATCH, k * y, HYPER).direction for k in (1, 1024)
     )
     np.testing.assert_allclose(one, scaled, atol=1e-5)
+
+
+def test_during_the_warm_up_only_a_teacher_moves_the_policy():
+    output, y = losses.policy_outputs(POLICY, BATCH.observation), np.float32(plain_targets())
+    pushed = losses.guided_push(SHAPES, output, CRITIC, BATCH, y, HYPER._replace(is_warm=0))
+    pull = losses.pull(SHAPES, output, BATCH.observation, HYPER)
+    np.testing.assert_allclose(pushed.direction, 0.3 * pull, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("budget", "episodes", "length"),
+    [(1024, 0, 256), (8192, 2, 2048), (4 * 8192, 4, 4096), (8192, 9, 0)],
+    ids=["short", "usual", "long", "many episodes"],
+)
+def test_the_warm_ups_length(budget, episodes, length):
+    is_warm = schedules.is_warm({"policy_warm_up": 0.25}, np.arange(budget), episodes, budget)
+    assert is_warm.tolist() == [step >= length for step in range(budget)]
+
+
+@pytest.mark.parametrize(
+    ("budget", "width", "rounds"),
+    [(64, 64, 80), (2**17, 64, 80), (2**19, 128, 40), (10**6, 256, 20)],
+)
+def test_width_batch_and_rounds_follow_the_budget(budget, width, rounds):
+    learner = CriticLearner(Spec(1, 1, (), budget, 64), CriticSettings(80, history=64), (4,))
+    theta, key = unevolved_theta(RNG), jax.random.key(0)
+    state = jax.eval_shape(learner.init, theta, key)
+    batch = jax.eval_shape(lambda x: learner.batches(theta, x, 0.0)(key), state.history)
+    assert state.networks.targets[1][1][0].shape == (width, width)
+    assert (batch.reward.shape, learner.rounds_for(64)) == ((K, width), rounds)
+    assert replace(learner, settings=CriticSettings(width=24)).width == 24
+
+
+def test_a_horizon_that_is_longer_than_the_episodes_counts_for_little():
+    values = schedules.values_of(unpack(unevolved_theta(RNG)))
+    short, long = (
+        schedules.head_mix(values, schedules.Context(0.5, False, 0, 0.5, steps))
+        for steps in (50, 1000)
+    )
+    assert short[-1] < 0.01 < 0.5 < long[-1]
 
 
 def history_of(rewards, capacity, terminated=(), truncated=()):
@@ -300,8 +349,8 @@ def test_episode_lengths_do_not_depend_on_where_segments_are_cut(lengths, cut):
 
 def test_an_unevolved_theta_has_the_starting_values_and_corrects_nothing():
     theta = unpack(unevolved_theta(RNG))
-    starts = {name: each.start for name, each in PARAMETERS.items()}
-    assert jax.tree.map(float, schedules.values_of(theta)) == pytest.approx(starts)
+    starts = {name: each.origin for name, each in PARAMETERS.items()} | START
+    assert jax.tree.map(float, schedules.values_of(theta)) == pytest.approx(starts, abs=1e-6)
     assert not schedules.reward_bonus(theta, normal(9, 5)).any()
     assert not theta.push_out.any()
     moved = schedules.values_of(theta._replace(parameters=np.ones(len(PARAMETERS))))
@@ -314,7 +363,7 @@ def test_an_unevolved_theta_has_the_starting_values_and_corrects_nothing():
 @given(st.integers(0, 999), st.floats(0, 1), st.booleans(), st.floats(-1, 1))
 def test_any_theta_gives_a_mix_and_a_noise_that_can_be_used(seed, age, terminates, size):
     values = schedules.values_of(unpack(np.random.default_rng(seed).normal(0, 2, SIZE)))
-    context = schedules.Context(age, terminates, size, conflict=1 + size)
+    context = schedules.Context(age, terminates, size, conflict=1 + size, episode=seed)
     assert schedules.head_mix(values, context).sum() == pytest.approx(1)
     even, uneven = (schedules.action_std(values, context, np.array(x)) for x in ([1, 1], [0, 9]))
     assert 0 < float(uneven.prod()) == pytest.approx(float(even.prod()), rel=1e-4)
@@ -353,5 +402,5 @@ def test_the_kl_is_of_the_policy_after_an_update_from_the_one_before():
     assert (
         0
         < float(state.kl)
-        == pytest.approx((0.5 * (mean[:, 0] / 0.7) ** 2 + choice).mean(), rel=1e-2)
+        == pytest.approx((0.5 * (mean[:, 0] / START["first_std"]) ** 2 + choice).mean(), rel=1e-2)
     )

@@ -10,6 +10,7 @@ from support import DATA, fingerprint
 import epg
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.algorithms.evolved import migration
+from epg.config.migration import migrate
 from epg.core.shapes import Shapes
 from epg.learners.compiled import CompiledLearner
 from epg.learners.critic.spec import CriticSettings
@@ -76,7 +77,28 @@ def test_a_migrated_learner_has_the_stored_policy_history_and_statistics():
         old["history.terminated"].mean(),
     ]
     np.testing.assert_allclose(state[".history.rewards.origin"], means, 1e-5)
-    assert state[".networks.critic.steps"] == count / 2
+    assert state[".networks.critics.steps"] == count / 2
+
+
+def test_both_critics_of_a_migrated_learner_are_the_stored_one():
+    shutil.copytree(DATA / "evolved_state_run_format_1", "run")
+    old = state_of("run")
+    hidden = tuple(epg.load("run").meta["settings"]["policy"]["hidden"])
+    lifetime = LifetimeSettings("critic", hidden=hidden)
+    spec = LifetimeSpec(TaskSettings(), lifetime, PpoSettings(), None, 0, CriticSettings(1, 600))
+    learner = CompiledLearner(spec.source(Shapes(2, 1)), old["loss_theta"], seed=0)
+    learner.restore(migration.migrated(old, learner.stored_state(), learner.source.spec, hidden))
+    np.testing.assert_array_equal(learner.snapshot().weights, old["policy.weights"])
+    for i in "01":
+        for new, was in [("critics.second_moment", "critic.second_moment"), ("targets", "target")]:
+            stored = old[f"learner.state:.networks.{was}[1][0]"]
+            np.testing.assert_array_equal(learner.state[f".networks.{new}[{i}][1][0]"], stored)
+
+
+def test_a_stored_run_keeps_its_width_however_long_it_is():
+    stored = epg.load(DATA / "evolved_state_run_format_1").meta["settings"]
+    assert "width" not in stored["evolved"]
+    assert migrate(stored)["evolved"]["width"] == 64
 
 
 @pytest.mark.parametrize(

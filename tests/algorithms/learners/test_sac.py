@@ -2,15 +2,19 @@
 
 import math
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
-from learners import column, small, train_here
+from learners import column, small, state_of, train_here
 from scipy import special, stats
 from support import DATA
 
 import epg
+from epg.algorithms.epg.lifetime import run_lifetime
+from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
+from epg.algorithms.epg.tuning import NO_THETA
 from epg.algorithms.off_policy.spec import Step, Transitions
 from epg.algorithms.sac.baseline import Tuning
 from epg.algorithms.sac.losses import squashed_sample
@@ -20,6 +24,7 @@ from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.shapes import Shapes
 from epg.nets.moments import Moments
+from epg.rl.settings import PpoSettings
 from epg.rollout.compiled_policy import act, scratch_for
 from epg.rollout.policy import Policy, PolicySettings
 from epg.tasks.settings import TaskSettings
@@ -125,6 +130,49 @@ def test_it_learns(env, more):
     assert len(set(column(trained, "temperature"))) > 5
 
 
+def test_q_is_a_table_of_joint_choices_whose_expectation_is_exact():
+    losses, heads = replace(MODEL, interactions=2).losses(), rng.normal(size=(1, 15))
+    (h, k), *factors = (np.split(x, [2]) for x in heads.reshape(3, 5))
+    table = np.add.outer(h, k) / 2 + sum(np.outer(1 + u, 1 + v) - 1 for u, v in factors)
+    for p, q in [(np.eye(2)[1], np.eye(3)[0]), ([0.3, 0.7], [0.2, 0.3, 0.5])]:
+        assert losses.q(heads, np.hstack([p, q])[None])[0] == pytest.approx(p @ table @ q, 1e-5)
+
+
+def baseline_lifetime(env, updates, seed=0, **tuning):
+    lifetime = LifetimeSettings(updates=updates, hidden=(16,))
+    spec = LifetimeSpec(TaskSettings(env), lifetime, PpoSettings(), None, 0)
+    job = LifetimeJob(Tuning(**tuning).applied_to(spec), seed, greedy_too=True, keeps_steps=True)
+    return run_lifetime(job, NO_THETA)
+
+
+def test_the_baseline_learns_choices_that_pay_only_together():
+    for seed in range(3):
+        lived = baseline_lifetime("learner_envs:Parity", 48, seed, learning_rate=1e-2, gamma=0.5)
+        assert lived.score / lived.episode_length > 0.9
+
+
+@pytest.mark.parametrize("hold", [1, 8])
+def test_the_warm_up_holds_each_random_action(hold):
+    lived = baseline_lifetime("learner_envs:Chase", 48, warm_up=1.0, hold=hold)
+    actions = np.concatenate([each.action[:, 0] for each in lived.segments])
+    redraws = 1 / hold + (1 - 1 / hold) / 40  # an episode begins with a new one
+    assert np.mean(np.diff(actions) != 0) == pytest.approx(redraws, rel=0.15)
+    assert stats.kstest(np.unique(actions), "uniform", (-1, 2)).pvalue > 0.01
+
+
+@pytest.mark.parametrize("samples", [False, True])
+def test_the_finished_baseline_samples_only_if_its_tuning_says_so(samples):
+    lived = baseline_lifetime("PointGoal", 8, samples=samples)
+    assert (lived.score == pytest.approx(lived.greedy)) != samples
+
+
+def test_a_stored_run_keeps_its_critics_without_interactions():
+    shutil.copytree(DATA / "sac_choices_run_format_1", "run")
+    stored = state_of("run")["critics.weights"]
+    assert train_here({}, 2).finished
+    assert 0 < np.abs(state_of("run")["critics.weights"] - stored).max() < 0.2
+
+
 def test_its_discrete_policy_can_start_another_algorithm():
     train_here(small("sac", "Choose"), 1, "sac")
     assert train_here(small("dqn"), 1, init="sac").finished
@@ -144,13 +192,7 @@ def test_a_baseline_is_tuned_once_and_each_row_has_its_cpu_time(capfd):
     options = {"env": "PointGoal", "updates": 2, "tasks": 6, "workers": 2, "against": "ppo, SAC"}
     options["set"] = {"lifetime.hidden": [8]}
     report = epg.test("portable", **options, table=True, plot="plot.png")
-    assert set(report.baselines.sac) == {
-        "learning_rate",
-        "gamma",
-        "warm_up",
-        "updates_per_step",
-        "steps",
-    }
+    assert set(report.baselines.sac) == {*Tuning._fields, "steps"}
     assert all(report.results[row].cpu_s > 0 for row in ("theta", "initial", "ppo", "sac"))
     assert report.results.sac.mean > report.results.before.mean
     assert "theta - sac" in capfd.readouterr().out

@@ -72,9 +72,9 @@ def of_critic(
     length = jnp.minimum(jnp.round(1 / (1 - values["trace"])), LONGEST_TRANSITION).astype(int)
     batch = history.batch(values, hyper.age, places, jnp.full(count, length))
     batch = batch._replace(noise=jnp.zeros((spec.continuous, count)))
-    y = td_target(spec, policy, after.networks.target, batch, hyper)
+    y = td_target(spec, policy, after.networks.targets, batch, hyper)
     output = policy_outputs(policy, batch.observation)
-    evolved = guided_push(spec, output, after.networks.critic.weights, batch, y, hyper).direction.T
+    evolved = guided_push(spec, output, after.networks.critics.weights, batch, y, hyper).direction.T
 
     def likelihood(acted: Array) -> Array:
         return Distribution(spec, acted, jnp.log(before.std)).log_prob(steps.action).sum()
