@@ -34,6 +34,7 @@ SEARCHES = [
     *((env, 128, 12) for env in ("RandomPendulum", "RandomCar", "RandomCartPole", "RandomPlant")),
     *((env, 128, 12) for env in ("RandomDrone", "RandomLake", "RandomFishery")),
     *((env, 128, 12) for env in ("Swimmer-v5", "Walker2d-v5", "Ant-v5")),
+    *((env, 128, 12) for env in ("HalfCheetah-v5", "Acrobot-v1")),
     ("ML10", 78, 12),
 ]
 
