@@ -63,7 +63,7 @@ test-oldest test-newest test-suites: export PYTHONDONTWRITEBYTECODE :=
 # The newest MuJoCo that Fetch runs on.
 .venv-suites/installed: pyproject.toml
 	python=$$(.ci/python 3.11) && "$$python" -m venv --clear $(@D)
-	$(@D)/bin/python $(ENDS_INSTALL) --editable '.[mpich,robotics,sb3]' minigrid \
+	$(@D)/bin/python $(ENDS_INSTALL) --editable '.[mpich,gymnax,robotics,sb3]' minigrid \
 		'shimmy[dm-control]' alembic mlflow-skinny torch==2.13.0 wandb
 	@touch $@
 

@@ -232,20 +232,20 @@ class Policy(NamedTuple):
 
 
 def to_action(spec: Shapes, output: Array) -> Array:
-    """[A] the continuous numbers of `output`, and a one-hot at each choice's largest."""
-    parts = [output[: spec.continuous]]
-    for logits in (output[at] for at in spec.choice_columns):
-        one_hot = jnp.arange(len(logits)) == logits.argmax()
+    """[..., A] the continuous numbers of `output`, and a one-hot at each choice's largest."""
+    parts = [output[..., : spec.continuous]]
+    for logits in (output[..., at] for at in spec.choice_columns):
+        one_hot = jnp.arange(logits.shape[-1]) == logits.argmax(-1, keepdims=True)
         parts.append(jnp.where(jnp.isnan(logits), jnp.nan, one_hot).astype(output.dtype))
-    return jnp.concatenate(parts)
+    return jnp.concatenate(parts, -1)
 
 
 def sample_action(spec: Shapes, output: Array, std: Any, key: Array) -> Array:
-    """[A] a draw from the Gaussian and the categoricals whose means and logits are `output`."""
+    """[..., A] a draw from the Gaussian and categoricals whose means and logits are `output`."""
     keys = jax.random.split(key) if spec.continuous and spec.choices else (key, key)
-    normal = jax.random.normal(keys[0], (spec.continuous,), output.dtype)
-    gumbel = jax.random.gumbel(keys[1], (sum(spec.choices),), output.dtype)
-    return to_action(spec, output + jnp.concatenate([std * normal, gumbel]))
+    normal = jax.random.normal(keys[0], (*output.shape[:-1], spec.continuous), output.dtype)
+    gumbel = jax.random.gumbel(keys[1], (*output.shape[:-1], sum(spec.choices)), output.dtype)
+    return to_action(spec, output + jnp.concatenate([std * normal, gumbel], -1))
 
 
 def shuffle(key: Array, count: int) -> Array:

@@ -18,9 +18,9 @@ from epg.tasks.mujoco_import import NO_OPENGL
 # They install or need a cluster. test_install.py and `make test-cluster` do as they do.
 NOT_RUN = ("make ", "pip ", "python3 -m venv ", ". ", "srun ", "git clone ", "cd ")
 SHORT_LIFETIMES = "--updates 4 --population 4 --set run.test_tasks=2"
-# The other two need other packages, and are run by tests/suites/test_other_libraries.py.
+# The others need other packages, and are run by tests/suites.
 EXAMPLES = [
-    x for x in sorted(ROOT.glob("examples/*.py")) if x.stem not in ("sb3_credit", "trackers")
+    x for x in sorted(ROOT.glob("examples/*.py")) if x.stem not in ("lpo", "sb3_credit", "trackers")
 ]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

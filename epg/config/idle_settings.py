@@ -55,7 +55,10 @@ def _idle_keys(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         yield "without paper.rewards", ["paper.scale_rewards"]
     if algo == "evolved" and "lifetime.loss" in values:
         yield "on evolved", ["lifetime.updates", "lifetime.final_episodes", "ppo_share.start"]
+        yield "on evolved", ["lifetime.envs"]
         of_the_critic = ["evolved.steps", "evolved.rounds", "evolved.history", "evolved.width"]
         yield "under a loss of your own", [*of_the_critic, "policy.hidden"]
+    if algo != "epg":
+        yield f"on {algo}", ["parallel.vmap"]
     if get("run.init"):
         yield "with --init", ["critic.start", "paper_search.start"]

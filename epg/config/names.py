@@ -10,7 +10,7 @@ from typing import Any
 from epg.algorithms.epg.registry import LOSSES
 from epg.config.sections import EVERY_SECTION
 from epg.strategies.registry import STRATEGIES
-from epg.tasks.registry import FAMILIES, GOAL_SPLITS, SUITES
+from epg.tasks.registry import FAMILIES, GOAL_SPLITS, GYMNAX, SUITES, is_gymnax
 
 ID = re.compile(r"[\w/-]+")  # of an environment, and not a module:Name
 THETA_KEYS = ("run.init", "ppo.loss", "evolved.loss", "lifetime.loss")  # the last is any `--loss`
@@ -47,6 +47,8 @@ def _choices() -> dict[str, Sequence[str]]:
 def _environment(presets: Path, name: str) -> str:
     if name.lower().startswith("ml1/"):
         return f"ML1/{name[4:].lower()}"
+    if is_gymnax(name.lower()):
+        return GYMNAX + name[len(GYMNAX) :]
     tuned = [file.stem.partition("-")[2] for file in (presets / "tuned").glob("*.toml")]
     if (name := match_case(ours := [*FAMILIES, *SUITES, *tuned], name)) in ours or not ID.fullmatch(
         name

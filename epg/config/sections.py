@@ -201,6 +201,11 @@ def refuse_ppo_keys(settings: Settings, asked: Collection[str] = ()) -> None:
         return
     values = flat_settings(settings.table())
     cure = "--set guided.base=credit" if GuidedSettings in settings else "--loss credit"
+    if values["lifetime.envs"] > 1:
+        raise UsageError(
+            f"the critic loss takes one environment. Leave lifetime.envs out, or use {cure}.",
+            "lifetime.envs",
+        )
     for key, default in PPO_KEYS.items():
         if key in asked or values[key] != default:
             raise UsageError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Layout = Sequence[tuple[int, ...]]
+Forms = dict[str, tuple[tuple[int, ...], Any]]  # the shape and dtype of each array, in order
 
 
 def size(layout: Layout) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from epg.core.statistics import finite_mean, interval_95, paired_wilson_95, wilson_95
 
 SUCCESS = "success"
+FINAL_SUCCESS = "is_success"  # as Gymnasium-Robotics and Stable-Baselines3 name it
 COLUMN_ENDINGS = ("", "_low", "_high")  # of a mean and its interval
 MOST_PARTS = 100  # episodes or agents, that a share is of
 InfoMetrics = Mapping[str, float]  # of an episode, or the means of several

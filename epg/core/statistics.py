@@ -88,3 +88,9 @@ def paired_wilson_95(gains: np.ndarray) -> tuple[float, float]:
     of_losses = np.abs(np.subtract(wilson_95(losses, len(gains)), losses))[::-1]
     below, above = np.sqrt(of_wins**2 + of_losses**2 + 2 * opposition * of_wins * of_losses)
     return max(wins - losses - float(below), -1.0), min(wins - losses + float(above), 1.0)
+
+
+def latest_means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """[N] the mean of each batch, or else of the last one that has any items. NaN before that."""
+    latest = np.maximum.accumulate(np.arange(len(counts)) * (counts > 0))
+    return np.asarray((sums / np.where(counts, counts, np.nan))[latest], np.float32)

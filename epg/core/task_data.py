@@ -15,7 +15,7 @@ from epg.core.redaction import redact
 
 def to_plain(value: Any) -> Any:
     """For results, so without secrets. What has no plain form becomes its `repr`."""
-    if isinstance(value, np.ndarray | np.generic):
+    if _is_an_array(value) or isinstance(value, np.generic):
         return to_plain(value.tolist())
     if is_dataclass(value) and not isinstance(value, type):
         return to_plain(asdict(value))
@@ -32,8 +32,8 @@ def to_plain(value: Any) -> Any:
 
 def identity_of(value: Any, depth: int = 3) -> object:
     """Equal for tasks that differ only in how they are spelt. `depth` is of objects in objects."""
-    if isinstance(value, np.ndarray):
-        return identity_of(list(value) if value.ndim else value[()], depth)
+    if _is_an_array(value):
+        return identity_of(list(array) if (array := np.asarray(value)).ndim else array[()], depth)
     if isinstance(value, float | np.floating):
         # As it prints, so that float32's 0.1 is 0.1; and rounded, so that 0.1 + 0.2 is 0.3.
         rounded = float(f"{float(str(value)):.12g}")
@@ -55,6 +55,11 @@ def identity_of(value: Any, depth: int = 3) -> object:
     if depth and not callable(value) and (attributes := getattr(value, "__dict__", None)):
         return type(value), identity_of(attributes, depth - 1)
     return type(value), id(value)
+
+
+def _is_an_array(value: Any) -> bool:
+    """NumPy's or JAX's."""
+    return hasattr(value, "__array_namespace__") and not isinstance(value, np.generic | type)
 
 
 MOST_KINDS = 4

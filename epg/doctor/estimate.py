@@ -50,7 +50,8 @@ def estimate(executor: Executor, settings: Settings, shapes: Shapes) -> list[Fin
     grown = pace._replace(episode_length=pace.longest_episode)
     if (longer := run_length(settings, grown, workers)[1]) > 1.2 * seconds:
         fact += f"; {in_words(longer)} if episodes grow to {grown.episode_length:,.0f} steps"
-    lifetime = f"{_lifetime_s(spec, pace):.3g} s, at {1 / pace.step_s:,.0f} steps a second"
+    step_s = pace.step_s or pace.update_s / spec.lifetime.batch
+    lifetime = f"{_lifetime_s(spec, pace):.3g} s, at {1 / step_s:,.0f} steps a second"
     return [Finding("A lifetime", lifetime), Finding("Training", fact)]
 
 
@@ -58,7 +59,7 @@ def run_length(settings: Settings, pace: Pace, workers: int) -> tuple[int, float
     """The epochs, and their seconds."""
     run, config, spec = settings[RunSettings], settings[EvolutionSettings], deployed_spec(settings)
     jobs, lifetime = config.population * config.repeats, spec.lifetime
-    learning_steps, lifetime_s = lifetime.updates * lifetime.steps, _lifetime_s(spec, pace)
+    learning_steps, lifetime_s = lifetime.updates * lifetime.batch, _lifetime_s(spec, pace)
     steps = jobs * (learning_steps + lifetime.final_episodes * pace.episode_length)
     epoch_s = math.ceil(jobs / workers) * lifetime_s
     if rehearsals := settings.get(RehearsalSettings):
@@ -90,7 +91,7 @@ def in_words(seconds: float) -> str:
 
 def _lifetime_s(spec: LifetimeSpec, pace: Pace) -> float:
     config = spec.lifetime
-    steps = config.updates * config.steps + config.final_episodes * pace.episode_length
+    steps = config.updates * config.batch + config.final_episodes * pace.episode_length
     return pace.opening_s + steps * pace.step_s + config.updates * pace.update_s
 
 
@@ -102,7 +103,8 @@ def _measure(shapes: Shapes, job: tuple[LifetimeSpec, int]) -> Pace:
     from epg.tasks.environments import declared_episode_limit
 
     (spec, seed), config = job, job[0].lifetime
-    affordable = 2 * MEASURED_S / (config.steps * _warm_up(shapes, spec).step_s)
+    first = _warm_up(shapes, spec)  # a lifetime that compiles whole has no time of a step
+    affordable = 2 * MEASURED_S / (config.batch * first.step_s or first.update_s)
     updates, paces = int(min(config.updates, 1 + affordable)), list[Pace]()
     deadline = perf_counter() + MEASURED_S
     while not paces or perf_counter() < deadline:

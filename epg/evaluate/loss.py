@@ -104,14 +104,14 @@ class LossTarget:
             rows={name: description for name, (_, description) in rows.items()},
             setup=f"an update after each {config.with_pooled_batches().steps} steps"
             if config.episodes
-            else f"{config.updates} updates of {config.steps} steps",
+            else f"{config.updates} updates of {config.batch} steps",
             clips=clips,
             curve=curve_of(jobs[0], lifetimes),
             lifetimes=lifetimes,
             baselines=baselines,
             learned=tester.final_policies([each.snapshots for each in lifetimes], scores),
             initial=initial,
-            update_steps=config.steps,
+            update_steps=config.batch,
             notes=[
                 *(self._how_initial_differs() if initial else ()),
                 *self._if_unlearnt(lifetimes),
@@ -124,7 +124,7 @@ class LossTarget:
         settings = PolicySettings(hidden=tuple(map(int, actor.widths[1:-1])), clip=clip)
         shapes = Shapes(len(actor.shift), len(actor.std), tuple(map(int, actor.choices)))
         shift, scale = actor.shift.astype(np.float64), actor.scale.astype(np.float64)
-        steps = self.spec.lifetime.updates * self.spec.lifetime.steps
+        steps = self.spec.lifetime.updates * self.spec.lifetime.batch
         return Policy(self.task, settings, shapes, Moments(steps, shift, scale**2))
 
     def _run_initial(self, tester: Tester, lifetimes: list[LifetimeResult]) -> list[LifetimeResult]:

@@ -80,7 +80,7 @@ class Tester:
             for index in filmed:
                 jobs[index] = jobs[index]._replace(snapshot_at=(tuned.lifetime.updates,))
             lifetimes = run_lifetimes(self.executor, jobs, NO_THETA)
-            curve, steps = curve_of(jobs[0], lifetimes), tuned.lifetime.steps
+            curve, steps = curve_of(jobs[0], lifetimes), tuned.lifetime.batch
             title = BASELINES[name].title
             self._known[spec] = Baseline(title, tuning, steps, origin, lifetimes, curve)
         return self._known[spec]
@@ -112,7 +112,7 @@ def curve_of(job: LifetimeJob, lifetimes: Sequence[LifetimeResult]) -> list[Poin
     if (config := job.spec.lifetime).episodes:
         return curve_by_episode([each.episodes for each in lifetimes])
     scores = np.transpose([(*each.scores_along, each.score) for each in lifetimes])
-    return list(map(Point, config.steps * np.array([*job.eval_at, config.updates], float), scores))
+    return list(map(Point, config.batch * np.array([*job.eval_at, config.updates], float), scores))
 
 
 def curve_by_episode(episodes: Episodes) -> list[Point]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from epg.core import memory
+from epg.core import flat, memory
 from epg.core.warnings import warn_from_job
 from epg.jit.cache import compile_lock, folder_for_source, read_entry, source_digest, write_entry
 from epg.jit.translator import machine
@@ -71,6 +71,14 @@ def load(source: Source, in_subprocess: bool = True) -> Library:
         }
         _LOADED[source] = Library(programs, facts)
     return _LOADED[source]
+
+
+def allocate(forms: flat.Forms) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A vector of zeros for a program, and a view of each array in it."""
+    layout = [shape for shape, _ in forms.values()]
+    vector = machine.aligned_words(flat.size(layout))
+    pairs = zip(forms.items(), flat.split(vector, layout), strict=True)
+    return vector, {name: array.view(flat.word_of(dtype)) for (name, (_, dtype)), array in pairs}
 
 
 def forget_users_code() -> None:

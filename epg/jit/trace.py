@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
+from jax.tree_util import keystr
 
 from epg.core import flat
 from epg.core.worker_status import exit_with_error
@@ -32,6 +33,7 @@ class Trace(NamedTuple):
 
     jaxpr: Any
     layouts: list[flat.Layout]
+    spare_bytes: int = 0  # of data, which do not make it so large that XLA would be quicker
 
     @classmethod
     def of(cls, function: Callable[..., Sequence[Any]], *vectors: Sequence[Any]) -> "Trace":
@@ -44,7 +46,7 @@ class Trace(NamedTuple):
         """Raises `UntranslatableError` if only XLA can run it."""
         try:
             with jax.enable_x64(False):
-                return translate(self.jaxpr, self.layouts, _assemble_once)
+                return translate(self.jaxpr, self.layouts, _assemble_once, self.spare_bytes)
         except UntranslatableError:
             raise
         except Exception as error:  # JAX does not promise to keep the form of its traces
@@ -62,14 +64,18 @@ def _assemble_once(source: str) -> bytes:
     return object_file
 
 
+def keep_xlas_code() -> None:
+    if folder := folder_for_source():
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
 class XlaProgram:
     """Takes any function, but pays about 0.2 ms a call for its runtime."""
 
     def __init__(self, trace: Trace, cause: str) -> None:
         self.cause, self._trace = cause, trace  # why it is not machine code
-        if folder := folder_for_source():
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        keep_xlas_code()
         # XLA would copy a buffer that only passes through.
         ends = zip(trace.jaxpr.jaxpr.invars, trace.jaxpr.jaxpr.outvars, strict=False)
         self._changed = [at for at, (old, new) in enumerate(ends) if new is not old]
@@ -117,6 +123,53 @@ class XlaProgram:
 
         self._callback = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (1 + len(sizes)))(call)
         return ctypes.cast(self._callback, ctypes.c_void_p).value or 0, 0
+
+
+def trace_trees(function: Callable[..., Any], *trees: Any) -> tuple[Trace, list[flat.Forms]]:
+    """`function` takes pytrees of these shapes and types, and returns one like the first.
+
+    Each lies in a vector. Also return the forms of those, by each array's path.
+    """
+    with jax.enable_x64(False):
+        forms = [in_aligned_order(jax.eval_shape(by_path, tree)) for tree in trees]
+
+    def on_words(*vectors: list[jax.Array]) -> list[jax.Array]:
+        named = (dict(zip(*pair, strict=True)) for pair in zip(forms, vectors, strict=True))
+        results = by_path(function(*map(from_paths, trees, named)))
+        return [results[path] for path in forms[0]]
+
+    plain = [{path: (x.shape, np.dtype(x.dtype)) for path, x in each.items()} for each in forms]
+    strong = ([jax.ShapeDtypeStruct(*form) for form in each.values()] for each in plain)
+    return Trace.of(on_words, *strong), plain
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """A pytree's arrays, as words."""
+    return {keystr(path): to_words(x) for path, x in jax.tree.flatten_with_path(tree)[0]}
+
+
+def from_paths(form: Any, words: Mapping[str, Any]) -> Any:
+    """Undo `by_path`, for a pytree of these types."""
+    return jax.tree.map_with_path(lambda path, x: from_words(words[keystr(path)], x), form)
+
+
+def to_words(array: Any) -> Any:
+    """A key becomes integers, and any float a float32."""
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(array)
+    is_short = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype != jnp.float32
+    return array.astype(jnp.float32) if is_short else array
+
+
+def from_words(words: Any, form: Any) -> Any:
+    if jnp.issubdtype(form.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return words if words.dtype == form.dtype else words.astype(form.dtype)
+
+
+def in_aligned_order(forms: Mapping[str, Any]) -> dict[str, Any]:
+    """Arrays that fill whole cache lines come first, so that they start at one."""
+    return dict(sorted(forms.items(), key=lambda item: 4 * item[1].size % machine.ALIGNMENT > 0))
 
 
 def trace_step(function: Callable[..., Any], examples: Sequence[Any]) -> Trace:

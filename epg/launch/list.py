@@ -20,6 +20,9 @@ def list_command() -> None:
         "Benchmark suites (--env; also the ids of dm_control and MiniGrid)": {
             name: f"{suite.summary} (extra: {suite.extra})" for name, suite in SUITES.items()
         },
+        "JAX environments (--env; also module:Name in gymnax's form)": {
+            "gymnax/NAME": "any of gymnax's, as in gymnax/Breakout-MinAtar (extra: gymnax)"
+        },
         "Losses (--loss)": {name: entry.summary for name, entry in LOSSES.items()},
         "Presets (--preset)": presets(),
         "Shipped thetas (epg test NAME)": {

@@ -20,6 +20,7 @@ from epg.core import flat
 from epg.core.custom_code import describe
 from epg.core.errors import UsageError, show
 from epg.core.memory import FLOAT, Need, refuse_beyond_memory
+from epg.jit.trace import from_words, to_words
 from epg.learners import vectors
 from epg.learners.protocol import Learner, Spec, Step, Steps
 
@@ -52,6 +53,14 @@ class CheckedLearner:
     learner: Learner
     spec: Spec
     name: str
+
+    def __post_init__(self) -> None:
+        if self.spec.envs > 1 and getattr(self.learner, "batched", False) is not True:
+            raise UsageError(
+                f"lifetime.envs is {self.spec.envs}, but {self.name} takes one environment. A "
+                "learner that takes several says so with the attribute batched = True.",
+                "lifetime.envs",
+            )
 
     def flat_theta(self, rng: np.random.Generator) -> np.ndarray:
         with self._blamed("initial_theta"), jax.enable_x64(False):
@@ -96,7 +105,7 @@ class CheckedLearner:
     @property
     def word_forms(self) -> dict[str, ShapeDtypeStruct]:
         with jax.enable_x64(False):
-            return {path: jax.eval_shape(_to_words, x) for path, x in self.state_form[0].items()}
+            return {path: jax.eval_shape(to_words, x) for path, x in self.state_form[0].items()}
 
     @property
     def state_need(self) -> Need:
@@ -114,15 +123,21 @@ class CheckedLearner:
         answer, spec = self.call(method, theta, words, *given), self.spec
         if not (isinstance(answer, tuple | list) and len(answer) == 2):
             self.refuse(method, f"must return (state, action), not {_brief(answer)}")
-        words = self.words_of(method, answer[0])
-        if not _is_array(action := answer[1]) or np.shape(action) != (spec.actions,):
+        words, shape = self.words_of(method, answer[0]), (*spec.copies, spec.actions)
+        if not _is_array(action := answer[1]) or np.shape(action) != shape:
             self.refuse(
                 method,
-                f"must give an action of the shape ({spec.actions},), not {_brief(action)}: "
+                f"must give an action of the shape {shape}, not {_brief(action)}: "
                 f"{spec.continuous} continuous numbers, then a one-hot for each of the choices "
                 f"{list(spec.choices)}",
             )
         return [*words, jnp.asarray(action, jnp.float32)]
+
+    def act_alone(self, method: str, theta: Array, words: Any, step: Step, *key: Any) -> Any:
+        """In one environment. A learner of several sees the same step in each."""
+        step = Step(*(jnp.broadcast_to(each, (*self.spec.copies, *each.shape)) for each in step))
+        *words, action = self.act(method, theta, words, step, *key)
+        return [*words, action[0] if self.spec.copies else action]
 
     def teacher_acts(self, theta: Array, words: Sequence[Array], step: Step) -> Array:
         answer = self.call(vectors.TEACHER_ACTS, theta, words, step)
@@ -169,7 +184,7 @@ class CheckedLearner:
 
     def state_of(self, words: Sequence[Array]) -> Any:
         forms, rebuild = self.state_form
-        return rebuild(list(map(_from_words, words, forms.values())))
+        return rebuild(list(map(from_words, words, forms.values())))
 
     def words_of(self, method: str, state: Any) -> list[Array]:
         (forms, rebuild), arrays = self.state_form, self._by_path(method, state)
@@ -196,7 +211,7 @@ class CheckedLearner:
                 method,
                 "changes a container or a static field of the state. Only its arrays may change",
             )
-        return [_to_words(arrays[path]) for path in forms]
+        return [to_words(arrays[path]) for path in forms]
 
     def _by_path(self, method: str, state: Any) -> dict[str, Array]:
         arrays = {}
@@ -249,16 +264,3 @@ def _brief(x: Any) -> str:
         return f"{x.dtype}{list(x.shape)}"
     is_a_tree = not jax.tree_util.all_leaves([x]) and x is not None
     return f"a {type(x).__name__}" if is_a_tree else " ".join(show(x).split())
-
-
-def _to_words(array: Array) -> Array:
-    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        return jax.random.key_data(array)
-    is_short = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype != jnp.float32
-    return array.astype(jnp.float32) if is_short else array
-
-
-def _from_words(words: Array, form: Any) -> Array:
-    if jnp.issubdtype(form.dtype, jax.dtypes.prng_key):
-        return jnp.asarray(jax.random.wrap_key_data(words, impl="threefry2x32"))
-    return words if words.dtype == form.dtype else words.astype(form.dtype)

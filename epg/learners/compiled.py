@@ -11,7 +11,7 @@ from epg.core.errors import NonFiniteError, NotOneHotError, UsageError
 from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.jit import library
-from epg.jit.translator.machine import aligned, aligned_words
+from epg.jit.translator.machine import aligned
 from epg.learners import vectors
 from epg.learners.protocol import not_one_hot
 from epg.learners.source import LearnerSource, Snapshot
@@ -30,20 +30,19 @@ class CompiledLearner:
         self.source, self.theta, (self._programs, facts) = source, theta, library.load(source)
         self.facts: vectors.Facts = facts
         self.whole_theta = aligned(source.whole_theta(theta, facts.theta_size))
-        self._vector, self.state = _allocate(facts.state)  # by each array's path
+        self._vector, self.state = library.allocate(facts.state)  # by each array's path
         del self.state[vectors.ACTION]
         self.teacher_steps = self.state.pop(vectors.TEACHER_ACTS, np.zeros(()))  # so far
         self._rng = generator(seed, Stream.MINIBATCHES)
         if not state:
-            key = _draw_key(generator(seed, Stream.NETWORKS))
+            key = draw_key(generator(seed, Stream.NETWORKS))
             self._programs[vectors.INIT].bound_to(self._vector, self.whole_theta, key)()
         else:
             self.restore(state)
-        steps, self.steps = _allocate(vectors.steps_forms(source.spec))
-        self._update = self._programs[vectors.UPDATE].bound_to(
-            self._vector, self.whole_theta, steps
-        )
-        outputs, self._outputs = _allocate(facts.outputs)
+        if update := self._programs.get(vectors.UPDATE):
+            steps, self.steps = library.allocate(vectors.steps_forms(source.spec))
+            self._update = update.bound_to(self._vector, self.whole_theta, steps)
+        outputs, self._outputs = library.allocate(facts.outputs)
         if self._outputs:
             self._report = self._programs[vectors.OUTPUTS].bound_to(
                 outputs, self.whole_theta, self._vector
@@ -61,8 +60,8 @@ class CompiledLearner:
         self, rng: np.random.Generator, scoring: bool = False, greedy: bool = False
     ) -> LearnerActor:
         """What a rollout calls `act` through."""
-        inputs, step = _allocate(vectors.step_forms(self.source.spec))
-        step["scoring"][...], step["allowed"][:], step["key"][:] = scoring, True, _draw_key(rng)
+        inputs, step = library.allocate(vectors.step_forms(self.source.spec))
+        step["scoring"][...], step["allowed"][:], step["key"][:] = scoring, True, draw_key(rng)
         is_greedy = greedy and vectors.BEST_ACTION in self._programs
         return LearnerActor(
             np.array(
@@ -84,7 +83,7 @@ class CompiledLearner:
             segment.terminated,
             segment.ended > segment.terminated,
         )
-        steps["key"][:] = _draw_key(self._rng)
+        steps["key"][:] = draw_key(self._rng)
         self._update()
 
     def report(self, name: str) -> np.ndarray | None:
@@ -144,12 +143,7 @@ class CompiledLearner:
             new[tuple(map(slice, old.shape))] = old
 
 
-def _allocate(forms: vectors.Forms) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    vector = aligned_words(vectors.size(forms))
-    return vector, vectors.views(forms, vector)
-
-
-def _draw_key(rng: np.random.Generator) -> np.ndarray:
+def draw_key(rng: np.random.Generator) -> np.ndarray:
     return np.array([rng.bit_generator.random_raw()], np.uint64).view(np.uint32)
 
 

@@ -1,7 +1,8 @@
 """PPO as a learner. An evolved loss takes the place of all or part of PPO's own."""
 
-from dataclasses import astuple, dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,10 +64,18 @@ class PpoLearner:
     passes: int
     minibatches: int  # in each
     uses_ppo: bool  # beside the evolved loss
+    batched = True
 
     @cached_property
     def loss(self) -> Loss | None:
-        return self.layout.loss.build(self.spec) if self.layout.loss else None
+        """It sees the steps of several copies as one sequence."""
+        spec, envs = self.spec, self.spec.envs
+        spec = replace(spec, steps=envs * spec.steps, steps_per_update=self.batch, envs=1)
+        return self.layout.loss.build(spec) if self.layout.loss else None
+
+    @property
+    def batch(self) -> int:
+        return self.spec.envs * self.spec.steps_per_update
 
     def initial_theta(self, rng: np.random.Generator) -> Theta:
         return Theta(self.layout.draw(rng), PpoNumbers(ppo=astuple(PpoSettings())))
@@ -93,6 +102,7 @@ class PpoLearner:
         return state, sample_action(self.spec, policy.output(step.observation), policy.std, key)
 
     def update(self, theta: Theta, state: State, steps: Steps, key: Array) -> State:
+        steps = steps.joined() if self.spec.copies else steps
         state, experience, shared = self.observe(theta, state, steps)
         parts, numbers = self.layout.split(theta.evolved), theta.numbers
         rate = numbers.learning_rate * jnp.exp(parts.log_rate_factor)
@@ -110,8 +120,9 @@ class PpoLearner:
             return optimiser.step(jax.grad(objective)(optimiser.weights, rows), rate), None
 
         optimiser = jax.lax.scan(descend, state.optimiser, self.draw_minibatches(key))[0]
-        updated = self.agent(optimiser.weights).policy(experience.observation)
-        return state._replace(optimiser=optimiser, kl=experience.acted.kl(updated).mean())
+        rows = slice(None, None, self.spec.envs)  # it is only reported
+        updated = self.agent(optimiser.weights).policy(experience.observation[rows])
+        return state._replace(optimiser=optimiser, kl=experience.acted.at(rows).kl(updated).mean())
 
     def observe(self, theta: Theta, old: State, steps: Steps) -> tuple[State, Experience, Any]:
         """The state before any gradient step, and what those and the loss learn from."""
@@ -126,13 +137,14 @@ class PpoLearner:
         reward = jnp.where(numbers.scale_rewards > 0, (steps.reward - offset) / unit, steps.reward)
 
         weights, ppo = old.optimiser.weights, PpoSettings(*numbers.ppo)
-        both = (jnp.concatenate([steps.observation, steps.next_observation]) - shift) / scale
-        value, next_value = self.agent(weights).value(both).reshape(2, -1)
+        observation, value_of = (steps.observation - shift) / scale, self.agent(weights).value
+        value = value_of(observation)
+        next_value = self._next_value(steps, value, lambda x: value_of((x - shift) / scale))
         outcomes = (reward, value, next_value, steps.terminated, steps.ended)
         advantage = gae(*outcomes, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda)
         acted = self.policy(theta, old).output(steps.observation)
         experience = Experience(
-            both[: len(reward)],
+            observation,
             steps.action,
             Distribution(self.spec, acted, weights.log_std),
             standardise(advantage),
@@ -147,6 +159,18 @@ class PpoLearner:
         loss_state, shared = self.loss.prepare(own, old.loss, steps, experience, (shift, scale))
         return state._replace(loss=loss_state), experience, shared
 
+    def _next_value(self, steps: Steps, value: Array, value_of: Callable[[Array], Array]) -> Array:
+        """[T] Within an episode, that is the next step's value. Many steps gain by knowing so."""
+        if not self.spec.copies:
+            return value_of(steps.next_observation)
+
+        def where_cut_short() -> Array:
+            (at,) = jnp.nonzero(steps.truncated, size=few, fill_value=len(value) - 1)
+            return jnp.roll(value, -1).at[at].set(value_of(steps.next_observation[at]))
+
+        few, of_all = 2 * self.spec.envs, partial(value_of, steps.next_observation)
+        return jnp.asarray(jax.lax.cond(steps.truncated.sum() <= few, where_cut_short, of_all))
+
     def agent(self, weights: Weights) -> Agent:
         return Agent(
             policy=lambda x: Distribution(self.spec, mlp(weights.policy, x), weights.log_std),
@@ -159,7 +183,7 @@ class PpoLearner:
 
         Minibatches are equal, so a few rows may be used twice to fill the last of a pass.
         """
-        steps = self.spec.steps_per_update
+        steps = self.batch
         size = -(-steps // self.minibatches)
         passes = jax.lax.map(lambda each: shuffle(each, steps), jax.random.split(key, self.passes))
         again = passes[:, : self.minibatches * size - steps]

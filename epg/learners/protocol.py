@@ -22,9 +22,10 @@ METHODS = ("initial_theta", "init", "act", "update")
 class Spec(Shapes):
     """What a learner is built for."""
 
-    steps: int = 0  # in the lifetime
+    steps: int = 0  # in the lifetime, of each copy of the environment
     steps_per_update: int = 0
     unbounded: tuple[int, ...] = ()  # the continuous actions that the engine does not clip
+    envs: int = 1  # copies of the environment, which are stepped at once
 
     @classmethod
     def of(
@@ -34,6 +35,11 @@ class Spec(Shapes):
         return cls(
             shapes.observations, shapes.continuous, shapes.choices, steps, per_update, unbounded
         )
+
+    @property
+    def copies(self) -> tuple[int, ...]:
+        """The leading axis of a step, an action and an update's steps, if they have one."""
+        return (self.envs,) if self.envs > 1 else ()
 
     @property
     def action_limits(self) -> np.ndarray:
@@ -65,6 +71,11 @@ class Steps(NamedTuple):
     def ended(self) -> "Array":
         return self.terminated | self.truncated
 
+    def joined(self) -> "Steps":
+        """Those of several copies, one copy after another. Each one's last step is cut short."""
+        truncated = self.truncated.at[:, -1].set(~self.terminated[:, -1])
+        return Steps(*(x.reshape(-1, *x.shape[2:]) for x in self._replace(truncated=truncated)))
+
 
 class Learner(Protocol):
     """It is built as `Learner(spec, **keywords)`. All but `initial_theta` are pure JAX functions.
@@ -74,6 +85,7 @@ class Learner(Protocol):
         policy(theta, state) -> blocks.Policy                the plain network that it acts with
         report(theta, state) -> dict of arrays               "kl" goes into progress.csv
         teacher_acts(theta, state, step) -> bool             the family's actor takes this step
+        batched = True                                       it takes `spec.envs` above 1
     """
 
     def initial_theta(self, rng: np.random.Generator) -> Any:

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from epg.jit.trace import Trace
+from epg.core.flat import Forms
+from epg.jit.trace import Trace, in_aligned_order
 from epg.learners import vectors
 from epg.learners.checked import CheckedLearner
 from epg.learners.protocol import Step, Steps
 
-WORDS_IN_A_CACHE_LINE = 16
 Arrays = Sequence[Array]
 
 
@@ -24,9 +24,7 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
     That vector holds the state's arrays, and behind them the last action.
     """
     spec, forms = learner.spec, learner.word_forms
-    # Arrays that fill whole cache lines come first, so that they start at one.
-    paths = sorted(forms, key=lambda path: forms[path].size % WORDS_IN_A_CACHE_LINE > 0)
-    in_state = {path: forms[path] for path in paths}
+    in_state = in_aligned_order(forms)
     if has_a_teacher := hasattr(learner.learner, vectors.TEACHER_ACTS):
         in_state[vectors.TEACHER_ACTS] = ShapeDtypeStruct((), np.int32)
     in_state[vectors.ACTION] = ShapeDtypeStruct((spec.actions,), np.float32)
@@ -36,7 +34,7 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
         by_path = dict(zip(in_state, vector, strict=True))
         return [by_path[path] for path in forms]
 
-    def on_vectors(method: Callable[..., Arrays], inputs: vectors.Forms) -> Trace:
+    def on_vectors(method: Callable[..., Arrays], inputs: Forms) -> Trace:
         def function(old: Arrays, thetas: Arrays, given: Arrays) -> list[Array]:
             key = jax.random.wrap_key_data(given[-1], impl="threefry2x32")
             results = method(thetas[0], words_in(old), given[:-1], key)
@@ -53,13 +51,13 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
 
     def act(theta: Array, words: Arrays, step: Arrays, key: Array) -> Arrays:
         taught = [learner.teacher_acts(theta, words, Step(*step))] if has_a_teacher else []
-        return [*learner.act(vectors.ACT, theta, words, Step(*step), key), *taught]
+        return [*learner.act_alone(vectors.ACT, theta, words, Step(*step), key), *taught]
 
     def update(theta: Array, words: Arrays, steps: Arrays, key: Array) -> Arrays:
         return learner.update(theta, words, Steps(*steps), key)
 
     def best_action(theta: Array, words: Arrays, step: Arrays, _key: Array) -> Arrays:
-        return learner.act(vectors.BEST_ACTION, theta, words, Step(*step))
+        return learner.act_alone(vectors.BEST_ACTION, theta, words, Step(*step))
 
     def report(_old: Arrays, thetas: Arrays, vector: Arrays) -> list[Array]:
         """Its results overwrite a vector of their own."""
@@ -69,8 +67,9 @@ def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
     traces = {
         vectors.INIT: on_vectors(init, vectors.KEY),
         vectors.ACT: on_vectors(act, vectors.step_forms(spec)),
-        vectors.UPDATE: on_vectors(update, vectors.steps_forms(spec)),
     }
+    if spec.envs == 1:  # only a whole compiled lifetime steps several
+        traces[vectors.UPDATE] = on_vectors(update, vectors.steps_forms(spec))
     if hasattr(learner.learner, vectors.BEST_ACTION):
         traces[vectors.BEST_ACTION] = on_vectors(best_action, vectors.step_forms(spec))
     with jax.enable_x64(False):
@@ -120,5 +119,5 @@ def _contents(part: Any) -> Iterator[Any]:
             yield np.asarray(leaf).tobytes()
 
 
-def _plain(forms: dict[str, Any]) -> vectors.Forms:
+def _plain(forms: dict[str, Any]) -> Forms:
     return {name: (form.shape, np.dtype(form.dtype)) for name, form in forms.items()}

@@ -1,13 +1,11 @@
 """How a compiled learner's arrays lie in vectors of 4-byte words. This loads no JAX."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from epg.core import flat
+from epg.core.flat import Forms
 from epg.learners.protocol import Spec, Step, Steps
-
-Forms = dict[str, tuple[tuple[int, ...], Any]]  # the shape and dtype of each array, in order
 
 INIT, ACT, UPDATE, BEST_ACTION = "init", "act", "update", "best_action"
 OUTPUTS = "report"  # the function that gives what `report` and `policy` return
@@ -33,19 +31,8 @@ def step_forms(spec: Spec) -> Forms:
 
 
 def steps_forms(spec: Spec) -> Forms:
-    count = spec.steps_per_update
-    seen, flags = ((count, spec.observations), np.float32), ((count,), np.bool_)
-    action, reward = ((count, spec.actions), np.float32), ((count,), np.float32)
+    count = (*spec.copies, spec.steps_per_update)
+    seen, flags = ((*count, spec.observations), np.float32), (count, np.bool_)
+    action, reward = ((*count, spec.actions), np.float32), (count, np.float32)
     forms = [seen, action, reward, seen, flags, flags]
     return dict(zip(Steps._fields, forms, strict=True)) | KEY
-
-
-def size(forms: Forms) -> int:
-    return flat.size([shape for shape, _ in forms.values()])
-
-
-def views(forms: Forms, vector: np.ndarray) -> dict[str, np.ndarray]:
-    pairs = zip(
-        forms.items(), flat.split(vector, [shape for shape, _ in forms.values()]), strict=True
-    )
-    return {name: array.view(flat.word_of(dtype)) for (name, (_, dtype)), array in pairs}

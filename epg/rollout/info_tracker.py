@@ -7,14 +7,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from epg.core.info_metrics import SUCCESS, InfoMetrics, mean_metrics
+from epg.core.info_metrics import FINAL_SUCCESS, SUCCESS, InfoMetrics, mean_metrics
 from epg.core.warnings import warn_from_job
 from epg.rollout.team_metrics import TeamMetrics
 from epg.tasks.answers import MisfitError, one_number
 from epg.tasks.gym.multi_agent import AGENTS, TOOK_PART
 from epg.tasks.gym.trial import NEW_EPISODE
 
-FINAL_SUCCESS = "is_success"  # as Gymnasium-Robotics and Stable-Baselines3 name it
 MOST_EPISODES = 10_000  # that a score may have
 
 

@@ -30,11 +30,13 @@ from epg.tasks.family_env import FamilyEnv
 from epg.tasks.gym.lookup import apply_wrappers, construct, import_registering
 from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
 from epg.tasks.gym.old_gym import layers_of, modernise
+from epg.tasks.gym.packages import version_for
 from epg.tasks.gym.random_physics import RandomPhysics
 from epg.tasks.gym.trial import Trial
 from epg.tasks.gym.wrappers import CutOff
+from epg.tasks.jax_env import JaxEnv, JaxEnvSource, has_gymnaxs_form
 from epg.tasks.mujoco_import import import_mujoco
-from epg.tasks.registry import FAMILIES, RANGES, keys_read_by
+from epg.tasks.registry import FAMILIES, RANGES, is_gymnax, keys_read_by
 from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import READ_BY_AGENTS, READ_BY_CUSTOM, TaskSettings
 from epg.tasks.spares import keep_spare, take_spare
@@ -137,7 +139,7 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
         return apply_wrappers(FamilyEnv(_ROBOTS[settings], settings), settings)
     if spare := take_spare(settings):
         spare.close()
-    built = construct(settings.env, settings.kwargs.values(), keywords)
+    built = _construct(settings, keywords)
     if isinstance(built, Robot):
         from epg.tasks.robot import family  # loads compiled code that nothing else needs
 
@@ -151,12 +153,21 @@ def make_env(settings: TaskSettings, **keywords: Any) -> Env:
     can_vary = model is not None and not env.has_wrapper_attr("sample_task")
     read = (*(() if has_own_limit else ("episode_limit",)), *(RANGES if can_vary else ()))
     read += READ_BY_AGENTS * isinstance(env.unwrapped, JointEnv)
+    read += ("compiled",) * isinstance(env.unwrapped, JaxEnv)
     settings.refuse_unread(keys_read_by(settings.env) or (*READ_BY_CUSTOM, *read))
     if settings.integrator == "implicitfast":
         model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_IMPLICITFAST
     env = RandomPhysics(env, model, settings) if settings.ranges() else env
     has_a_wrapper = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers_of(env))
     return env if has_own_limit and has_a_wrapper else CutOff(env, settings)
+
+
+def _construct(settings: TaskSettings, keywords: dict[str, Any]) -> Any:
+    name, given = settings.env, settings.kwargs
+    if is_gymnax(name):
+        return JaxEnv(JaxEnvSource(name, given, version_for(name, "gymnax")))
+    built = construct(name, given.values(), keywords)
+    return JaxEnv(JaxEnvSource(name, given), built) if has_gymnaxs_form(built) else built
 
 
 def make_any_env(settings: TaskSettings) -> Env:
@@ -256,7 +267,7 @@ def _build_and_describe(settings: TaskSettings) -> tuple[Env, EnvFacts]:
     before, started = global_state(), monotonic()
     env, seconds = make_any_env(settings), monotonic() - started
     may_reuse = settings.reuse and global_state() == before
-    is_dear = seconds > DEAR_S and not isinstance(env.unwrapped, FamilyEnv)
+    is_dear = seconds > DEAR_S and not isinstance(env.unwrapped, FamilyEnv | JaxEnv)
     splits = found.names if (found := _splits_of(env)) else ()
     joint = env.unwrapped.shapes if isinstance(env.unwrapped, JointEnv) else None
     has_tasks = env.has_wrapper_attr("sample_task")

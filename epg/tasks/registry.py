@@ -125,6 +125,13 @@ SUITES = {
 }
 
 
+GYMNAX = "gymnax/"
+
+
+def is_gymnax(name: str) -> bool:
+    return name.startswith(GYMNAX)
+
+
 def suite_of(name: str) -> Suite | None:
     return SUITES.get(ML1 if name.partition("/")[0] == "ML1" else name)
 
@@ -137,4 +144,6 @@ def keys_read_by(name: str) -> tuple[str, ...] | None:
     """None if only the environment itself can tell."""
     if entry := FAMILIES.get(name) or suite_of(name):
         return entry.reads
+    if is_gymnax(name):
+        return ("kwargs", "compiled", "metrics")
     return _COMPILED_GYM_READS if name in COMPILED_GYM_ENVS else None

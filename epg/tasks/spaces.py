@@ -142,8 +142,8 @@ def _bounded(space: spaces.Box) -> np.ndarray:
     return np.asarray(half_range <= WIDEST_RESCALED_RANGE / 2)
 
 
-def _box_mapping(space: spaces.Box) -> Callable[[np.ndarray], np.ndarray]:
-    """Map [-1, 1] onto each bounded range, then clip. An integer box is rounded too."""
+def box_table(space: spaces.Box) -> np.ndarray:
+    """[4, size] the centre and radius that [-1, 1] is mapped onto, and the ends to clip it to."""
     whole = not np.issubdtype(space.dtype, np.floating)
     # Past these limits a cast from float64 to the space's type would overflow.
     limit = 2.0**62 if whole else float(np.finfo(space.dtype.name).max)
@@ -151,8 +151,12 @@ def _box_mapping(space: spaces.Box) -> Callable[[np.ndarray], np.ndarray]:
     bounded = _bounded(space)
     centre = np.where(bounded, low / 2 + high / 2, np.clip(0.0, low, high))
     radius = np.where(bounded, high / 2 - low / 2, 1.0)
+    return np.array([centre, radius, low, high]).reshape(4, -1)
 
-    table = np.array([centre, radius, low, high]).reshape(4, -1)
+
+def _box_mapping(space: spaces.Box) -> Callable[[np.ndarray], np.ndarray]:
+    """An integer box is rounded too."""
+    table, whole = box_table(space), not np.issubdtype(space.dtype, np.floating)
     shape, dtype, clipped = space.shape, space.dtype, np.empty(space.low.size)
 
     def into_box(numbers: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from epg.algorithms.epg.devices import vmap_width
 from epg.algorithms.epg.driver import EpgDriver
 from epg.algorithms.epg.jobs import run_lifetimes
 from epg.algorithms.epg.mixture import Families, MixtureSettings
@@ -27,6 +28,7 @@ from epg.learners.custom import CustomSpec
 from epg.learners.loss import LossSpec, SizedLoss
 from epg.learners.theta import INITIAL_THETA
 from epg.parallel.executor import Executor, Pending
+from epg.parallel.settings import ParallelSettings
 from epg.rl.settings import PpoSettings
 from epg.strategies.protocol import State
 from epg.tasks.settings import TaskSettings
@@ -104,14 +106,21 @@ def build(
         )
     if is_custom(spec.lifetime.loss):
         _try_out(executor, families.specs, theta)
-    driver = EpgDriver(executor, evolution, families, settings[PpoShareSettings], shapes, theta)
+    elif spec.lifetime.envs > 1:  # which an environment may refuse
+        run_lifetimes(
+            executor, [LifetimeJob(each, 0, stops_after=0) for each in families.specs], theta
+        )
+    vmap = vmap_width(executor, families.specs, settings[ParallelSettings].vmap)
+    driver: Driver = EpgDriver(
+        executor, evolution, families, settings[PpoShareSettings], shapes, theta, vmap=vmap
+    )
     if (entry := LOSSES.get(spec.lifetime.loss)) and entry.wrapper:
         driver = resolve_name(entry.wrapper)(driver, settings)
     return WithInitialTheta(driver)
 
 
 def sizes(settings: Settings, shapes: Shapes) -> Sizes:
-    config = settings[LifetimeSettings].with_pooled_batches()
+    config = settings[LifetimeSettings].with_pooled_batches().in_one_env()
     net, sections = config.policy_net(shapes), (entry.settings for entry in LOSSES.values())
     losses = [cast(SizedLoss, settings[each]) for each in sections if each in settings]
     theta = net.size * config.gpi + sum(loss.least_size(shapes) for loss in losses)

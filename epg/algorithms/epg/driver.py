@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from epg.algorithms.common.failures import track_failures
+from epg.algorithms.epg.devices import run_on_devices
 from epg.algorithms.epg.jobs import Summary, summarise_lifetime
 from epg.algorithms.epg.mixture import Families
 from epg.algorithms.epg.spec import LifetimeJob, PpoShareSettings
@@ -54,6 +55,7 @@ class EpgDriver:
     shapes: Shapes
     first_theta: np.ndarray
     parts: ThetaParts = field(default_factory=ThetaParts)
+    vmap: int = 0  # if above 0, each rank runs so many lifetimes at once on a device
 
     def init(self) -> State:
         return self.evolution.strategy.init(self.first_theta / self.parts.scale)
@@ -92,6 +94,9 @@ class EpgDriver:
     def _run_lifetimes(self, candidates: Candidates, jobs: list[LifetimeJob]) -> list[Summary]:
         """Where a Scatter would hold up many cores, each worker draws the same theta itself."""
         executor, asked = self.executor, candidates.asked
+        if self.vmap:
+            thetas = self.parts.thetas(candidates.matrix())
+            return run_on_devices(executor, self.vmap, jobs, thetas)
         sent_instead = len(executor.workers) * sum(each.nbytes for each in asked.values())
         if not asked or len(jobs) * self.first_theta.nbytes <= max(MOST_SCATTERED, sent_instead):
             return executor.map(summarise_lifetime, jobs, self.parts.thetas(candidates.matrix()))

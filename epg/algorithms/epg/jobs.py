@@ -28,6 +28,10 @@ class Summary(NamedTuple):
     update_s: float
     metrics: InfoMetrics
 
+    @classmethod
+    def of(cls, result: LifetimeResult) -> "Summary":
+        return cls(name_of(result.task), *(getattr(result, key) for key in cls._fields[1:]))
+
 
 def run_lifetimes(
     executor: Executor, jobs: Sequence[LifetimeJob], thetas: np.ndarray
@@ -80,5 +84,4 @@ def _run_in_worker(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
 
 
 def summarise_lifetime(job: LifetimeJob, theta: np.ndarray) -> Summary:
-    result = _run_in_worker(job, theta)
-    return Summary(name_of(result.task), *(getattr(result, key) for key in Summary._fields[1:]))
+    return Summary.of(_run_in_worker(job, theta))

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult
+from epg.algorithms.epg.compiled_lifetime import CompiledLifetime, jax_env_of
+from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, not_compiled
 from epg.core.errors import NonFiniteError
 from epg.core.info_metrics import NO_METRICS
-from epg.core.seeds import Stream, generator
+from epg.core.seeds import Purpose, Stream, generator, purpose_of
 from epg.core.segment import Segment
-from epg.core.statistics import failure_value, fill_failures
+from epg.core.statistics import failure_value, fill_failures, latest_means
 from epg.core.task_data import to_plain
 from epg.core.warnings import warn_from_job
 from epg.learners.compiled import CompiledLearner
@@ -21,6 +22,7 @@ from epg.learners.source import Snapshot
 from epg.nets.actor import Actor
 from epg.rollout.policy import Outcome, Scored
 from epg.rollout.sampler import Loop, Sampler, open_task
+from epg.tasks.jax_env import JaxEnv
 
 OUTLASTED = (
     "episodes of {} were longer than those of random actions, so a lifetime's last steps had no "
@@ -33,18 +35,20 @@ def run_lifetime(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
     task, loop = open_task(job.spec.task, job.seed, job.task_index)
     # Overflow is found by the checks for non-finite numbers, and reported as a failed lifetime.
     with closing(loop), np.errstate(over="ignore", invalid="ignore"):
-        live = learn_by_episodes if job.spec.lifetime.episodes else learn_task
-        return live(loop, task, job, theta)
+        env, settings = jax_env_of(loop, job), job.spec.lifetime
+        if env and (result := learn_compiled(loop, env, task, job, theta)):
+            return result
+        if settings.envs > 1:
+            raise not_compiled("lifetime.envs")
+        return (learn_by_episodes if settings.episodes else learn_task)(loop, task, job, theta)
 
 
 def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
-    started, settings = perf_counter(), job.spec.lifetime
-    updates = settings.updates if job.stops_after is None else job.stops_after
+    started, settings, updates = perf_counter(), job.spec.lifetime, job.updates
     sampler, snapshots, kls, kept = Sampler(loop), {}, [], list[Segment]()
     reward, ended = np.zeros((updates, settings.steps)), np.zeros((updates, settings.steps), bool)
     learner = CompiledLearner(job.spec.source(loop.shapes, loop.bounded), theta, job.seed)
     cpu_s, cpu_started = math.nan, process_time()
-    score, episode_length, scores_along = math.nan, math.nan, [math.nan] * len(job.eval_at)
     with suppress(NonFiniteError), learner.blamed():
         actor, waiting = learner.actor(generator(job.seed, Stream.LOSS)), []
         sampler.restart(generator(job.seed, Stream.LEARNING_EPISODES))
@@ -62,41 +66,78 @@ def learn_task(loop: Loop, task: Any, job: LifetimeJob, theta: np.ndarray) -> Li
                 waiting.clear()
         learner.refuse_nan()
         snapshots[updates], cpu_s = learner.snapshot(), process_time() - cpu_started
-        score = sampler.score(snapshots[updates], job.seed, settings.final_episodes)
-        metrics = loop.metrics()
-        episode_length = (sampler.steps - updates * settings.steps) / settings.final_episodes
-        for place, at in enumerate(job.eval_at):
-            with suppress(NonFiniteError):
-                scores_along[place] = sampler.score(
-                    snapshots[at], job.seed, settings.final_episodes
-                )
-    update_s, greedy = perf_counter() - started - sampler.seconds, None
-    if job.greedy_too and learner.can_be_greedy:
-        greedy = math.nan
-        with suppress(NonFiniteError), learner.blamed():
-            if math.isfinite(score):
-                greedy = Sampler(loop, greedy=True).score(
-                    snapshots[updates], job.seed, settings.final_episodes
-                )
-    return LifetimeResult(
+    learned = LifetimeResult(
         task=to_plain(task),
-        score=score if math.isfinite(score) else math.nan,
+        score=math.nan,
         curve=learning_curve(reward, ended),
         steps=sampler.steps,
-        episode_length=episode_length,
-        kl=float(np.mean(kls)) if kls and math.isfinite(score) else math.nan,
+        episode_length=math.nan,
+        kl=float(np.mean(kls)) if kls else math.nan,
         physics_s=sampler.seconds,
-        update_s=update_s,
-        snapshots=tuple(snapshots[update] for update in job.snapshot_at if update in snapshots),
+        update_s=perf_counter() - started - sampler.seconds,
+        snapshots=(),
         gates=learner.report("gates"),
-        scores_along=tuple(each if math.isfinite(each) else math.nan for each in scores_along),
-        greedy=greedy if greedy is None or math.isfinite(greedy) else math.nan,
-        metrics=metrics if math.isfinite(score) else NO_METRICS,
-        greedy_metrics=loop.metrics()
-        if greedy is not None and math.isfinite(greedy)
-        else NO_METRICS,
         cpu_s=cpu_s,
         segments=kept,
+    )
+    return _scored(learned, loop, job, learner, snapshots)
+
+
+def learn_compiled(
+    loop: Loop, env: JaxEnv, task: Any, job: LifetimeJob, theta: np.ndarray
+) -> LifetimeResult | None:
+    """As one function. None after a failure in one environment, which `learn_task` can outlive.
+
+    A test's episodes are played in the loop, which can film them and read their `info`.
+    """
+    lifetime, snapshots = CompiledLifetime(loop, env, job, theta), {}
+    is_watched = purpose_of(job.seed) == Purpose.TEST or env.has_metrics(job.spec.task.metrics)
+    if not (is_watched := is_watched or bool(job.snapshot_at or job.eval_at or job.greedy_too)):
+        lifetime.learn_until(job.updates, scores=True)
+    for update in sorted({*job.snapshot_at, *job.eval_at, job.updates}) if is_watched else ():
+        lifetime.learn_until(update)
+        learner = lifetime.learner()
+        snapshots |= {} if lifetime.has_failed else {update: learner.snapshot()}
+    if lifetime.has_failed and job.spec.lifetime.envs == 1:
+        return None
+    result = lifetime.result(task)
+    return _scored(result, loop, job, learner, snapshots) if is_watched else result
+
+
+def _scored(
+    learned: LifetimeResult,
+    loop: Loop,
+    job: LifetimeJob,
+    learner: CompiledLearner,
+    snapshots: dict[int, Actor | Snapshot],
+) -> LifetimeResult:
+    """With the scores of new episodes. A lifetime that failed lacks its last snapshot."""
+    sampler, last = Sampler(loop), snapshots.get(job.updates)
+    with learner.blamed():
+        final = score_actor(sampler, last, job) if last else Scored()
+        is_sound, length = (
+            math.isfinite(final.score),
+            sampler.steps / job.spec.lifetime.final_episodes,
+        )
+        along = [
+            score_actor(sampler, snapshots[x], job) if is_sound else final for x in job.eval_at
+        ]
+        greedy = None
+        if job.greedy_too and learner.can_be_greedy:
+            greedy = (
+                score_actor(Sampler(loop, greedy=True), last, job) if last and is_sound else final
+            )
+    return learned._replace(
+        score=final.score,
+        steps=learned.steps + sampler.steps,
+        episode_length=length if is_sound else math.nan,
+        kl=learned.kl if is_sound else math.nan,
+        physics_s=learned.physics_s + sampler.seconds,
+        snapshots=tuple(snapshots[update] for update in job.snapshot_at if update in snapshots),
+        scores_along=tuple(each.score for each in along),
+        greedy=greedy.score if greedy else None,
+        metrics=final.metrics,
+        greedy_metrics=greedy.metrics if greedy else NO_METRICS,
     )
 
 
@@ -167,11 +208,8 @@ def learning_curve(reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
 
     It is NaN before the first. A failed episode counts against it, as a failed lifetime does.
     """
-    ends, updates = np.flatnonzero(ended), np.arange(len(reward))
-    if not len(ends):
+    if not len(ends := np.flatnonzero(ended)):
         return np.full(len(reward), np.nan, np.float32)
     returns = np.add.reduceat(reward.ravel()[: ends[-1] + 1], np.append(0, ends[:-1] + 1))
     returns, at = fill_failures(returns, failure_value(returns)), ends // reward.shape[1]
-    counts = np.bincount(at, minlength=len(reward))
-    means = np.bincount(at, returns, len(reward)) / np.where(counts, counts, np.nan)
-    return np.asarray(means[np.maximum.accumulate(updates * (counts > 0))], np.float32)
+    return latest_means(np.bincount(at, returns, len(reward)), np.bincount(at, None, len(reward)))

@@ -43,6 +43,7 @@ class LifetimeSettings(Section):
     loss_kwargs: Keywords = setting(Keywords())
     updates: int = setting(128, least=1, most=1_000_000)
     steps: int = setting(64, least=2, most=1_000_000)
+    envs: int = setting(1, least=1, most=100_000)
     pooled: int = setting(1, least=1, most=1000)
     minibatch: int = setting(32, least=1)
     passes: int = setting(4, least=1, most=1000)
@@ -64,9 +65,17 @@ class LifetimeSettings(Section):
             )
 
     @property
+    def batch(self) -> int:
+        """The steps between two updates, of all copies of the environment."""
+        return self.envs * self.steps
+
+    @property
     def minibatches(self) -> int:
         """In one pass."""
-        return -(-self.steps // self.minibatch)
+        return -(-self.batch // self.minibatch)
+
+    def in_one_env(self) -> "LifetimeSettings":
+        return replace(self, steps=self.batch, envs=1)
 
     @property
     def batches_pooled(self) -> int:
@@ -122,7 +131,9 @@ class LifetimeSpec:
         Outside a lifetime, `steps` take the place of its length, and it may go on past them.
         """
         config, loss = self.lifetime.with_pooled_batches(), self.loss
+        config = config.in_one_env() if steps else config
         spec = Spec.of(shapes, steps or config.updates * config.steps, config.steps, bounded)
+        spec = replace(spec, envs=config.envs)
         if self.baseline:
             return cast(LearnerSource, self.baseline.source(spec, config.hidden))
         if isinstance(loss, CustomSpec) and loss.is_a_learner:
@@ -133,7 +144,11 @@ class LifetimeSpec:
         if self.critic:
             return LearnerSource(CRITIC, spec, (self.critic, config.hidden, is_endless))
         numbers = PpoNumbers(
-            spec.steps, self.ppo_share, config.learning_rate, config.scale_rewards, config.unit_free
+            spec.envs * spec.steps,
+            self.ppo_share,
+            config.learning_rate,
+            config.scale_rewards,
+            config.unit_free,
         )
         # It needs `steps` only for the size of a table, so lifetimes can share their code.
         spec = replace(spec, steps=1 << (max(spec.steps, USUAL_STEPS) - 1).bit_length())
@@ -153,6 +168,18 @@ class LifetimeJob(NamedTuple):
     eval_at: tuple[int, ...] = ()  # also score it as it is after these
     greedy_too: bool = False  # also score its most likely actions
     keeps_steps: bool = False  # return those that it learned from
+
+    @property
+    def updates(self) -> int:
+        return self.spec.lifetime.updates if self.stops_after is None else self.stops_after
+
+
+def not_compiled(key: str) -> UsageError:
+    return UsageError(
+        f"{key} needs a lifetime that compiles whole: an environment in gymnax's form, without "
+        f"wrappers or --episodes. Use --set {key}={int(key == 'lifetime.envs')}.",
+        key,
+    )
 
 
 class TeacherResult(NamedTuple):

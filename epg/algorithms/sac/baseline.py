@@ -46,8 +46,10 @@ class Tuning(NamedTuple):
 
     def applied_to(self, spec: LifetimeSpec) -> LifetimeSpec:
         """SAC, with the networks' sizes and the steps of `spec`."""
-        kept = ("updates", "steps", "hidden", "final_episodes", "episodes")
-        lifetime = LifetimeSettings(**{key: getattr(spec.lifetime, key) for key in kept})
+        kept = {
+            x: getattr(spec.lifetime, x) for x in ("steps", "hidden", "final_episodes", "episodes")
+        }
+        lifetime = LifetimeSettings(updates=spec.lifetime.updates * spec.lifetime.envs, **kept)
         return LifetimeSpec(spec.task, lifetime, PpoSettings(), None, 0.0, baseline=self)
 
     def describe(self) -> str:

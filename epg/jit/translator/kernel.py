@@ -54,8 +54,8 @@ class _Reservation:
 class Kernel:
     """`void ENTRY(scratch, *arguments)`, all of them pointers."""
 
-    def __init__(self, arguments: int) -> None:
-        self.module = ir.Module()
+    def __init__(self, arguments: int, spare_bytes: int = 0) -> None:
+        self.module, self._most_bytes = ir.Module(), MOST_SCRATCH_BYTES + spare_bytes
         signature = ir.FunctionType(ir.VoidType(), [POINTER] * (1 + arguments))
         function = ir.Function(self.module, signature, ENTRY)
         self._scratch, *self.arguments = function.args
@@ -76,7 +76,7 @@ class Kernel:
                 start = max(start, other.end)
         self._reserved.add(reservation := _Reservation(start, start + size))
         self.scratch_bytes = max(self.scratch_bytes, reservation.end)
-        if self.scratch_bytes > MOST_SCRATCH_BYTES:
+        if self.scratch_bytes > self._most_bytes:
             raise UntranslatableError("its arrays are large")
         return self.view(self.offset(self._scratch, start), shape, dtype, reservation)
 
@@ -112,7 +112,7 @@ class Kernel:
 
     def readable(self, array: Array) -> Array:
         """In a form whose `read` is quick, if there is room for that."""
-        has_room = size_in_bytes(array.shape, array.dtype) <= MOST_SCRATCH_BYTES // 4
+        has_room = size_in_bytes(array.shape, array.dtype) <= self._most_bytes // 4
         is_slow = isinstance(array, Stored) and array.is_column_major
         return self.copy(array) if is_slow and has_room else array
 

@@ -35,14 +35,17 @@ IGNORED_PARAMETERS = {
 
 
 def translate(
-    traced: Any, layouts: Sequence[Layout], assemble: Callable[[str], bytes] = machine.assemble
+    traced: Any,
+    layouts: Sequence[Layout],
+    assemble: Callable[[str], bytes] = machine.assemble,
+    spare_bytes: int = 0,
 ) -> machine.Code:
     """Compile a closed jaxpr, whose arguments lie back to back in a vector for each layout.
 
     Each item is a 4-byte word: a float32, or any integer or boolean widened to 32 bits. The results
     overwrite the arrays of the first vector, which no other may overlap.
     """
-    kernel, body = Kernel(len(layouts)), body_of(traced)
+    kernel, body = Kernel(len(layouts), spare_bytes), body_of(traced)
     inputs, arguments = iter(body.inputs), []
     for pointer, layout in zip(kernel.arguments, layouts, strict=True):
         start = 0

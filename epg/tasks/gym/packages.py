@@ -2,6 +2,7 @@
 
 import warnings
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -14,6 +15,7 @@ INSTALL_COMMANDS = {
     "dm_control": 'pip install "shimmy[dm-control]"',
     "shimmy": 'pip install "shimmy[dm-control]"',
     "minigrid": "pip install minigrid",
+    "gymnax": 'pip install "epg[gymnax]"',
 }
 # By how their ids begin. Importing the last package registers those.
 ID_PACKAGES = {
@@ -27,6 +29,11 @@ EXTRA_PACKAGES = {"metaworld": "metaworld", "robotics": "gymnasium_robotics"}
 def import_suite(name: str, extra: str) -> ModuleType:
     _require(name, EXTRA_PACKAGES[extra])
     return import_module(f"epg.tasks.suites.{extra}")
+
+
+def version_for(name: str, package: str) -> str:
+    _require(name, package)
+    return version(package)
 
 
 def register_ids_like(name: str) -> None:

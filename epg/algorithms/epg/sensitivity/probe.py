@@ -5,6 +5,7 @@ A replica of the learner follows the lifetime's policy, but remembers the steps 
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -43,6 +44,7 @@ def measure_sensitivity(job: LifetimeJob, theta: np.ndarray) -> Sensitivity | No
         raise UsageError(
             f"{job.spec.lifetime.loss} is a whole learner, which shows epg no loss to draw."
         )
+    job = job._replace(spec=replace(job.spec, lifetime=job.spec.lifetime.in_one_env()))
     _, loop = open_task(job.spec.task, job.seed, job.task_index)
     with closing(loop), np.errstate(all="ignore"):
         try:
