@@ -73,7 +73,7 @@ def row(learner: str, env: str, seeds: Sequence[int]) -> list[str]:
 
 def long_runs() -> None:
     titles = ["Task", "Learner", "Last theta, by seed", "Mean", "Minutes"]
-    seeds = {"evolved": FIVE_SEEDS, "unevolved": FIVE_SEEDS}
+    seeds = {"evolved": FIVE_SEEDS, "unevolved": SEEDS}
     print_table(titles, [row(name, env, seeds[name]) for env in BODIES for name in seeds])
     seeds["dqn"] = SEEDS
     rows = [row(name, env, seeds[name]) for env in CLASSIC for name in seeds]
