@@ -25,7 +25,7 @@ from experiments import (
 import epg
 from epg.learners.theta import INITIAL_THETA
 from epg.runs.sheet import Sheet, read_sheet
-from epg.thetas import archive
+from epg.runs.thetas import archive
 
 BODIES = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")

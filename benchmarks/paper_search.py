@@ -12,10 +12,10 @@ from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.paper_search import make_convex, noise_scales
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
-from epg.config.layers import options_layer, preset_layer, resolve
 from epg.core.shapes import Shapes
 from epg.learners.paper.spec import LEAK, HeadColumns, unpack
 from epg.rollout.sampler import Sampler, open_task
+from epg.runs.config.layers import options_layer, preset_layer, resolve
 from epg.strategies.ranking import paired_ranks
 
 HOPPER, SHAPES = {"env": "RandomHopper", "integrator": "implicitfast"}, Shapes(11, 3)

@@ -18,11 +18,11 @@ from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes, scores_of
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
 from epg.algorithms.epg.tuning import NO_THETA
-from epg.config.layers import resolve, tuned_layer
 from epg.core.seeds import Purpose, job_seed
 from epg.parallel.executor import Executor
 from epg.parallel.root import run_on_root
-from epg.thetas import shipped
+from epg.runs.config.layers import resolve, tuned_layer
+from epg.runs.thetas import shipped
 
 FAMILIES = ("DirHopper", "DirHalfCheetah")
 LIFETIME_STEPS = 128 * 64

@@ -11,11 +11,11 @@ import tomli_w
 from experiments import evolved
 
 import epg
-from epg.config.layers import resolve
-from epg.learners.critic.theta import PARAMETERS, START, unevolved_theta, unpack
+from epg.learners.critic.spec import PARAMETERS, START, unevolved_theta, unpack
 from epg.learners.theta import INITIAL_THETA
-from epg.thetas import archive, shipped
-from epg.thetas.theta_file import Theta
+from epg.runs.config.layers import resolve
+from epg.runs.thetas import archive, shipped
+from epg.runs.thetas.theta_file import Theta
 
 CONFIGS = Path(__file__).parent / "configs" / "thetas"
 # These are their runs' last thetas, since a test of a few tasks would choose noise. They are tested

@@ -81,9 +81,9 @@ def print_successes(title: str, report: Any) -> None:
 def step_cost() -> None:
     """Ours is all that a rollout takes beyond the calls of the simulator, in the same steps."""
     from epg.algorithms.epg.builder import deployed_spec
-    from epg.config.layers import resolve
     from epg.learners.compiled import CompiledLearner
     from epg.rollout.sampler import Sampler, open_task
+    from epg.runs.config.layers import resolve
 
     spec = deployed_spec(
         resolve([{"task": {"env": "ML1/reach-v3"}, "lifetime": {"loss": "critic"}}])

@@ -11,9 +11,9 @@ from experiments import TUNING_SEED
 from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.tuning import TUNING_TASKS
-from epg.config.layers import options_layer, resolve, tuned_layer
 from epg.parallel.executor import Executor
 from epg.parallel.root import run_on_root
+from epg.runs.config.layers import options_layer, resolve, tuned_layer
 from epg.tasks.registry import COMPILED_GYM_ENVS
 
 # family, updates, and PPO's tasks, of which cheaper lifetimes get more.

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from epg.tasks.robot.spec import Robot
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "EpgError",
     "Robot",

@@ -8,27 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from epg.algorithms.baselines import baselines_named
-from epg.algorithms.evolution.minimize import Best, minimum_of
-from epg.config.layers import Assignments, Config, PathLike, options_layer, user_path
-from epg.config.settings import RunSettings
+from epg.algorithms.evolution.minimize import Best, SearchSpace, minimum_of
 from epg.core import custom_code
 from epg.core.errors import EpgError, UsageError
-from epg.core.keyword_errors import naming_keywords
+from epg.core.messages import naming_keywords
 from epg.core.settings import Bounds, Table, check_value
+from epg.launch.test import Testing, run_tests
+from epg.launch.train import Training, train_all, train_one
 from epg.parallel.executor import Executor
 from epg.parallel.root import errors_shared, run_on_root
-from epg.reports.evaluation import Testing, run_tests
-from epg.reports.training import Training, train_all, train_one
 from epg.runs.black_box import Strategy, search_settings, starting_vector
 from epg.runs.callbacks import Callbacks
+from epg.runs.config.layers import Assignments, Config, PathLike, options_layer, user_path
+from epg.runs.config.settings import RunSettings
 from epg.runs.limits import Limits
 from epg.runs.result import Run, Runs
 from epg.runs.run_settings import Layers
 from epg.runs.sweep import Plan, Seeds, Sweep
-from epg.strategies.search_space import SearchSpace
-from epg.thetas import theta_file
-from epg.thetas.theta_file import Theta
-from epg.thetas.trust import code_named_in, remember, uses_of_variables
+from epg.runs.thetas import theta_file
+from epg.runs.thetas.theta_file import Theta
+from epg.runs.thetas.trust import code_named_in, remember, uses_of_variables
 
 __all__ = [
     "EpgError",
@@ -43,7 +42,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from epg.thetas.policy_function import PolicyFunction
+    from epg.runs.thetas.policy_function import PolicyFunction
 
 Named = str | Callable[..., Any]  # a name, or a user's class itself
 
@@ -191,7 +190,7 @@ def load_policy(
     With a `seed`, actions are sampled as in training. The spaces are those of `env`, an environment
     that is built already, or else of the one that the theta names.
     """
-    from epg.thetas.policy_function import PolicyFunction  # the rest of the API needs no numba
+    from epg.runs.thetas.policy_function import PolicyFunction  # the rest of the API needs no numba
 
     if seed is not None:
         seed = check_value("seed", seed, int, Bounds(least=0))
@@ -201,7 +200,7 @@ def load_policy(
 @naming_keywords
 def load_loss(theta: PathLike, *, trust: bool = False) -> Any:
     """Return a loss that is tied to no family as pure JAX functions, for a loop of yours."""
-    from epg.thetas.loss_function import loss_of  # the rest of the API needs no JAX
+    from epg.runs.thetas.loss_function import loss_of  # the rest of the API needs no JAX
 
     return loss_of(theta_file.load(theta), trust)
 

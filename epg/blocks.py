@@ -14,9 +14,9 @@ from jax import Array
 
 from epg.core import adam
 from epg.core.shapes import Shapes
-from epg.nets import moments
-from epg.nets.distribution import Distribution
-from epg.rl.advantages import gae
+from epg.rl import moments
+from epg.rl.distribution import Distribution
+from epg.rl.ppo import gae
 
 __all__ = [
     "Adam",

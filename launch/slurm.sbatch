@@ -1,1 +1,1 @@
-../epg/cluster/slurm.sbatch
+../epg/launch/submit/slurm.sbatch

@@ -37,7 +37,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _trust_the_stored_samples():
     """Or a test of one would depend on whether another had trained with its code."""
-    from epg.thetas.trust import code_named_in, remember
+    from epg.runs.thetas.trust import code_named_in, remember
 
     for config in TESTS.glob("data/*/config.toml"):
         remember(code_named_in(tomllib.loads(config.read_text())))

@@ -3,13 +3,12 @@
 import pickle
 from pathlib import Path
 
-from epg.config.layers import options_layer
 from epg.core.run_caches import forget
-from epg.parallel.batch import Batch
-from epg.parallel.executor import Executor
-from epg.parallel.rank_info import RankInfo
+from epg.parallel.cores import RankInfo
+from epg.parallel.executor import Batch, Executor
 from epg.runs import checkpoint
 from epg.runs import run as training
+from epg.runs.config.layers import options_layer
 from epg.runs.limits import Limits
 from epg.runs.run_settings import Layers
 from epg.runs.startup import open_run

@@ -11,7 +11,7 @@ import epg
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.learners.compiled import CompiledLearner
 from epg.learners.protocol import Steps
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 from epg.rl.settings import PpoSettings
 from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.sampler import Sampler, open_task

@@ -13,7 +13,7 @@ from support import quick_property
 from epg import blocks
 from epg.core.segment import EpisodeLengths
 from epg.core.shapes import Shapes
-from epg.nets.moments import CONSTANT_SCALE
+from epg.rl.moments import CONSTANT_SCALE
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 

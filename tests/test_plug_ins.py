@@ -18,7 +18,7 @@ from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core import custom_code
 from epg.core.settings import Keywords
-from epg.learners.custom import CustomSpec
+from epg.learners.source import CustomSpec
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
 

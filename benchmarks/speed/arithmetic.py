@@ -11,7 +11,7 @@ from jax.extend.core import jaxprs_in_params
 from epg.jit.translator import machine
 from epg.jit.translator.kernel import Kernel
 from epg.jit.translator.lanes import FLOAT32, Lanes
-from epg.jit.translator.products import REGISTER_LANES
+from epg.jit.translator.sums import REGISTER_LANES
 
 # Enough independent sums to keep two units with a latency of 5 busy, and few enough for registers.
 SUMS, STEPS = 12, 100_000

@@ -23,10 +23,10 @@ from benchmarks.speed.rank_0 import (
 )
 from epg.algorithms.epg.builder import build, deployed_spec
 from epg.algorithms.protocol import Export
-from epg.config.settings import RunSettings
 from epg.core.settings import Settings
 from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
+from epg.runs.config.settings import RunSettings
 from epg.runs.recorder import Epoch
 from epg.tasks.families.hopper import DIR_HOPPER
 

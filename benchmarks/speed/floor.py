@@ -7,7 +7,7 @@ import numpy as np
 
 from epg.core.segment import Segment
 from epg.jit.njit import compiled
-from epg.nets.actor import Actor
+from epg.rl.network import Actor
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.tasks import physics
 from epg.tasks.family import Family, State

@@ -17,11 +17,11 @@ from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSpec
 from epg.algorithms.epg.tuning import NO_THETA
-from epg.config.layers import resolve
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import open_task
+from epg.runs.config.layers import resolve
+from epg.runs.thetas import shipped
 from epg.tasks.families import hopper
-from epg.thetas import shipped
 
 LIFETIMES = 30
 ONE_PASS = {"lifetime.passes": 1}

@@ -13,8 +13,8 @@ import numpy as np
 
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.spec import LifetimeSpec
-from epg.config.layers import options_layer, resolve, tuned_layer
 from epg.core.settings import Settings
+from epg.runs.config.layers import options_layer, resolve, tuned_layer
 
 CORES = sorted(os.sched_getaffinity(0))
 GUIDED_HOPPER = Path(__file__).parents[2] / "tests/data/guided_hopper.npz"  # an evolved theta

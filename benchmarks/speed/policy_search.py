@@ -14,11 +14,11 @@ from benchmarks.speed.jobs import EPG, running
 from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
 from benchmarks.speed.memory import MB, peak_of
 from epg.algorithms.evolution.policy_search import build
-from epg.config.settings import RunSettings
+from epg.parallel.cores import RankInfo
 from epg.parallel.executor import Executor, Pending
-from epg.parallel.rank_info import RankInfo
-from epg.rollout import episode
+from epg.rollout import sampler
 from epg.rollout.sampler import open_task
+from epg.runs.config.settings import RunSettings
 from epg.tasks.gym.compiled_envs import HOPPER
 
 ENV, FRAME_SKIP = "Hopper-v5", 4
@@ -41,7 +41,7 @@ class Shadow(Executor):
             self.recordings.append(Recording(loop, HOPPER, FRAME_SKIP))
             return task, self.recordings[-1]
 
-        with patch.object(episode, "open_task", open_recorded):
+        with patch.object(sampler, "open_task", open_recorded):
             results = [function(job) for job in jobs]
         return lambda: results
 

@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg.guided.jobs import Rehearsal
+from epg.algorithms.epg.guided.search import Rehearsal
 from epg.core.settings import Settings
-from epg.parallel.batch import Batch, JobSpec, assign_jobs, partition_jobs
-from epg.parallel.executor import Executor, Pending
-from epg.parallel.rank_info import RankInfo
+from epg.parallel.cores import RankInfo
+from epg.parallel.executor import Batch, Executor, JobSpec, Pending, assign_jobs, partition_jobs
 from epg.runs.checkpoint import Checkpoint, Position
-from epg.runs.folder import RunFolder
-from epg.runs.lock import Lock
+from epg.runs.folder import Lock, RunFolder
 from epg.runs.metrics import MetricsLog, SavedRows
 from epg.runs.recorder import Epoch, Recorder
 

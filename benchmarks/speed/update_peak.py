@@ -20,9 +20,9 @@ from epg.algorithms.epg.spec import LifetimeJob
 from epg.core.shapes import Shapes
 from epg.jit.program import CompiledStep
 from epg.jit.translator.machine import cpu_features
+from epg.learners.critic.learner import run_round
 from epg.learners.critic.losses import Batch
 from epg.learners.critic.spec import DISCOUNTS
-from epg.learners.critic.update import run_round
 from epg.rollout.sampler import open_task
 from epg.tasks.families import hopper
 

@@ -1,5 +1,6 @@
 """What the one training loop, and the checks before it, ask of an algorithm."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -8,12 +9,14 @@ import numpy as np
 
 from epg.core.memory import FLOAT, Need
 from epg.core.shapes import Shapes
-from epg.nets.network import GATES, Network
 from epg.parallel.executor import Pending
+from epg.rl.network import GATES, Network
 from epg.strategies.protocol import State
 
 Metrics = dict[str, float]
 LOSS_THETA = "loss_theta"  # in the state of a learner that trains with an evolved loss
+
+BLOCK_PREFIX = "lasting."
 
 
 class Evaluation(NamedTuple):
@@ -73,3 +76,12 @@ class StepBytes(NamedTuple):
     def of(cls, net: Network, shapes: Shapes) -> "StepBytes":
         stored = 2 * FLOAT * (shapes.observations + shapes.actions)
         return cls(stored, FLOAT * max(net.widths), FLOAT * (sum(net.widths) + GATES * net.memory))
+
+
+def block_name(label: str, array: np.ndarray) -> str:
+    """The name follows from the content, so a file from an abandoned epoch cannot pass for it."""
+    return f"{BLOCK_PREFIX}{label}-{hashlib.sha256(array.data).hexdigest()[:16]}"
+
+
+def is_block(name: str) -> bool:
+    return name.startswith(BLOCK_PREFIX)

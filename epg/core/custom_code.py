@@ -15,8 +15,8 @@ from typing import Any
 
 from epg.core import opened_files
 from epg.core.errors import UsageError, unknown
+from epg.core.messages import warn
 from epg.core.redaction import redact
-from epg.core.warnings import warn
 
 SCRIPT = "__main__"  # the module of a script or a notebook, which no worker runs
 LAST_FRAMES = 3

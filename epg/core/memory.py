@@ -1,18 +1,46 @@
-"""This process's memory: refusing what cannot fit, and tuning glibc's allocator."""
+"""This process's memory and other limits: refusing what cannot fit, and tuning glibc's heap."""
 
 import ctypes
+import math
 import os
 import resource
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
-from epg.core.cgroups import memory_limit
 from epg.core.errors import UsageError
+
+MOUNT, MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 FLOAT, DOUBLE = 4, 8  # bytes
 Need = tuple[str, int]  # a product of settings that takes memory, and the least bytes that it takes
 MOST_BYTES = 10**12  # on any cluster
 Scope = Literal["process", "host", "cluster"]  # what must hold it all
+
+
+def memory_limit() -> float:
+    """In bytes."""
+    limits = [*_numbers("memory", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
+    return min((limit for (limit,) in limits), default=math.inf)
+
+
+def cpu_quota() -> float:
+    """The cores' worth of time that is granted, which the affinity does not show."""
+    pairs = [*_numbers("cpu", "cpu.max"), *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min((allowed / period for allowed, period in pairs if allowed > 0), default=math.inf)
+
+
+def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
+    """Those in these files, for this process's group and each above it, as all of them bind."""
+    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            top, group = MOUNT / (controllers and controller), Path(path.lstrip("/"))
+            for folder in (top / each for each in (group, *group.parents)):
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    yield [int(x) for file in files for x in (folder / file).read_text().split()]
 
 
 def host_bytes() -> int:

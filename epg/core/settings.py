@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import date, time
 from functools import cache
@@ -128,6 +128,13 @@ def setting(default: Any, **bounds: Any) -> Any:
     return field(default=default, metadata={"bounds": Bounds(**bounds)})
 
 
+def no_effect(key: str, circumstance: str, advice: str = "") -> UsageError:
+    return UsageError(f"{key} has no effect {circumstance}. Leave it out{advice}.", key)
+
+
+Idle = Iterator[tuple[str, Sequence[str]]]  # circumstances, each with its keys as section.key
+
+
 @dataclass(frozen=True)
 class Section:
     """One table of a config file. Rules that span several keys go in `__post_init__`."""
@@ -163,14 +170,20 @@ class Section:
             if value != Keywords()
         }
 
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        """The keys that this section leaves without effect. `values` are the whole run's."""
+        return iter(())
+
     def refuse_changes(self, keys: Iterable[str], circumstance: str) -> None:
-        """Refuse any of these keys that is not at its default, since nothing would read it."""
+        """Refuse any of these keys that is not at its default, wherever it came from."""
         for key in keys:
             if getattr(self, key) != (default := getattr(type(self), key)):
-                name = f"{self.NAME}.{key}"
-                usual = list(default) if isinstance(default, tuple) else default
+                name, usual = (
+                    f"{self.NAME}.{key}",
+                    list(default) if isinstance(default, tuple) else default,
+                )
                 undo = f", or if a preset or file sets it, add --set {name}={str(usual).lower()}"
-                raise UsageError(f"{name} has no effect {circumstance}. Leave it out{undo}.", name)
+                raise no_effect(name, circumstance, undo)
 
     def refuse_unchosen(self, choice: str, keys_of: Mapping[str, Sequence[str]]) -> None:
         """`keys_of` has the keys that only some values of the key `choice` read."""
@@ -198,6 +211,9 @@ class Settings:
 
     def __contains__(self, kind: type[Section]) -> bool:
         return kind in self._sections
+
+    def __iter__(self) -> Iterator[Section]:
+        return iter(self._sections.values())
 
     def replacing(self, *sections: Section) -> "Settings":
         return Settings([*self._sections.values(), *sections])
@@ -238,3 +254,16 @@ def _convert(value: Any, kind: type) -> Any:
         return None
     # A count may be written 1e6.
     return kind(value) if kind is float or value == math.floor(value) else None
+
+
+def linear(start: float, end: float, span: float, progress: float) -> float:
+    """Go from `start` to `end` over the first `span` of a run, then stay. Both are fractions."""
+    if progress >= span:
+        return end
+    return start + (end - start) * progress / span
+
+
+def schedule_length(run: Mapping[str, Any]) -> tuple[int, int]:
+    """The epochs and steps that schedules are laid over: the length that [run] had at first."""
+    first = run["schedule_epochs"], run["schedule_steps"]
+    return first if any(first) else (run["epochs"], run["total_steps"])

@@ -11,12 +11,12 @@ from epg.algorithms.maml.spec import AdaptSettings
 from epg.core.errors import NonFiniteError, UsageError
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Settings, Table, flat_settings
-from epg.nets.moments import Moments
 from epg.parallel.executor import Executor
+from epg.rl.moments import Moments
 from epg.rollout.policy import Policy, PolicySettings
+from epg.tasks.facts import TEST
 from epg.tasks.registry import protocol_of
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import TEST
 
 MEASURED_TASKS = 8
 # These say how long a test is, and how it is scored.

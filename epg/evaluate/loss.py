@@ -9,28 +9,21 @@ import numpy as np
 
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.jobs import Played, jobs_for_test, run_lifetimes, scores_of
-from epg.algorithms.epg.registry import LOSSES, NO_REWARD
-from epg.algorithms.epg.spec import LifetimeResult, LifetimeSpec
+from epg.algorithms.epg.spec import LOSSES, NO_REWARD, LifetimeResult, LifetimeSpec
 from epg.core.settings import Settings, as_text
 from epg.core.shapes import Shapes
 from epg.core.task_data import name_of
 from epg.evaluate.budget import Budget
 from epg.evaluate.result import EvalResult, Overrides, episodes_of, is_the_start
-from epg.evaluate.tester import (
-    FILMED_TASKS,
-    Clip,
-    Tester,
-    baseline_clips,
-    curve_of,
-)
-from epg.nets.actor import Actor
-from epg.nets.moments import Moments
+from epg.evaluate.tester import FILMED_TASKS, Clip, Tester, baseline_clips, curve_of
+from epg.rl.moments import Moments
+from epg.rl.network import Actor
 from epg.rollout.policy import Policy, PolicySettings
+from epg.runs.thetas import reuse
+from epg.runs.thetas.ancestry import ancestors_of, as_ancestor
+from epg.runs.thetas.names import plain_value, without_folders
+from epg.runs.thetas.theta_file import Theta
 from epg.tasks.settings import TaskSettings
-from epg.thetas import reuse
-from epg.thetas.ancestry import ancestors_of, as_ancestor
-from epg.thetas.names import plain_value, without_folders
-from epg.thetas.theta_file import Theta
 
 
 @dataclass(frozen=True)

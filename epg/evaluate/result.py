@@ -20,13 +20,13 @@ from epg.evaluate.tester import Baseline, Clip, Episodes, Point, Tester, returns
 from epg.learners.theta import INITIAL_THETA
 from epg.runs.folder import RunFolder
 from epg.runs.metrics import read_rows
+from epg.runs.thetas import shipped
+from epg.runs.thetas.ancestry import Ancestor, ancestors_of, as_ancestor, steps_before
+from epg.runs.thetas.names import method_of, told_apart, without_modules
+from epg.runs.thetas.theta_file import LEARNED_ON, Theta
+from epg.tasks.facts import NOT_CHOSEN, SplitUses, split_uses
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import NOT_CHOSEN, SplitUses, split_uses
-from epg.thetas import shipped
-from epg.thetas.ancestry import Ancestor, ancestors_of, as_ancestor, steps_before
-from epg.thetas.names import method_of, told_apart, without_modules
-from epg.thetas.theta_file import LEARNED_ON, Theta
 
 Overrides = dict[str, Any]  # by section.key, how a test's settings differ from a plain test's
 CONTROLS = ("before", "initial", "prior", "teacher", "random", *BASELINES)

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from epg.algorithms.maml.driver import LOG_STD
-from epg.config.layers import resolve
 from epg.core.custom_code import find
 from epg.core.errors import UsageError
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget
 from epg.evaluate.result import EvalResult, EvalTarget
-from epg.nets.actor import Actor
+from epg.rl.network import Actor
 from epg.rollout.policy import Policy
-from epg.thetas import ancestry, archive, shipped, theta_file
-from epg.thetas.trust import code_named_in, remember
+from epg.runs.config.layers import resolve
+from epg.runs.thetas import ancestry, archive, shipped, theta_file
+from epg.runs.thetas.trust import code_named_in, remember
 
 STORED_AS = "ppo"  # whose theta is a network with its noise and normaliser, as theirs is
 

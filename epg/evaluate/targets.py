@@ -9,37 +9,37 @@ from typing import Any
 import numpy as np
 
 from epg.algorithms.common.probe import facts_by_family, probe, tasks_recur
-from epg.algorithms.epg.state_size import refuse_large_states
+from epg.algorithms.epg.jobs import refuse_large_states
 from epg.algorithms.registry import ThetaKind
-from epg.config.idle_settings import refuse_without_effect
-from epg.config.layers import resolve, tuned_layer
-from epg.config.secrets import hide_secrets, refuse_missing_secrets
-from epg.config.sections import is_a_setting
-from epg.config.sizes import refuse_too_large
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError
+from epg.core.messages import warn
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
-from epg.core.settings import Settings, Table, flat_settings
+from epg.core.settings import Settings, Table, flat_settings, no_effect
 from epg.core.shapes import Shapes
 from epg.core.statistics import failure_value, fill_failures
 from epg.core.task_data import name_of
-from epg.core.warnings import warn
 from epg.evaluate.budget import PROTOCOL_KEYS, budget_for, in_equal_shares, with_budget
-from epg.evaluate.initial import with_initial
 from epg.evaluate.loss import LossTarget
 from epg.evaluate.policy import AdaptingTarget, PolicyTarget
 from epg.evaluate.result import EvalResult, EvalTarget, Overrides, is_the_start, run_folder_of
 from epg.evaluate.tester import FILMED_TASKS, Tester
 from epg.evaluate.trials import TrialTarget
-from epg.parallel.executor import Executor
-from epg.parallel.settings import ParallelSettings
+from epg.parallel.executor import Executor, ParallelSettings
+from epg.rl.moments import Moments
+from epg.runs.config.layers import resolve, tuned_layer
+from epg.runs.config.secrets import hide_secrets, refuse_missing_secrets
+from epg.runs.config.sections import is_a_setting, refuse_without_effect
+from epg.runs.config.sizes import refuse_too_large
+from epg.runs.folder import RunFolder
+from epg.runs.recorder import SNAPSHOT
 from epg.runs.start_checks import refuse_idle_ranges
+from epg.runs.thetas import reuse, shipped, theta_file
+from epg.runs.thetas.theta_file import Theta
+from epg.runs.thetas.trust import require_trust
+from epg.tasks.facts import TEST, split_uses
 from epg.tasks.registry import COMPILED_GYM_ENVS, RANGES, protocol_of
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import TEST, split_uses
-from epg.thetas import reuse, shipped, theta_file
-from epg.thetas.theta_file import Theta
-from epg.thetas.trust import require_trust
 
 KINDS: dict[ThetaKind, Callable[[Theta, Settings, Shapes, Overrides], EvalTarget]] = {
     "loss": LossTarget.load,
@@ -277,9 +277,40 @@ def _refuse_unused(options: Table, readable_by_each: Sequence[list[str]]) -> Non
     for section, values in options.items():
         for key in values:
             if f"{section}.{key}" in reuse.ONLY_FOR_TRAINING:
-                raise UsageError(f"{section}.{key} has no effect in test mode. Leave it out.")
+                raise no_effect(f"{section}.{key}", "in test mode")
             if not _is_among(readable, section, key):
                 raise UsageError(
                     f"{section}.{key} has no effect in test mode, which reads {', '.join(some)} "
                     f"and {last}."
                 )
+
+
+def with_initial(tester: Tester, result: EvalResult) -> EvalResult:
+    """It is left as it is unless theta lies in a run's folder, beside that run's start."""
+    theta = result.target.theta
+    if not (RunFolder.of_theta(theta.path) and "initial" not in result.scores):
+        return result
+    if not (file := theta.path.with_name(f"{SNAPSHOT.format(0)}.npz")).exists():
+        return result
+    alone = replace(tester, against=(), keeps=0, pools=True)
+    initial = _under(result.target, theta_file.load(file)).evaluate(alone)
+    description = "the policy that its run started from, with the same settings"
+    return replace(
+        result,
+        scores=result.scores | {"initial": initial.scores["theta"]},
+        metrics=result.metrics | {"initial": initial.metrics["theta"]},
+        rows=result.rows | {"initial": description},
+        episodes=result.episodes and {**result.episodes, "initial": initial.episodes["theta"]},
+    )
+
+
+def _under(target: Any, theta: Theta) -> EvalTarget:
+    """A policy's normaliser is part of its theta."""
+    changes: dict[str, Any] = {"theta": theta}
+    if isinstance(target, PolicyTarget | TrialTarget):
+        changes["policy"] = replace(target.policy, moments=Moments.stored_in(theta.arrays))
+    elif isinstance(target, AdaptingTarget):
+        policy = replace(target.inner_loop.policy, moments=Moments.stored_in(theta.arrays))
+        changes["inner_loop"] = replace(target.inner_loop, policy=policy)
+    changed: EvalTarget = replace(target, **changes)
+    return changed

@@ -13,8 +13,8 @@ from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, LifetimeSpec
 from epg.algorithms.epg.tuning import NO_THETA, BaselineTuning
 from epg.core.errors import FAILURE_CAUSES, EpgError
 from epg.learners.source import Snapshot
-from epg.nets.actor import Actor, JointActor
 from epg.parallel.executor import Executor
+from epg.rl.network import Actor, JointActor
 from epg.rollout.policy import Outcome
 from epg.runs.tuning_cache import Origin, find_tuning
 from epg.tasks.settings import TaskSettings

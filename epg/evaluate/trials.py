@@ -15,9 +15,9 @@ from epg.evaluate.budget import Budget
 from epg.evaluate.result import EvalResult, Overrides, episodes_of
 from epg.evaluate.tester import FILMED_TASKS, Clip, Point, Tester, baseline_clips, curve_by_episode
 from epg.rollout.policy import Episode, Policy
+from epg.runs.thetas import reuse
+from epg.runs.thetas.theta_file import Theta
 from epg.tasks.settings import TaskSettings
-from epg.thetas import reuse
-from epg.thetas.theta_file import Theta
 
 
 @dataclass(frozen=True)

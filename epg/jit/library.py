@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from epg.core import flat, memory
-from epg.core.warnings import warn_from_job
+from epg.core.messages import warn_from_job
 from epg.jit.cache import compile_lock, folder_for_source, read_entry, source_digest, write_entry
 from epg.jit.translator import machine
 from epg.jit.translator.arrays import UntranslatableError

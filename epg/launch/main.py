@@ -12,15 +12,9 @@ import click
 
 from epg import __version__
 from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped, UsageError, unknown
-from epg.core.keyword_errors import keeping_secrets
+from epg.core.messages import keeping_secrets
 from epg.core.secrets import hide
-from epg.launch.doctor import doctor
-from epg.launch.export import export
-from epg.launch.list import list_command
-from epg.launch.plot import plot
-from epg.launch.submit import submit
-from epg.launch.test import test
-from epg.launch.train import train
+from epg.launch.commands import doctor, export, list_command, plot, submit, test, train
 from epg.parallel import signals
 from epg.parallel.cores import thread_limits
 from epg.parallel.world import join_world, this_rank

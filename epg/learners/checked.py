@@ -1,4 +1,4 @@
-"""Calls a learner's methods, and refuses what breaks the contract. This loads JAX."""
+"""Traces a learner's methods on flat vectors, for the compilers, and refuses any mistake."""
 
 import ast
 import inspect
@@ -14,13 +14,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from epg.blocks import Policy
 from epg.core import flat
 from epg.core.custom_code import describe
 from epg.core.errors import UsageError, show
+from epg.core.flat import Forms
 from epg.core.memory import FLOAT, Need, refuse_beyond_memory
-from epg.jit.trace import from_words, to_words
+from epg.jit.trace import Trace, from_words, in_aligned_order, to_words
 from epg.learners import vectors
 from epg.learners.protocol import Learner, Spec, Step, Steps
 
@@ -29,6 +31,8 @@ TRACED_VALUE_ERRORS = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+
+Arrays = Sequence[Array]
 
 
 def arrays_of(tree: Any) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
@@ -133,7 +137,9 @@ class CheckedLearner:
             )
         return [*words, jnp.asarray(action, jnp.float32)]
 
-    def act_alone(self, method: str, theta: Array, words: Any, step: Step, *key: Any) -> Any:
+    def act_alone(
+        self, method: str, theta: Array, words: Any, step: Step, *key: Any
+    ) -> list[Array]:
         """In one environment. A learner of several sees the same step in each."""
         step = Step(*(jnp.broadcast_to(each, (*self.spec.copies, *each.shape)) for each in step))
         *words, action = self.act(method, theta, words, step, *key)
@@ -264,3 +270,108 @@ def _brief(x: Any) -> str:
         return f"{x.dtype}{list(x.shape)}"
     is_a_tree = not jax.tree_util.all_leaves([x]) and x is not None
     return f"a {type(x).__name__}" if is_a_tree else " ".join(show(x).split())
+
+
+def trace(learner: CheckedLearner) -> tuple[dict[str, Trace], vectors.Facts]:
+    """Each method becomes `function(state, theta, inputs)`, whose results overwrite `state`.
+
+    That vector holds the state's arrays, and behind them the last action.
+    """
+    spec, forms = learner.spec, learner.word_forms
+    in_state = in_aligned_order(forms)
+    if has_a_teacher := hasattr(learner.learner, vectors.TEACHER_ACTS):
+        in_state[vectors.TEACHER_ACTS] = ShapeDtypeStruct((), np.int32)
+    in_state[vectors.ACTION] = ShapeDtypeStruct((spec.actions,), np.float32)
+    state, theta = list(in_state.values()), [ShapeDtypeStruct((learner.theta_size,), np.float32)]
+
+    def words_in(vector: Arrays) -> list[Array]:
+        by_path = dict(zip(in_state, vector, strict=True))
+        return [by_path[path] for path in forms]
+
+    def on_vectors(method: Callable[..., Arrays], inputs: Forms) -> Trace:
+        def function(old: Arrays, thetas: Arrays, given: Arrays) -> list[Array]:
+            key = jax.random.wrap_key_data(given[-1], impl="threefry2x32")
+            results = method(thetas[0], words_in(old), given[:-1], key)
+            # Only a method that acts gives an action behind the state.
+            new = dict(zip([*forms, vectors.ACTION, vectors.TEACHER_ACTS], results, strict=False))
+            if vectors.TEACHER_ACTS in new:
+                new[vectors.TEACHER_ACTS] += old[-2]
+            return [new.get(path, array) for path, array in zip(in_state, old, strict=True)]
+
+        return Trace.of(function, state, theta, [ShapeDtypeStruct(*x) for x in inputs.values()])
+
+    def init(theta: Array, _words: Arrays, _inputs: Arrays, key: Array) -> Arrays:
+        return learner.init(theta, key)
+
+    def act(theta: Array, words: Arrays, step: Arrays, key: Array) -> Arrays:
+        taught = [learner.teacher_acts(theta, words, Step(*step))] if has_a_teacher else []
+        return [*learner.act_alone(vectors.ACT, theta, words, Step(*step), key), *taught]
+
+    def update(theta: Array, words: Arrays, steps: Arrays, key: Array) -> Arrays:
+        return learner.update(theta, words, Steps(*steps), key)
+
+    def best_action(theta: Array, words: Arrays, step: Arrays, _key: Array) -> Arrays:
+        return learner.act_alone(vectors.BEST_ACTION, theta, words, Step(*step))
+
+    def report(_old: Arrays, thetas: Arrays, vector: Arrays) -> list[Array]:
+        """Its results overwrite a vector of their own."""
+        found = learner.outputs(thetas[0], words_in(vector))
+        return [found[name] for name in outputs]
+
+    traces = {
+        vectors.INIT: on_vectors(init, vectors.KEY),
+        vectors.ACT: on_vectors(act, vectors.step_forms(spec)),
+    }
+    if spec.envs == 1:  # only a whole compiled lifetime steps several
+        traces[vectors.UPDATE] = on_vectors(update, vectors.steps_forms(spec))
+    if hasattr(learner.learner, vectors.BEST_ACTION):
+        traces[vectors.BEST_ACTION] = on_vectors(best_action, vectors.step_forms(spec))
+    with jax.enable_x64(False):
+        outputs = jax.eval_shape(learner.outputs, *theta, list(forms.values()))
+    if outputs:
+        traces[vectors.OUTPUTS] = Trace.of(report, list(outputs.values()), theta, state)
+    facts = vectors.Facts(_plain(in_state), _plain(outputs), theta[0].size, learner.place("act"))
+    return traces, facts
+
+
+def trace_if_pure(build: Callable[[], CheckedLearner]) -> tuple[dict[str, Trace], vectors.Facts]:
+    """A trace freezes whatever Python draws or counts, and each worker would freeze other values.
+
+    So a new learner must give the same traces as one that was traced before.
+    """
+    trace(used := build())
+    (traces, facts), (others, _) = trace(build()), trace(used)
+    for method in traces:
+        ours, theirs = (list(_contents(each[method].jaxpr)) for each in (traces, others))
+        if ours != theirs:
+            used.refuse(
+                method if hasattr(used.learner, method) else "policy",
+                "is not pure: its Python runs only when it is traced, and gives something else "
+                "each time. Draw random numbers from its key, and keep what changes in the state, "
+                "not in self",
+            )
+    return traces, facts
+
+
+def _contents(part: Any) -> Iterator[Any]:
+    """The operations and numbers in a part of a trace."""
+    for leaf in jax.tree.leaves(part):
+        if isinstance(leaf, ClosedJaxpr):
+            yield from _contents([leaf.consts, leaf.jaxpr])
+        elif isinstance(leaf, Jaxpr):
+            for equation in leaf.eqns:
+                yield equation.primitive
+                yield from _contents([equation.invars, equation.params])
+            yield from _contents(leaf.outvars)
+        elif isinstance(leaf, Literal):
+            yield np.asarray(leaf.val).tobytes()
+        elif isinstance(leaf, jax.core.Tracer):  # another trace left it behind
+            yield object()
+        elif isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            yield from _contents(jax.random.key_data(leaf))
+        elif hasattr(leaf, "__array__") or isinstance(leaf, int | float):
+            yield np.asarray(leaf).tobytes()
+
+
+def _plain(forms: dict[str, Any]) -> Forms:
+    return {name: (form.shape, np.dtype(form.dtype)) for name, form in forms.items()}

@@ -15,7 +15,7 @@ from epg.jit.translator.machine import aligned
 from epg.learners import vectors
 from epg.learners.protocol import not_one_hot
 from epg.learners.source import LearnerSource, Snapshot
-from epg.nets.actor import Actor, LearnerActor
+from epg.rl.network import Actor, LearnerActor
 
 
 class CompiledLearner:

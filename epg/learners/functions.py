@@ -13,9 +13,8 @@ from jax import Array
 from epg.blocks import to_action
 from epg.core.errors import UsageError
 from epg.learners.checked import CheckedLearner
-from epg.learners.custom import CustomSpec
 from epg.learners.protocol import Step, Steps, not_one_hot
-from epg.learners.source import LearnerSource
+from epg.learners.source import CustomSpec, LearnerSource
 from epg.tasks.spaces import FlatSpaces
 
 _built_once = cache(LearnerSource.build)  # so that other thetas need no compiling

@@ -27,8 +27,8 @@ from epg.learners.loss import Loss
 from epg.learners.protocol import Spec, Step, Steps
 from epg.learners.scaling import KeyGenerator, floored_normaliser, reward_normaliser
 from epg.learners.theta import PpoNumbers, ThetaLayout
-from epg.nets.network import Network
 from epg.rl.experience import Agent, Experience
+from epg.rl.network import Network
 from epg.rl.ppo import ppo_loss
 from epg.rl.settings import PpoSettings
 

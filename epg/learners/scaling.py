@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from epg.blocks import Moments
-from epg.nets.moments import SCALED_REWARD_SIZE, VARIANCE_FLOOR
+from epg.rl.moments import SCALED_REWARD_SIZE, VARIANCE_FLOOR
 
 PRIOR_ROWS = 0.01
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from epg.core import flat
 from epg.core.shapes import Shapes
-from epg.learners.critic.theta import unevolved_theta
+from epg.learners.critic.spec import unevolved_theta
 from epg.learners.guided.spec import GuidedSettings, GuidedTheta
 from epg.learners.meta_critic.spec import MetaCriticSettings
-from epg.nets.network import Network
+from epg.rl.network import Network
 
 RATE_GAIN = 3.0
 

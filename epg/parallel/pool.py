@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from epg.core.errors import EpgError
-from epg.parallel.batch import Batch, JobSpec
-from epg.parallel.executor import Executor
-from epg.parallel.rank_info import RankInfo
-from epg.parallel.timeouts import LEAST_S, LONGEST_TICK_S, Timeouts
+from epg.parallel.cores import RankInfo
+from epg.parallel.executor import LEAST_S, LONGEST_TICK_S, Batch, Executor, JobSpec, Timeouts
 from epg.parallel.worker import NO_JOB, Answer, run_job
 from epg.parallel.worker_pool import Worker, WorkerPool
 

@@ -1,4 +1,4 @@
-"""The executor over MPI: rank 0 hands out jobs, and every rank runs its shards in its pool.
+"""The executor over MPI: rank 0 hands out jobs, and every rank runs its share.
 
 A rank sleeps between its looks for messages. A blocking call would spin,
 and take a core from a worker; a barrier would need every sleeper to wake, several times over.
@@ -8,23 +8,26 @@ import math
 import os
 import platform
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
-from epg.core.cgroups import cpu_quota
 from epg.core.errors import INTERRUPTED, STOPPED_EARLY, EpgError, Stopped, UsageError
+from epg.core.memory import cpu_quota
+from epg.core.messages import warn
 from epg.core.redaction import redact
-from epg.core.warnings import warn
 from epg.parallel import signals
-from epg.parallel.backoff import busy_sleep_s, idle_sleep_s
-from epg.parallel.batch import (
+from epg.parallel.cores import RankInfo, fair_share
+from epg.parallel.executor import (
+    LONGEST_TICK_S,
     Batch,
+    Executor,
     JobQueue,
     JobSpec,
     Shard,
@@ -32,14 +35,51 @@ from epg.parallel.batch import (
     partition_jobs,
     worker_ranks,
 )
-from epg.parallel.cores import fair_share
-from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
-from epg.parallel.rank_info import RankInfo
-from epg.parallel.silence import LATE_LIMIT_S, LIMIT_S, PULSE_S, Silences
+
+SHORTEST_SLEEP_S = 5e-4
+LONGEST_SLEEP_S = 5e-3
+LONGEST_BUSY_SLEEP_S = 0.05
+SHARE_OF_THE_WAIT = 0.01
+
+PULSE_S = 1.0  # how often a rank says that it lives
+LIMIT_S = 300.0  # a file system may hold a rank up for minutes
+LATE_LIMIT_S = 10.0  # once the job's time is up, or it is ending
 
 SHUTDOWN_S = 5.0  # after a signal, a frozen rank may hold the job up for this long
 ABORT_STATUSES = {KeyboardInterrupt: INTERRUPTED, Stopped: STOPPED_EARLY}
+
+
+def idle_sleep_s(waited_s: float) -> float:
+    """For a rank with nothing to do: oversleeping adds little to a wait of any length."""
+    return min(max(SHARE_OF_THE_WAIT * waited_s, SHORTEST_SLEEP_S), LONGEST_SLEEP_S)
+
+
+def busy_sleep_s(waited_s: float) -> float:
+    """For a rank whose pool has jobs, which wakes it when they are done. Orders come in bursts."""
+    return min(max(waited_s / 4, LONGEST_SLEEP_S), LONGEST_BUSY_SLEEP_S)
+
+
+class Silences:
+    """How long this rank has listened without a word from each of `ranks`."""
+
+    def __init__(self, ranks: Iterable[int]) -> None:
+        self._heard_at = dict.fromkeys(ranks, 0.0)  # the longest silent first
+        self._listened_s, self._looked_at = 0.0, monotonic()
+
+    def hear(self, rank: int) -> None:
+        if self._heard_at.pop(rank, None) is not None:
+            self._heard_at[rank] = self._listened_s
+
+    def forget(self, rank: int) -> None:
+        self._heard_at.pop(rank, None)
+
+    def longest(self) -> tuple[int, float]:
+        """The rank, and its seconds. Call this at every look."""
+        before, self._looked_at = self._looked_at, monotonic()
+        self._listened_s += min(self._looked_at - before, LONGEST_TICK_S)
+        rank, heard_at = next(iter(self._heard_at.items()), (0, self._listened_s))
+        return rank, self._listened_s - heard_at
 
 
 class _Order(NamedTuple):

@@ -12,8 +12,7 @@ import numpy as np
 from greenlet import getcurrent, greenlet
 
 from epg.core.run_caches import forget
-from epg.parallel.batch import Batch
-from epg.parallel.executor import Executor
+from epg.parallel.executor import Batch, Executor
 
 Work = Callable[[Executor], None]
 

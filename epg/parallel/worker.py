@@ -14,8 +14,8 @@ from multiprocess import current_process
 
 from epg.core import worker_status
 from epg.core.errors import EpgError, redacted_error
+from epg.core.messages import take_warnings
 from epg.core.redaction import redact
-from epg.core.warnings import take_warnings
 from epg.parallel import signals
 
 NO_JOB = -1

@@ -1,8 +1,8 @@
-"""What makes a figure fit for a paper, and the checks that its file can be written."""
+"""What makes a figure fit for a paper, and any text of a user's fit to be shown."""
 
 import os
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,7 @@ import numpy as np
 
 from epg.core.errors import UsageError
 from epg.core.statistics import finite_mean, interval_95
-from epg.reports.text import legible, shortened
-from epg.thetas.archive import atomic_write
+from epg.runs.thetas.archive import atomic_write
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -45,6 +44,24 @@ STYLE: Any = {
     "axes.formatter.use_mathtext": False,
 }
 UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+def legible(text: str, can_show: Callable[[str], bool] = str.isprintable) -> str:
+    """On one line. A character that the medium lacks, or might obey, is spelt out, as U+5B9E."""
+
+    def shown(character: str) -> str:
+        if character.isspace():
+            return " "
+        is_shown = character.isprintable() and can_show(character)
+        return character if is_shown else f"U+{ord(character):04X}"
+
+    return "".join(map(shown, text))
+
+
+def shortened(text: str, most: int) -> str:
+    """It keeps both its ends."""
+    half = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
 
 
 @contextmanager

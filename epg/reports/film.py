@@ -17,8 +17,8 @@ from epg.reports.camera import DEFAULT_FPS, PANEL_SIZE, Filmed, filmable_env, is
 from epg.reports.video_spec import Scene, Script
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler
+from epg.tasks.answers import errors_as_failures
 from epg.tasks.checks.traces import open_first_task, playing
-from epg.tasks.env_errors import errors_as_failures
 from epg.tasks.settings import TaskSettings
 
 MOST_FRAMES = 400

@@ -10,19 +10,19 @@ import numpy as np
 
 from epg.algorithms.registry import ALGORITHMS
 from epg.core.errors import UsageError, show, unknown
+from epg.core.messages import warn
 from epg.core.statistics import interval_95
-from epg.core.warnings import warn
 from epg.evaluate.result import EvalResult, for_paper
 from epg.reports.figures import COLUMN, add_legend, draw_band, figure_in, make_room_for, pen
 from epg.reports.result_plots import distinct_baselines
 from epg.reports.run_groups import FoundRun, Group, find_runs, group_runs, title_of
 from epg.reports.tables import failures_in
 from epg.runs.folder import RunFolder
-from epg.runs.start_score import column_from_the_start
-from epg.thetas import theta_file
-from epg.thetas.ancestry import steps_before
-from epg.thetas.names import method_of
-from epg.thetas.theta_file import Theta
+from epg.runs.metrics import column_from_the_start
+from epg.runs.thetas import theta_file
+from epg.runs.thetas.ancestry import steps_before
+from epg.runs.thetas.names import method_of
+from epg.runs.thetas.theta_file import Theta
 
 X_COLUMNS = {"steps": "env_steps", "epochs": "epoch", "time": "elapsed_s"}
 Y_TITLES = {"return_mean": "mean return in training", "test_return": "return in periodic tests"}

@@ -1,73 +1,19 @@
 """`epg plot --loss`: what an evolved loss responds to, beside PPO's loss on the same steps."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from epg.algorithms.epg.jobs import jobs_for_test
 from epg.algorithms.epg.sensitivity.summaries import ADVANTAGES, KINDS, LAGS, Sensitivity
-from epg.algorithms.epg.spec import LifetimeJob
-from epg.core.errors import FAILURE_CAUSES, EpgError, UsageError
-from epg.core.seeds import Purpose, job_seed
-from epg.core.settings import Table
 from epg.core.statistics import finite_mean
-from epg.evaluate import targets
-from epg.evaluate.loss import LossTarget
-from epg.evaluate.result import is_the_start
-from epg.parallel.executor import Executor
-from epg.parallel.root import run_on_root
-from epg.reports.figures import COLOURS, TWO_COLUMNS, draw_band, figure_in, make_room_for
-from epg.thetas import theta_file
-from epg.thetas.names import plain_value, without_modules
+from epg.reports.figures import COLOURS, TWO_COLUMNS, draw_band, figure_in
 
-TASKS = 8
 PENS = {
     "theta's loss": {"color": COLOURS[0]},
     "PPO's loss on the same steps": {"color": COLOURS[1], "linestyle": "--"},
 }
-
-
-def plot_loss(
-    path: Path, source: str, options: Table, workers: int | None, trust: bool = False
-) -> None:
-    """Every rank calls this. The lifetimes are the first of `epg test`."""
-
-    def work(executor: Executor) -> None:
-        theta = theta_file.load(source)
-        if not theta_file.is_a_loss(theta.meta["settings"]):
-            algo = theta.meta["algorithm"]
-            raise UsageError(f"--loss draws an evolved loss, and {source} is a policy from {algo}.")
-        target, *others = targets.prepare(executor, [theta], options, trust)
-        if others:
-            raise UsageError("a plot shows one family. Choose it with --env.")
-        make_room_for("plot", path)
-        spec = cast(LossTarget, target).spec
-        jobs = jobs_for_test(spec, [job_seed(0, Purpose.TEST, index=i) for i in range(TASKS)])
-        found = list(
-            filter(None, executor.map(partial(_measure_in_worker, theta=theta.theta), jobs))
-        )
-        if not found:
-            raise EpgError(f"all {TASKS} lifetimes failed: {FAILURE_CAUSES}.")
-        failed = f"; {TASKS - len(found)} more failed" * (len(found) < TASKS)
-        changes = (
-            f", {key}={plain_value(key, x)}"
-            for key, x in target.overrides.items()
-            if key != "task.env"
-        )
-        loss, env = map(without_modules, (spec.lifetime.loss, spec.task.env))
-        title = f"The {'starting ' * is_the_start(theta)}{loss} loss on {env}{''.join(changes)}"
-        draw(path, f"{title}: mean and 95% interval of {len(found)} lifetimes{failed}", found)
-
-    run_on_root(work, workers)
-
-
-def _measure_in_worker(job: LifetimeJob, theta: np.ndarray) -> Sensitivity | None:
-    from epg.algorithms.epg.sensitivity.probe import measure_sensitivity  # only workers load JAX
-
-    return measure_sensitivity(job, theta)
 
 
 def draw(path: Path, title: str, lifetimes: Sequence[Sensitivity]) -> None:

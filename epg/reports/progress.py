@@ -12,7 +12,7 @@ import numpy as np
 from epg.algorithms.protocol import Metrics
 from epg.core.statistics import digits_for
 from epg.runs.loop import Callback, Status
-from epg.runs.start_score import start_row
+from epg.runs.metrics import start_row
 
 
 def on_a_terminal() -> bool:

@@ -11,9 +11,8 @@ import numpy as np
 from epg.algorithms.epg.spec import LifetimeResult
 from epg.core.info_metrics import SUCCESS, mean_and_bounds
 from epg.evaluate.result import EvalResult, is_the_start
-from epg.reports.figures import COLOURS, LINE_INCHES, axes_in, draw_band, pen
+from epg.reports.figures import COLOURS, LINE_INCHES, axes_in, draw_band, pen, shortened
 from epg.reports.tables import failures_in, particulars, what_was_tested
-from epg.reports.text import shortened
 
 MOST_METRICS, LONGEST_TICK = 3, 18
 WITH_BAND = "return: mean, 95% interval"

@@ -7,19 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from epg.config.layers import file_layer, resolve, user_path
-from epg.config.secrets import with_numbered_secrets
-from epg.config.settings import RunSettings
 from epg.core.errors import UsageError, nearest
+from epg.core.messages import warn
 from epg.core.settings import as_text
-from epg.core.warnings import warn
+from epg.runs.config.layers import file_layer, resolve, user_path
+from epg.runs.config.secrets import with_numbered_secrets
+from epg.runs.config.settings import RunSettings
 from epg.runs.folder import RunFolder
 from epg.runs.run import was_finished
 from epg.runs.sheet import Sheet, read_sheet
 from epg.runs.sweep import PLANNED, planned_in
-from epg.thetas import shipped, theta_file
-from epg.thetas.names import plain_value, told_apart
-from epg.thetas.theta_file import Theta
+from epg.runs.thetas import shipped, theta_file
+from epg.runs.thetas.names import plain_value, told_apart
+from epg.runs.thetas.theta_file import Theta
 
 DEEPEST = 3  # folders between the one that is given and a run
 

@@ -17,7 +17,7 @@ from epg.core.info_metrics import COLUMN_ENDINGS, keys_of_columns
 from epg.reports.figures import COLOURS, TWO_COLUMNS, axes_in, figure_in
 from epg.reports.page import optional, write_page
 from epg.runs.loop import Callback, Status
-from epg.runs.start_score import with_start
+from epg.runs.metrics import with_start
 from epg.runs.startup import OpenRun
 
 MOST_CURVES = 8

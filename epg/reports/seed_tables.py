@@ -31,7 +31,7 @@ from epg.reports.tables import (
     share_cell,
     what_was_tested,
 )
-from epg.thetas.names import method_of, told_apart, without_folders
+from epg.runs.thetas.names import method_of, told_apart, without_folders
 
 UNLEARNED = ("before", "teacher")  # a table shows no gain over these
 UNFINISHED = "{} is unfinished: it has not run to its end, and is tested as it is"

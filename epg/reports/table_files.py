@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from textwrap import wrap
 
+from epg.reports.figures import legible
 from epg.reports.tables import Figures, Results
-from epg.reports.text import legible
-from epg.thetas.archive import atomic_write
+from epg.runs.thetas.archive import atomic_write
 
 TEXT_COLUMNS = ("test", "row", "remark", "notes")
 ENDINGS = {  # by how many numbers a cell has

@@ -13,10 +13,10 @@ from epg.core.statistics import digits_for, interval_95
 from epg.core.task_data import kinds_of, name_of
 from epg.evaluate.result import EvalResult, cost_of
 from epg.evaluate.tester import Baseline
+from epg.reports.figures import legible
 from epg.reports.progress import on_a_terminal
-from epg.reports.text import legible
-from epg.tasks.split_names import NOT_CHOSEN
-from epg.thetas.names import plain_value
+from epg.runs.thetas.names import plain_value
+from epg.tasks.facts import NOT_CHOSEN
 
 WIDEST_LINE = 200  # wide enough that no number is ever cut short
 

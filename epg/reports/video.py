@@ -11,15 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from epg.core.errors import EpgError
-from epg.core.warnings import warn
+from epg.core.messages import warn
 from epg.evaluate.result import EvalResult
 from epg.evaluate.tester import Clip
-from epg.parallel.executor import Result
+from epg.parallel.executor import ParallelSettings, Result
 from epg.parallel.pool import Pool
-from epg.parallel.settings import ParallelSettings
-from epg.reports.figures import make_room_for, refuse_other_suffix
+from epg.reports.figures import legible, make_room_for, refuse_other_suffix, shortened
 from epg.reports.tables import overrides_of
-from epg.reports.text import legible, shortened
 from epg.reports.video_spec import Scene, Script
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.settings import TaskSettings

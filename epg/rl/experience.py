@@ -8,7 +8,7 @@ from epg.rl.settings import PpoSettings
 if TYPE_CHECKING:
     from jax import Array
 
-    from epg.nets.distribution import Distribution
+    from epg.rl.distribution import Distribution
 
 
 class Agent(NamedTuple):

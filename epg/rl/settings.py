@@ -1,10 +1,10 @@
 """The settings that several gradient algorithms share. Importing this loads no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from epg.core.schedules import linear
-from epg.core.settings import Section, setting
+from epg.core.settings import Idle, Section, linear, setting
 
 
 @dataclass(frozen=True)
@@ -30,3 +30,7 @@ class UpdateSettings(Section):
 
     def rate_factor(self, progress: float) -> float:
         return linear(1.0, self.final_rate_factor, self.decay_span, progress)
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if self.final_rate_factor == values.get("ppo.final_clip_factor", 1) == 1:
+            yield "while update.final_rate_factor is 1", ["update.decay_span"]

@@ -12,10 +12,9 @@ from epg.core.errors import NonFiniteError
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite, compiled
-from epg.nets.actor import Actor, LearnerActor
-from epg.rollout.compiled_learner import LAST_REWARD, LEARNER, ask
-from epg.rollout.compiled_policy import ACTOR, act, scratch_for
-from epg.tasks.env_errors import note_failure
+from epg.rl.network import Actor, LearnerActor
+from epg.rollout.compiled_policy import ACTOR, LAST_REWARD, LEARNER, act, ask, scratch_for
+from epg.tasks.answers import note_failure
 from epg.tasks.family import GENERATOR, OBSERVE, RESET, STATE, STEP, Family, Simulation, State, Task
 from epg.tasks.settings import TaskSettings
 

@@ -1,20 +1,36 @@
-"""The policy as rollouts run it: one observation at a time, compiled, with no JAX."""
+"""How a rollout acts, with no Python between: by a plain policy, or by a learner's `act`."""
 
 import math
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.extending import intrinsic
 
-from epg.jit import tanh
+from epg.core.errors import NonFiniteError, NotOneHotError
 from epg.jit.njit import compiled
-from epg.nets.actor import FORBIDDEN_LOGIT, Actor
-from epg.nets.network import GATES, LEAST_LOG_STD, MOST_LOG_STD, NORM_GUARD
+from epg.jit.translator.functions import TANH_ABOVE, TANH_BELOW, TANH_LIMIT
+from epg.rl.network import (
+    FORBIDDEN_LOGIT,
+    GATES,
+    LEAST_LOG_STD,
+    MOST_LOG_STD,
+    NORM_GUARD,
+    Actor,
+    LearnerActor,
+)
 
 _VECTOR, _COUNTS = types.float32[::1], types.intp[::1]
 _ARRAYS = [_VECTOR, _COUNTS, _VECTOR, _COUNTS, _VECTOR, _VECTOR, _VECTOR]
 ACTOR = types.NamedTuple([*_ARRAYS, types.float64, *[types.boolean] * 3, _VECTOR], Actor)
 ACT = types.boolean(ACTOR, types.float32[:, ::1], _VECTOR, _VECTOR, _VECTOR, _VECTOR)
 CHOOSE = types.void(types.boolean[::1], _COUNTS, _VECTOR, _VECTOR, _VECTOR)
+
+LEARNER = types.NamedTuple([_COUNTS, *[_VECTOR] * 3, _COUNTS, _VECTOR], LearnerActor)
+ASK = types.void(LEARNER, types.boolean[::1], *[_VECTOR] * 4)
+NO_MASK = np.zeros(0, np.bool_)
+LAST_REWARD, HAS_BEGUN = 0, 1  # in its memory
 
 
 @compiled()
@@ -48,8 +64,8 @@ def _tanh(values: np.ndarray) -> None:
     """In place."""
     f = np.float32
     for i in range(len(values)):
-        x = min(max(values[i], f(-tanh.LIMIT)), f(tanh.LIMIT))
-        u = x * _polynomial(tanh.ABOVE, x * x) / _polynomial(tanh.BELOW, x * x)
+        x = min(max(values[i], f(-TANH_LIMIT)), f(TANH_LIMIT))
+        u = x * _polynomial(TANH_ABOVE, x * x) / _polynomial(TANH_BELOW, x * x)
         values[i] = u / (f(0.25) + u * u) if values[i] == values[i] else values[i]
 
 
@@ -187,3 +203,64 @@ def choose_allowed(
         for i in range(start, end):
             action[i] = i == best
         end = start
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_typing_context: Any, function: Any, scratch: Any, a: Any, b: Any, c: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, addresses: Any) -> None:
+        pointers = [builder.inttoptr(each, ir.IntType(8).as_pointer()) for each in addresses[1:]]
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in pointers]).as_pointer()
+        builder.call(builder.inttoptr(addresses[0], kind), pointers)
+
+    return types.void(*[types.intp] * 5), emit
+
+
+@compiled(ASK)
+def ask(
+    learner: LearnerActor,
+    forbidden: np.ndarray,
+    observation: np.ndarray,
+    noise: np.ndarray,
+    output: np.ndarray,
+    action: np.ndarray,
+) -> None:
+    """Fill `output` with its action, and `action` with the one to take.
+
+    In place of an option that is `forbidden`, `noise` picks another. To the learner that is part of
+    the environment, so it learns soundly whether it reads the mask or not.
+    """
+    state, step, width = learner.state, learner.step, len(observation)
+    words = step.view(np.uint32)  # in the order of `vectors.step_forms`
+    for i in range(width):
+        step[i] = observation[i]
+    step[width], words[width + 1] = learner.memory[LAST_REWARD], learner.memory[HAS_BEGUN] == 0
+    for back in range(1, len(words) - width - 4):
+        words[-2 - back] = len(forbidden) == 0 or not forbidden[-back]
+    learner.memory[HAS_BEGUN] = 1
+    words[-1] += 1  # threefry's keys need only differ
+    _call(
+        learner.entry[0],
+        learner.entry[1],
+        state.ctypes.data,
+        learner.theta.ctypes.data,
+        step.ctypes.data,
+    )
+
+    for i in range(len(action)):
+        output[i] = action[i] = state[len(state) - len(action) + i]
+        if not math.isfinite(action[i]):
+            raise NonFiniteError("the learner's action is not finite")
+    end = len(action)
+    for options in learner.choices[::-1]:
+        chosen = spare = -1
+        for i in range(end - options, end):
+            if action[i] != 0 and (action[i] != 1 or chosen >= 0):
+                raise NotOneHotError("the learner's action is outside its space")
+            chosen = i if action[i] else chosen
+            if len(forbidden) and not forbidden[i] and (spare < 0 or noise[i] > noise[spare]):
+                spare = i
+        if chosen < 0:
+            raise NotOneHotError("the learner's action is outside its space")
+        if len(forbidden) and forbidden[chosen]:
+            action[chosen], action[spare] = 0, 1
+        end -= options

@@ -1,18 +1,18 @@
 """What a plain policy's episode is given and what it gives back. Importing this loads no numba."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from epg.core.info_metrics import NO_METRICS, InfoMetrics
-from epg.core.settings import Section, setting
+from epg.core.info_metrics import NO_METRICS, InfoMetrics, by_key, mean_metrics
+from epg.core.settings import Idle, Section, setting
 from epg.core.shapes import Shapes
-from epg.nets.actor import Actor
-from epg.nets.moments import Moments
-from epg.nets.network import Network
+from epg.core.statistics import finite_mean
+from epg.rl.moments import Moments
+from epg.rl.network import Actor, Network
 from epg.tasks.settings import TaskSettings
 
 
@@ -35,6 +35,15 @@ class PolicySettings(Section):
             self.refuse_changes(["squash"], "on discrete actions")
         if not self.hidden:
             self.refuse_changes(["layer_norm"], "without policy.hidden")
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        has_a_critic = values.get("on_policy.baseline") != "linear" and values["run.algo"] != "dqn"
+        if self.clip and not self.normalise:
+            yield "without policy.normalise", ["policy.clip"]
+        if self.activation != "tanh" and not (
+            self.hidden or (has_a_critic and "sampling.streams" in values)
+        ):
+            yield "without policy.hidden", ["policy.activation"]
 
 
 @dataclass(frozen=True)
@@ -146,3 +155,20 @@ class Episode(NamedTuple):
     metrics: InfoMetrics = NO_METRICS
     cpu_s: float = 0.0  # of several in a row
     episodes: tuple[Outcome, ...] = ()  # each of those. The score is then the last one's.
+
+
+class TeamMetrics(dict[str, float]):
+    """The means over the agents that took part, whose own values are kept by their numbers."""
+
+    def __init__(self, by_agent: Mapping[int, InfoMetrics]) -> None:
+        super().__init__(mean_metrics(list(by_agent.values())))
+        self.by_agent = by_agent
+
+
+def of_agents(metrics: InfoMetrics, agents: Collection[int]) -> InfoMetrics:
+    """The means over these agents alone. Where others reported a success, they had none."""
+    by_agent = metrics.by_agent if isinstance(metrics, TeamMetrics) else {}
+    own = [by_agent[agent] for agent in agents if agent in by_agent]
+    if not (own and metrics):
+        return {}
+    return {key: float(finite_mean(values)) for key, values in by_key(own, metrics).items()}

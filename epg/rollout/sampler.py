@@ -1,27 +1,30 @@
 """Collects steps and episodes of one task, through either loop."""
 
 import math
+import reprlib
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, Protocol, cast
 
 import numpy as np
 from numba import types
 
-from epg.core.errors import NonFiniteError, UsageError
+from epg.core.errors import EpgError, NonFiniteError, UsageError
 from epg.core.info_metrics import InfoMetrics
 from epg.core.seeds import Stream, generator, purpose_of, seed_global_generators, small_seed
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
+from epg.core.task_data import to_plain
 from epg.jit.njit import compiled
-from epg.nets.actor import Actor, JointActor, LearnerActor, draw_noise
+from epg.rl.moments import Moments
+from epg.rl.network import Actor, JointActor, LearnerActor, draw_noise
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.failures import MOST_FAILED_STARTS, learned_reward, new_reward_record
-from epg.rollout.policy import Outcome, Scored
+from epg.rollout.policy import Episode, EpisodeOptions, Outcome, Policy, Scored
 from epg.rollout.python_loop import PythonLoop
-from epg.tasks.env_errors import errors_as_failures
+from epg.tasks.answers import errors_as_failures
 from epg.tasks.environments import compiled_family, draw_task, make_any_env
 from epg.tasks.reuse import borrow_env
 from epg.tasks.settings import TaskSettings
@@ -138,18 +141,25 @@ class Sampler:
         """As a learner sees it. Give this all of one learner's segments, in order."""
         return penalised(segment, self._record)
 
-    def episode(self, actor: Acting, horizon: int = 0) -> Iterator[Segment]:
-        """Play to the end of an episode, or for `horizon` steps if that is given and sooner."""
+    def episode(
+        self,
+        actor: Acting,
+        horizon: int = 0,
+        noise: Callable[[int], np.ndarray] | None = None,
+        may_fail: bool = False,
+    ) -> Iterator[Segment]:
+        """Play to the end of an episode, or for `horizon` steps if that is given and sooner.
+
+        `noise` draws that of so many steps. A failure raises, unless it `may_fail`, and so ends.
+        """
         left = horizon or sys.maxsize
         while left:
-            yield (segment := self.collect(actor, min(EPISODE_CHUNK, left), one_episode=True))
+            steps = min(EPISODE_CHUNK, left)
+            if may_fail:
+                yield (segment := self.within_episode(actor, steps))
+            else:
+                yield (segment := self.collect(actor, steps, True, noise and noise(steps)))
             left = 0 if segment.ended[-1] else left - len(segment.reward)
-
-    def learning_episode(self, actor: Acting) -> Iterator[Segment]:
-        """Play to the end of an episode, which may be a failure."""
-        segment = None
-        while segment is None or not segment.ended[-1]:
-            yield (segment := self.within_episode(actor, EPISODE_CHUNK))
 
     def within_episode(self, actor: Acting, most: int) -> Segment:
         """The next steps to learn from: so many, or fewer if the episode ends."""
@@ -173,7 +183,9 @@ class Sampler:
         outcomes = []
         with suppress(NonFiniteError):
             for _ in self.restarts(seed, episodes):
-                outcomes.append(self.outcome(list(self.learning_episode(self._acting(played)))))
+                outcomes.append(
+                    self.outcome(list(self.episode(self._acting(played), may_fail=True)))
+                )
         return Scored.by_the_last(outcomes, episodes)
 
     def _take(
@@ -213,14 +225,58 @@ class Sampler:
     def score(self, played: Any, seed: int, episodes: int) -> float:
         """The mean return of new episodes."""
         actor = self.begin_scoring(played, seed)
-        return float(np.mean([self.episode_return(actor) for _ in range(episodes)]))
+        returns = [sum(x.reward.sum() for x in self.episode(actor)) for _ in range(episodes)]
+        return float(np.mean(returns))
 
     def metrics(self) -> InfoMetrics:
         """Of the episodes since `restart`, such as those of the latest `score`."""
         return self._loop.metrics()
 
-    def episode_return(self, actor: Acting) -> float:
-        total = 0.0
-        for segment in self.episode(actor):
-            total += float(segment.reward.sum())
-        return total
+
+def run_episode(
+    policy: Policy,
+    options: EpisodeOptions,
+    theta: np.ndarray,
+    seed: int,
+    task_index: int | None = None,
+) -> Episode:
+    task, loop = open_task(policy.task, seed, task_index)
+    with closing(loop):
+        sampler = Sampler(loop, greedy=True)
+        actor = sampler.begin_scoring(policy.actor(theta), seed)
+        total, seen = 0.0, Moments.empty(loop.shapes.observations)
+        try:
+            for segment in sampler.episode(actor, options.horizon):
+                total += float(segment.reward.sum())
+                if options.observes or options.behaviour == "mean":
+                    seen = seen.joined(Moments.of(segment.observation))
+        except NonFiniteError:
+            return Episode(to_plain(task), math.nan, sampler.steps)
+        behaviour = None
+        if options.behaviour == "env":
+            behaviour = _custom_behaviour(loop, policy.task.env, options.behaviour_size)
+        elif options.behaviour:
+            behaviour = seen.mean if options.behaviour == "mean" else segment.next_observation[-1]
+        metrics = loop.metrics()
+    if not math.isfinite(total):
+        total, metrics = math.nan, {}
+    observed = seen if options.observes else None
+    return Episode(to_plain(task), total, sampler.steps, observed, behaviour, metrics)
+
+
+def _custom_behaviour(loop: Loop, name: str, size: int | None) -> np.ndarray:
+    if not (isinstance(loop, PythonLoop) and loop.env.has_wrapper_attr("behaviour")):
+        raise UsageError(
+            f"novelty.behaviour is 'env', but {name} has no behaviour() method. Add one that "
+            "returns some numbers about the episode so far, or choose 'final' or 'mean'.",
+            "novelty.behaviour",
+        )
+    answer = loop.env.get_wrapper_attr("behaviour")()
+    with suppress(ValueError):  # ragged
+        numbers = np.ravel(answer)
+        if numbers.dtype.kind in "biuf" and numbers.size and size in (None, numbers.size):
+            return numbers.astype(np.float64)
+    given = f"behaviour() of {name} gave {reprlib.repr(answer)}"
+    if size:
+        raise EpgError(f"{given}, but must always give as many numbers as at first: {size}.")
+    raise UsageError(f"{given}, but must give numbers.", "task.env")

@@ -10,8 +10,8 @@ from epg.core.info_metrics import InfoMetrics
 from epg.core.segment import Segment
 from epg.core.settings import Section, setting
 from epg.core.shapes import JointShapes
-from epg.nets.actor import JointActor, LearnerActor, draw_noise
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
+from epg.rl.network import JointActor, LearnerActor, draw_noise
 from epg.rollout.policy import Policy
 
 OVERWHELMING = np.float32(1e30)  # Gumbel noise of this size makes any choice uniform

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from epg.algorithms.evolution.driver import strategy_of
-from epg.config.layers import Assignments, options_layer, resolve
-from epg.config.sections import is_a_setting
-from epg.config.settings import RunSettings
-from epg.config.sizes import refuse_large_search
+from epg.algorithms.evolution.minimize import SearchSpace
 from epg.core.custom_code import find, is_custom, name_of
 from epg.core.errors import UsageError
 from epg.core.settings import LARGEST_NUMBER, Bounds, Settings, Table, check_value
+from epg.runs.config.layers import Assignments, options_layer, resolve
+from epg.runs.config.sections import is_a_setting
+from epg.runs.config.settings import RunSettings
+from epg.runs.config.sizes import refuse_large_search
 from epg.strategies.registry import STRATEGIES
-from epg.strategies.search_space import SearchSpace
 
 # A function has no scale of its own, so these go by sigma. Nothing is pulled towards zero.
 RATES_BY_SIGMA = {"es": 0.5, "ars": 0.2}

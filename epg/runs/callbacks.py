@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from epg.algorithms.protocol import Metrics
-from epg.config.secrets import hide_secrets
 from epg.core.custom_code import describe, find
 from epg.core.errors import UsageError
 from epg.core.settings import Settings, Table
+from epg.runs.config.secrets import hide_secrets
 
 CustomCallback = Callable[[Metrics, Table], Any]  # as loaded; a user's may leave out the second
 Callbacks = Callable[..., Any] | str | Sequence[Callable[..., Any] | str]

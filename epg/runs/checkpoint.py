@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from epg.config.migration import migrate
-from epg.config.secrets import digests_of, unshown_values
-from epg.core.blocks import is_block
+from epg.algorithms.protocol import is_block
 from epg.core.errors import UsageError
 from epg.core.settings import Table
+from epg.runs.config.secrets import digests_of, unshown_values
+from epg.runs.thetas import archive
+from epg.runs.thetas.archive import DamagedFileError
+from epg.runs.upgrade import upgraded_settings, upgraded_state
 from epg.strategies.protocol import State
-from epg.thetas import archive
-from epg.thetas.archive import DamagedFileError
 
 FORMAT_VERSION = 1
 LATEST, PREVIOUS, DAMAGED = "latest.npz", "previous.npz", "damaged.npz"
@@ -137,9 +137,9 @@ def _read(path: Path) -> Checkpoint:
         state = {name.removeprefix("state."): array for name, array in arrays.items()}
         state |= {name: _read_block(path.parent, name) for name in meta.get(BLOCKS, ())}
         return Checkpoint(
-            migrate(meta["settings"]),
+            upgraded_settings(meta["settings"]),
             position,
-            state,
+            upgraded_state(state, meta["settings"]),
             curves,
             meta.get("code", ""),
             tuple(meta.get("columns", ())),

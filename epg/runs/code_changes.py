@@ -12,7 +12,6 @@ from pathlib import Path
 
 from epg.algorithms.protocol import Export
 from epg.algorithms.registry import builder_for
-from epg.config.settings import RunSettings
 from epg.core.custom_code import source_of
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
@@ -20,11 +19,12 @@ from epg.core.statistics import pessimistic_mean, selection_key
 from epg.jit.cache import source_digest
 from epg.parallel.executor import Executor
 from epg.runs.checkpoint import Checkpoint
+from epg.runs.config.settings import RunSettings
 from epg.runs.dependencies import files_used_here
 from epg.runs.folder import RunFolder
+from epg.runs.thetas import theta_file
+from epg.runs.thetas.trust import code_named_in
 from epg.tasks.settings import TaskSettings
-from epg.thetas import theta_file
-from epg.thetas.trust import code_named_in
 
 SIMULATORS = ("gymnasium", "mujoco", "numpy")
 COMPILERS = ("jax", "numba", "llvmlite")

@@ -11,10 +11,10 @@ import numpy as np
 from epg.algorithms.common.failures import FAILED_EPOCHS
 from epg.algorithms.protocol import Driver, Metrics
 from epg.algorithms.registry import ALGORITHMS
-from epg.config.settings import RunSettings
 from epg.core.errors import FAILURE_CAUSES, EpgError
 from epg.parallel.executor import Executor
 from epg.runs.callbacks import CustomCallback, any_stops
+from epg.runs.config.settings import RunSettings
 from epg.runs.limits import Limits
 from epg.runs.recorder import Epoch, Recorder, Start
 from epg.strategies.protocol import State

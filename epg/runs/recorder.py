@@ -9,18 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from epg.algorithms.protocol import Driver, Evaluation, Metrics
-from epg.config.settings import RunSettings
 from epg.core.settings import Settings
 from epg.core.statistics import pessimistic_mean, selection_key
 from epg.parallel.executor import Pending
 from epg.runs import checkpoint
 from epg.runs.checkpoint import Checkpoint
+from epg.runs.config.settings import RunSettings
 from epg.runs.folder import RunFolder
-from epg.runs.metrics import MetricsLog
-from epg.runs.start_score import START
+from epg.runs.metrics import START, MetricsLog
+from epg.runs.thetas import theta_file
+from epg.runs.thetas.ancestry import STARTED_FROM
 from epg.strategies.protocol import State
-from epg.thetas import theta_file
-from epg.thetas.ancestry import STARTED_FROM
 
 SNAPSHOT = "epoch_{:06d}"  # that of epoch 0 is a policy's `initial`. A loss's file holds its own.
 

@@ -8,20 +8,18 @@ from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from epg.config.settings import RunSettings
 from epg.core.errors import Stopped, WriteError
 from epg.core.redaction import redact
-from epg.parallel.executor import Executor, OutOfTimeError
-from epg.parallel.rank_info import layout_warnings
-from epg.parallel.settings import ParallelSettings
+from epg.parallel.cores import layout_warnings
+from epg.parallel.executor import Executor, OutOfTimeError, ParallelSettings
 from epg.runs.callbacks import CustomCallback
+from epg.runs.config.settings import RunSettings
 from epg.runs.folder import RunFolder
 from epg.runs.limits import Limits
 from epg.runs.loop import Callback, TrainingLoop
-from epg.runs.metrics import MetricsLog
+from epg.runs.metrics import MetricsLog, verdict
 from epg.runs.recorder import Recorder
 from epg.runs.result import Run
-from epg.runs.start_score import verdict
 from epg.runs.startup import OpenRun
 
 LOGGED_PACKAGES = ("epg", "numpy", "jax", "numba", "mujoco", "gymnasium", "mpi4py", "pathos")

@@ -4,9 +4,17 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from epg.config.citations import cite_files
-from epg.config.idle_settings import refuse_without_effect
-from epg.config.layers import (
+from epg.algorithms.epg.spec import LOSSES, LifetimeSettings
+from epg.algorithms.evolved.spec import EvolvedSettings
+from epg.algorithms.on_policy.spec import PpoRunSettings
+from epg.algorithms.protocol import LOSS_THETA
+from epg.core.custom_code import is_custom
+from epg.core.errors import UsageError, blame, show
+from epg.core.secrets import hide_credentials
+from epg.core.settings import Settings, Table, flat_settings
+from epg.parallel.executor import ParallelSettings
+from epg.runs.config.files import cite_files
+from epg.runs.config.layers import (
     LENGTH_KEYS,
     Config,
     config_layer,
@@ -20,22 +28,58 @@ from epg.config.layers import (
     with_the_loss_for,
     without,
 )
-from epg.config.secrets import hide_secrets, refuse_missing_secrets
-from epg.config.sections import without_other_losses
-from epg.config.settings import RunSettings
-from epg.core.errors import UsageError, blame, show
-from epg.core.secrets import hide_credentials
-from epg.core.settings import Settings, Table, flat_settings
-from epg.parallel.settings import ParallelSettings
-from epg.runs.evolved_loss import names_a_kind, own_loss_for_evolved, section_with_a_loss
+from epg.runs.config.secrets import hide_secrets, refuse_missing_secrets
+from epg.runs.config.sections import refuse_without_effect, without_other_losses
+from epg.runs.config.settings import RunSettings
 from epg.runs.folder import RunFolder
+from epg.runs.thetas import reuse, shipped, theta_file
+from epg.runs.thetas.reuse import OWN, advice_for, portable_loss
+from epg.runs.thetas.theta_file import Theta
+from epg.runs.thetas.trust import require_trust
+from epg.strategies.protocol import State
 from epg.tasks.registry import keys_read_by
 from epg.tasks.settings import TaskSettings
-from epg.thetas import reuse, shipped, theta_file
-from epg.thetas.theta_file import Theta
-from epg.thetas.trust import require_trust
 
 CHOOSING_KEYS = (("run", "algo"), ("evolution", "strategy"), ("lifetime", "loss"))
+
+
+def names_a_kind(source: str) -> bool:
+    """Of loss, as `--loss` does for epg. A user's own folder of that name wins."""
+    return source in LOSSES and not user_path(source).exists()
+
+
+def section_with_a_loss(settings: Settings) -> PpoRunSettings | EvolvedSettings | None:
+    return settings.get(PpoRunSettings) or settings.get(EvolvedSettings)
+
+
+@blame("evolved.loss", "lifetime.loss")
+def own_loss_for_evolved(asked: Table) -> Theta | None:
+    """The theta that `--algo evolved` is given, if it is one of a user's class."""
+    if asked.get("run", {}).get("algo") != "evolved":
+        return None
+    source = EvolvedSettings.read(with_the_loss_for("evolved", asked).get("evolved", {})).loss
+    if not source or names_a_class(source) or names_a_kind(source):
+        return None
+    saved = (theta := theta_file.load(source)).meta["settings"]
+    return theta if theta_file.is_a_loss(saved) and is_custom(saved["lifetime"]["loss"]) else None
+
+
+@blame("ppo.loss", "evolved.loss", "lifetime.loss")
+def state_for_loss(settings: Settings) -> State:
+    """It joins a new run's state, so a resume does not need the file."""
+    section = section_with_a_loss(settings)
+    if not section or (isinstance(section, PpoRunSettings) and not section.loss):
+        return {}
+    if lifetime := settings.get(LifetimeSettings):  # a user's class
+        is_unevolved = section.loss == lifetime.loss
+        return {} if is_unevolved else {LOSS_THETA: theta_file.load(section.loss).theta}
+    kinds = ["credit"] if isinstance(section, PpoRunSettings) else ["critic", OWN]
+    if names_a_kind(section.loss) or not section.loss:
+        raise UsageError(
+            f"{section.NAME} takes a loss that is evolved already, not {section.loss!r}. "
+            + advice_for(kinds)
+        )
+    return {LOSS_THETA: portable_loss(theta_file.load(section.loss), kinds, section.NAME)[0]}
 
 
 class Layers(NamedTuple):

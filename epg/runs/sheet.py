@@ -1,10 +1,10 @@
 """Reads a progress.csv while it grows, or after a spreadsheet has saved it again."""
 
-import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from epg.core.errors import UsageError
+from epg.runs.config.files import decode
 
 DELIMITERS = ",;\t"
-IN_THOUSANDS = {mark: re.compile(rf"-?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d+)?") for mark in ",."}
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([,. \u00a0\u202f']\d{3})+")
+UNCLEAR = " Its marks may be for decimals or thousands. Save it without marks for thousands."
 COUNTS = ("epoch", "env_steps", "train_steps")
 FRACTIONS = ("elapsed_s", "return_mean", "return_min", "return_max", "test_return", "steps_per_s")
 
@@ -47,42 +49,33 @@ class Sheet:
         return ["".join(cells[place : place + 1]) for cells in self.lines.values()]
 
     def _as_written(self, name: str) -> np.ndarray:
-        mark, numbers = self._decimal_mark(name), []
-        for line, text in zip(self.lines, self._cells(name), strict=True):
+        numbers = []
+        for line, text in zip(self.lines, cells := self._cells(name), strict=True):
             try:
-                numbers.append(_number(text, mark))
+                if THOUSANDS.fullmatch(text) and (name in COUNTS or self._is_unclear(text, cells)):
+                    raise ValueError
+                numbers.append(float(text.replace(",", ".") or "nan"))
             except ValueError:
-                cause = f"{name} is {text!r}, which is not a number"
-                raise UsageError(f"{self.path}, line {line}: {cause}.") from None
+                advice = UNCLEAR * bool(THOUSANDS.match(text))
+                cause = f"{name} is {text!r}, which is not a number.{advice}"
+                raise UsageError(f"{self.path}, line {line}: {cause}") from None
         return np.array(numbers)
 
-    def _decimal_mark(self, name: str) -> str:
-        """As this column shows it, or else epg's own columns. A user's others have no say."""
-        for names in ([name], {*COUNTS, *FRACTIONS} & set(self.names)):
-            if len(marks := {mark for each in names for mark in self._marks_shown(each)}) == 1:
-                return marks.pop()
-        unclear = [cell for cell in self._cells(name) if IN_THOUSANDS[","].fullmatch(cell)]
-        if unclear and self.delimiter != ";":
-            raise UsageError(
-                f"{self.path}: {name} has {unclear[0]!r}, in which the comma may mark decimals or "
-                "thousands. Save the file without marks for thousands, and with decimal points."
-            )
-        return "," if unclear else "."
-
-    def _marks_shown(self, name: str) -> Iterator[str]:
-        for cell in set(self._cells(name)):
-            for mark, other in (".,", ",."):
-                if IN_THOUSANDS[mark].fullmatch(cell):
-                    yield from other * (name in COUNTS)
-                elif mark in cell and re.fullmatch(r"[\d.,\s'Ee+-]+", cell):
-                    yield mark
+    def _is_unclear(self, text: str, cells: list[str]) -> bool:
+        """Whether its one mark may be for thousands, as far as the other cells show."""
+        shown = {x for cell in cells if not THOUSANDS.fullmatch(cell) for x in ",." if x in cell}
+        return (shown or {"," if self.delimiter == ";" else "."}).isdisjoint(text)
 
 
 def read_sheet(path: Path) -> Sheet:
     """It has no names and no lines until the first epoch has ended."""
-    text = _text_of(path)
-    declares = text.lower().startswith("sep=")  # Excel's way to name the delimiter
-    delimiter = max(DELIMITERS, key=text.lstrip().partition("\n")[0].count)
+    try:
+        text = decode(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
+    declares, delimiter = text.lower().startswith("sep="), ","  # Excel may name the delimiter
+    with suppress(csv.Error):
+        delimiter = csv.Sniffer().sniff(text.lstrip().partition("\n")[0], DELIMITERS).delimiter
     reader = csv.reader(io.StringIO(text), delimiter=delimiter)
     try:
         lines = dict(enumerate((list(map(str.strip, cells)) for cells in reader), 1))
@@ -96,21 +89,3 @@ def read_sheet(path: Path) -> Sheet:
     if lines and not text.endswith("\n") and len(lines[max(lines)]) < len(names):
         del lines[max(lines)]  # it is being written, or the file was copied meanwhile
     return Sheet(path, names, lines, delimiter, titles)
-
-
-def _text_of(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from error
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _number(text: str, decimal_mark: str) -> float:
-    text = re.sub(r"(?<=\d)[\s'](?=\d{3})", "", text)  # other ways to mark thousands
-    mark = "." if decimal_mark == "," else ","
-    if mark in text and IN_THOUSANDS[mark].fullmatch(text):
-        text = text.replace(mark, "")
-    return float(text.replace(decimal_mark, ".") or "nan")

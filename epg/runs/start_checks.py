@@ -8,7 +8,7 @@ from epg.core.errors import UsageError
 from epg.core.settings import Settings
 from epg.parallel.executor import Executor
 from epg.rollout.stream import SamplingSettings
-from epg.tasks.checks.findings import Finding
+from epg.tasks.facts import Finding
 from epg.tasks.settings import TaskSettings
 
 

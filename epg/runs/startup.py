@@ -8,34 +8,31 @@ from epg.algorithms.common.probe import facts_by_family, probe
 from epg.algorithms.evolved.spec import STATE
 from epg.algorithms.protocol import Driver, Export
 from epg.algorithms.registry import builder_for
-from epg.config.citations import cite_files
-from epg.config.layers import PathLike, merge, user_path
-from epg.config.secrets import changed_secrets
-from epg.config.settings import RunSettings
-from epg.config.sizes import refuse_too_large
 from epg.core.errors import UsageError, blame
+from epg.core.messages import warn
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
-from epg.core.warnings import warn
 from epg.learners.theta import INITIAL_THETA
-from epg.parallel.executor import Executor
-from epg.parallel.settings import ParallelSettings
-from epg.parallel.timeouts import LEAST_S
-from epg.runs import checkpoint, evolved_loss
+from epg.parallel.executor import LEAST_S, Executor, ParallelSettings
+from epg.runs import checkpoint
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.code_changes import note_other_platform, platform_of, rescore_best, with_code_of_now
-from epg.runs.folder import RunFolder
-from epg.runs.lock import Lock
+from epg.runs.config.files import cite_files
+from epg.runs.config.layers import PathLike, merge, user_path
+from epg.runs.config.secrets import changed_secrets
+from epg.runs.config.settings import RunSettings
+from epg.runs.config.sizes import refuse_too_large
+from epg.runs.folder import Lock, RunFolder
 from epg.runs.metrics import SavedRows, read_rows
-from epg.runs.run_settings import Layers, for_new_run, for_resumed_run
+from epg.runs.run_settings import Layers, for_new_run, for_resumed_run, state_for_loss
 from epg.runs.start_checks import run_start_checks
+from epg.runs.thetas import ancestry, reuse
+from epg.runs.thetas.theta_file import Theta, kind_of
+from epg.runs.thetas.trust import code_named_in, remember, uses_of_variables
 from epg.runs.tuning_cache import start_credit_from_ppo
+from epg.tasks.facts import EnvFacts, split_uses
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import EnvFacts, split_uses
-from epg.thetas import ancestry, reuse
-from epg.thetas.theta_file import Theta, kind_of
-from epg.thetas.trust import code_named_in, remember, uses_of_variables
 
 RUNS_OF_A_PLAN = ("seed-*/checkpoint", "*=*/checkpoint", "*=*/seed-*/checkpoint")
 
@@ -64,7 +61,7 @@ def open_run(
         return
     with cite_files(layers):
         settings, init = for_new_run(layers, trust)
-        given = evolved_loss.state_for(settings)
+        given = state_for_loss(settings)
         shapes = _probe(executor, settings)
         settings = run_start_checks(executor, settings)
         settings = start_credit_from_ppo(executor, settings, merge(layers))
@@ -137,7 +134,7 @@ def planned_settings(
         saved, _ = checkpoint.load(folder.checkpoint)
         return for_resumed_run(layers, saved.settings, folder, trust), None
     settings, init = for_new_run(layers, trust)
-    evolved_loss.state_for(settings)
+    state_for_loss(settings)
     return settings, init
 
 

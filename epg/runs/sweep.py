@@ -7,13 +7,13 @@ from math import prod
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from epg.config.layers import OPTION_KEYS, merge, options_layer
-from epg.config.secrets import has_secrets
-from epg.config.toml_text import parse_values
 from epg.core.custom_code import name_of
 from epg.core.errors import UsageError, show
 from epg.core.settings import Bounds, Table, as_text, check_value, flat_settings
-from epg.thetas.archive import atomic_write, naming_write_errors
+from epg.runs.config.files import parse_values
+from epg.runs.config.layers import OPTION_KEYS, merge, options_layer
+from epg.runs.config.secrets import has_secrets
+from epg.runs.thetas.archive import atomic_write, naming_write_errors
 
 MOST_RUNS = 1000  # SLURM's usual limit for an array
 LONGEST_NAME = 120

@@ -21,16 +21,16 @@ from epg.algorithms.epg.jobs import jobs_for_test, run_lifetimes
 from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
 from epg.algorithms.epg.tuning import NO_THETA, BaselineTuning
-from epg.config.secrets import account_key, unshown_values
-from epg.config.settings import RunSettings
+from epg.core.messages import warn
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Settings, Table
-from epg.core.warnings import warn
 from epg.jit.cache import folder_for_source
 from epg.parallel.executor import Executor
 from epg.rl.settings import PpoSettings
+from epg.runs.config.secrets import account_key, unshown_values
+from epg.runs.config.settings import RunSettings
 from epg.runs.dependencies import Dependencies, dependencies_of
-from epg.thetas import archive, shipped
+from epg.runs.thetas import archive, shipped
 
 Origin = Literal["shipped", "searched"]
 REPLAYED_LIFETIMES = 4

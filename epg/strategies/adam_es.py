@@ -1,13 +1,13 @@
 """Gaussian evolution strategy with rank weights and Adam (Salimans et al. 2017)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from epg.core.adam import adam
-from epg.core.schedules import linear
-from epg.core.settings import Section, setting
+from epg.core.settings import Idle, Section, linear, setting
 from epg.strategies.noise import Perturbations, length, refuse_odd
 from epg.strategies.protocol import State, TellResult
 from epg.strategies.ranking import centred_ranks, paired_ranks
@@ -25,6 +25,12 @@ class EsSettings(Section):
     l2: float = setting(0.01, least=0)
     momentum: float = setting(0.0, least=0, most=0.999)
     ranks: str = setting("paired", choices=("paired", "centred"))
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if self.final_rate_factor == 1:
+            yield "while es.final_rate_factor is 1", ["es.decay_span"]
+        if not self.mirrored and self.ranks != "centred":
+            yield "without es.mirrored", ["es.ranks"]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from epg.core.schedules import linear
-from epg.core.settings import Section, setting
+from epg.core.settings import Section, linear, setting
 from epg.core.statistics import failure_value, fill_failures
 from epg.strategies.noise import Perturbations, length, refuse_odd
 from epg.strategies.protocol import State, TellResult

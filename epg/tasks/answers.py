@@ -1,15 +1,25 @@
-"""Checks what an environment's `reset` and `step` give, which NumPy would silently convert."""
+"""Checks what an environment's `reset` and `step` give, and which of its errors end a run."""
 
 import math
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from epg.core.custom_code import describe
 from epg.core.errors import EpgError, show
+from epg.core.messages import warn_from_job
 from epg.tasks.mujoco_import import spoilt_physics
 
 NUMBERS = "biuf"  # as kinds of dtype
+
+# A wrong type of answer is wrong under every seed, and a machine's trouble is no policy's fault.
+FATAL = (EpgError, OSError, MemoryError, ImportError)
+SEEDS_TRIED = 16  # before failing is taken to be the rule
+_noted: set[tuple[type, str, int | None]] = set()
 
 
 class MisfitError(EpgError):
@@ -81,3 +91,26 @@ def _fits(space: spaces.Space[Any], value: Any) -> bool:
                 ((index % 1 == 0) & (index >= 0) & (index < getattr(space, "nvec", 2))).all()
             )
     return not isinstance(space, spaces.Text) or space.contains(value)
+
+
+def raise_if_fatal(error: Exception) -> None:
+    if isinstance(error, FATAL):
+        raise error
+
+
+def note_failure(error: Exception) -> None:
+    """Unless it is fatal, tell the user: once for each line that raises."""
+    raise_if_fatal(error)
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    if (place := (type(error), last.filename, last.lineno)) not in _noted:
+        _noted.add(place)
+        warn_from_job(f"an error of the environment counts as a failure: {describe(error)}")
+
+
+@contextmanager
+def errors_as_failures(quietly: bool = False) -> Iterator[None]:
+    """An error that is not fatal ends the block."""
+    try:
+        yield
+    except Exception as error:
+        (raise_if_fatal if quietly else note_failure)(error)

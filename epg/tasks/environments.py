@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
+from epg.core import worker_status
 from epg.core.custom_code import describe
 from epg.core.errors import UsageError
 from epg.core.imports import block_import
@@ -24,31 +25,49 @@ from epg.core.seeds import (
     seed_global_generators,
 )
 from epg.core.task_data import to_plain
-from epg.tasks.env_errors import SEEDS_TRIED, raise_if_fatal
-from epg.tasks.family import Family, load_family
-from epg.tasks.family_env import FamilyEnv
-from epg.tasks.gym.lookup import apply_wrappers, construct, import_registering
+from epg.tasks.answers import SEEDS_TRIED, raise_if_fatal
+from epg.tasks.facts import NOT_CHOSEN, EnvFacts, split_uses
+from epg.tasks.family import Family, FamilyEnv, load_family
+from epg.tasks.gym.lookup import apply_wrappers, construct, import_registering, version_for
 from epg.tasks.gym.multi_agent import JointEnv, has_several_agents
 from epg.tasks.gym.old_gym import layers_of, modernise
-from epg.tasks.gym.packages import version_for
 from epg.tasks.gym.random_physics import RandomPhysics
-from epg.tasks.gym.trial import Trial
-from epg.tasks.gym.wrappers import CutOff
+from epg.tasks.gym.wrappers import CutOff, Trial
 from epg.tasks.jax_env import JaxEnv, JaxEnvSource, has_gymnaxs_form
 from epg.tasks.mujoco_import import import_mujoco
 from epg.tasks.registry import FAMILIES, RANGES, is_gymnax, keys_read_by
 from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import READ_BY_AGENTS, READ_BY_CUSTOM, TaskSettings
-from epg.tasks.spares import keep_spare, take_spare
-from epg.tasks.split_names import NOT_CHOSEN, EnvFacts, split_uses
 from epg.tasks.splits import SplitEnv, Splits, with_splits
 
 Env = gymnasium.Env[Any, Any]
+
+_SPARES: dict[str, tuple[TaskSettings, Env]] = {}  # by name, since a simulator may allow only one
+
 TASK_METHODS = ("sample_task", "set_task")
 
 DEAR_S = 0.1  # an environment that takes longer to build is worth reusing
 DRAWS_A_SPLIT = 64
 _ROBOTS: dict[TaskSettings, Family] = {}  # those that this process has compiled
+
+
+def keep_spare(settings: TaskSettings, env: Env) -> None:
+    """It is closed when another of its name is built, or when the worker ends."""
+    if other := take_spare(settings):
+        other.close()
+    _SPARES[settings.env] = settings.for_building(), env
+    worker_status.note_open(env.close)
+
+
+def take_spare(settings: TaskSettings) -> Env | None:
+    if settings.env not in _SPARES:
+        return None
+    built_with, env = _SPARES.pop(settings.env)
+    worker_status.note_closed(env.close)
+    if built_with == settings.for_building():
+        return env
+    env.close()
+    return None
 
 
 def open_env(

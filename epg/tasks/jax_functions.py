@@ -187,7 +187,7 @@ class JaxFunctions:
             ended = new.terminated | new.truncated
             state = jax.tree.map(lambda *both: jax.lax.select(ended, *both), state, new.state)
             info = [new.info[key] for key in sorted(new.info)]
-            return _Results((state, clock + 1), new.final, *new[3:6], info)
+            return _Results._make([(state, clock + 1), new.final, *new[3:6], info])
 
         forms, info = self._forms
         traces = {RESET: trace_trees(reset, *forms), STEP: trace_trees(step, *forms)}
@@ -248,7 +248,7 @@ class JaxFunctions:
         with jax.enable_x64(False):
             params, new = jax.eval_shape(play, changed(self.name, self.params, {}), action)
         state, keys = (new.state, ShapeDtypeStruct((), np.int32)), tuple(sorted(new.info))
-        results = _Results(state, new.seen, *new[3:6], [new.info[key] for key in keys])
+        results = _Results._make([state, new.seen, *new[3:6], [new.info[key] for key in keys]])
         return (results, params, _Inputs(action, KEY)), keys
 
     def _leaves(self, observation: Any) -> list[Array]:

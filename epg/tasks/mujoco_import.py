@@ -11,7 +11,7 @@ from typing import Any
 
 from epg.core.errors import UsageError
 from epg.core.imports import block_import
-from epg.core.warnings import warn_from_job
+from epg.core.messages import warn_from_job
 from epg.core.worker_status import in_a_worker
 
 NO_OPENGL = "disable"

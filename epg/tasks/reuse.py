@@ -17,9 +17,16 @@ from typing import Any
 import numpy as np
 
 from epg.tasks.checks.traces import trace
-from epg.tasks.environments import Env, facts_of, give_task, make_env, open_env
+from epg.tasks.environments import (
+    Env,
+    facts_of,
+    give_task,
+    keep_spare,
+    make_env,
+    open_env,
+    take_spare,
+)
 from epg.tasks.settings import TaskSettings
-from epg.tasks.spares import keep_spare, take_spare
 
 PLAYED_STEPS = 8
 MOST_VALUES = 3000  # of its attributes, theirs, and so on, the nearest first

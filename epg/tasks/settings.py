@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from epg.core.custom_code import is_custom, reduce_with_definitions
 from epg.core.errors import UsageError, blame, unknown
-from epg.core.settings import INTERNAL, Keywords, Section, flat_settings, setting
+from epg.core.settings import INTERNAL, Keywords, Section, flat_settings, no_effect, setting
 from epg.tasks.registry import (
     COMPILED_GYM_ENVS,
     FAMILIES,
@@ -76,9 +76,7 @@ class TaskSettings(Section):
             reads = {key for name in env.split(",") for key in _choices_read_by(name.strip())}
             for key in {"integrator", "split", "hold"} - reads:
                 if f"task.{key}" in error.keys:
-                    raise UsageError(
-                        f"task.{key} has no effect on {env}. Leave it out.", *error.keys
-                    ) from None
+                    raise no_effect(f"task.{key}", f"on {env}") from None
             raise
 
     def __post_init__(self) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 from epg.core.errors import UsageError, show
 from epg.core.seeds import Purpose
 from epg.core.task_data import identity_of, name_of, to_plain
-from epg.tasks.gym.old_tasks import takes_arguments
-from epg.tasks.split_names import NOT_CHOSEN, TEST, TRAIN, VALIDATION, split_for, split_uses
+from epg.tasks.facts import NOT_CHOSEN, TEST, TRAIN, VALIDATION, split_for, split_uses
+from epg.tasks.gym.old_gym import takes_arguments
 
 FIXED_TASKS = (Purpose.SURVEY, Purpose.PERIODIC_TEST, Purpose.TUNING, Purpose.TEST)
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2

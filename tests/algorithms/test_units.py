@@ -9,10 +9,10 @@ from support import quick_property
 
 from epg.algorithms.common.probe import probe
 from epg.algorithms.registry import ALGORITHMS
-from epg.config.layers import options_layer, resolve
-from epg.nets.moments import Moments
 from epg.rl.linear_baseline import RIDGE, least_squares
-from epg.runs import evolved_loss
+from epg.rl.moments import Moments
+from epg.runs import run_settings
+from epg.runs.config.layers import options_layer, resolve
 from epg.runs.startup import driver_for
 from epg.tasks.settings import TaskSettings
 
@@ -46,7 +46,7 @@ def learned(pool, name, **units):
     changes = SIZES[name] | {"task.kwargs": units | {"discrete": algo == "dqn"}}
     chosen = resolve([options_layer(changes, algo=algo, env="hazard_envs:Valve")])
     _, driver = driver_for(pool, chosen, probe(pool, chosen[TaskSettings]), None)
-    state = driver.init() | evolved_loss.state_for(chosen)
+    state = driver.init() | run_settings.state_for_loss(chosen)
     for epoch in range(2):
         state = driver.step(state, epoch, epoch / 2)[0]
     scores = driver.evaluate(state, 4)().scores

@@ -21,14 +21,14 @@ from support import (
     stalled_job,
 )
 
-from epg.cluster.script import Job, script_for
-from epg.cluster.size import Size
-from epg.config.layers import file_layer, options_layer, resolve
-from epg.core import cgroups
+from epg.core import memory
 from epg.core.memory import host_bytes
-from epg.launch.train import train
+from epg.launch.commands import train
+from epg.launch.submit.script import Job, script_for
+from epg.launch.submit.slurm import Size
 from epg.parallel import world
 from epg.parallel.cores import thread_limits
+from epg.runs.config.layers import file_layer, options_layer, resolve
 from epg.runs.folder import RunFolder
 from epg.runs.sweep import Plan
 
@@ -168,6 +168,6 @@ def test_the_limits_of_the_jobs_cgroup_and_those_above_it_count(memberships, fil
     for name, text in (files | {"memberships": memberships}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(f"{text}\n")
-    monkeypatch.setattr(cgroups, "MOUNT", Path())
-    monkeypatch.setattr(cgroups, "MEMBERSHIPS", Path("memberships"))
-    assert (host_bytes(), cgroups.cpu_quota()) == (8000, 3)
+    monkeypatch.setattr(memory, "MOUNT", Path())
+    monkeypatch.setattr(memory, "MEMBERSHIPS", Path("memberships"))
+    assert (host_bytes(), memory.cpu_quota()) == (8000, 3)

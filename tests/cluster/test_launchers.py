@@ -8,11 +8,11 @@ import pytest
 from learners import train_here
 from support import ROOT, mpirun, run
 
-from epg.cluster import slurm
-from epg.cluster.script import Job, script_for
-from epg.cluster.size import Size
 from epg.core.errors import UsageError
-from epg.parallel import rank_info, world
+from epg.launch.submit import slurm
+from epg.launch.submit.script import Job, script_for
+from epg.launch.submit.slurm import Size
+from epg.parallel import cores, world
 from epg.runs.sweep import Plan
 
 JOIN = "from epg.parallel.world import join_world; assert join_world().size == 2"
@@ -124,7 +124,7 @@ def test_a_rank_that_cannot_start_ends_the_job_with_one_message(fault, status, c
 def test_a_resume_on_another_type_of_cpu_notes_it_once(monkeypatch):
     small = {"run.algo": "ars", "task.env": "hazard_envs:Valve", "run.test_tasks": 1}
     for epochs, cpu in enumerate(["Old", "Old", "New", "New"], 1):
-        monkeypatch.setattr(rank_info, "_cpu_model", lambda cpu=cpu: cpu)
+        monkeypatch.setattr(cores, "_cpu_model", lambda cpu=cpu: cpu)
         train_here(small, epochs)
     (note,) = [line for line in Path("run/log.txt").read_text().splitlines() if "bit for" in line]
     assert "epoch 2 ran on Old, with jax" in note

@@ -25,12 +25,11 @@ from support import (
     wait_until,
 )
 
-from epg.cluster.script import options_for
-from epg.cluster.size import Partition, Size, Wishes, size_for
-from epg.cluster.slurm import as_limit, limit_minutes
-from epg.config.layers import OPTION_KEYS, merge, options_layer
+from epg.launch.commands import train
 from epg.launch.main import main
-from epg.launch.train import train
+from epg.launch.submit.script import options_for
+from epg.launch.submit.slurm import Partition, Size, Wishes, as_limit, limit_minutes, size_for
+from epg.runs.config.layers import OPTION_KEYS, merge, options_layer
 from epg.runs.run_settings import Layers, for_new_run
 
 QUICK = ["--env=toy_envs:Side"]

@@ -8,8 +8,8 @@ import tomli_w
 from support import SAMPLE_RUN
 
 import epg
-from epg.config.layers import file_layer, options_layer, resolve
-from epg.config.toml_text import MOST_BYTES
+from epg.runs.config.files import MOST_BYTES
+from epg.runs.config.layers import file_layer, options_layer, resolve
 from epg.runs.run_settings import Layers, for_new_run
 
 CLEAN = """\
@@ -38,11 +38,6 @@ def resolved(data=None, preset=None, assignments=None, **options):
     return tomli_w.dumps(for_new_run(layers)[0].table())
 
 
-def curly(text, eval_at="\u201c\u201d"):
-    first, *parts = text.split('"')
-    return first + "".join(eval_at[i % 2] + part for i, part in enumerate(parts))
-
-
 SAME_RUN = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
@@ -51,13 +46,9 @@ SAME_RUN = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "1e6": CLEAN.replace("1000000", "1e6").replace("16,", "1.6E1,"),
-    "curly quotes": curly(CLEAN),
-    "single curly quotes": curly(CLEAN, "\u2018\u2019"),
-    "False": CLEAN.replace("false", "False"),
-    "no-break spaces": CLEAN.replace(" = ", "\u00a0=\u00a0"),
-    "upper case": CLEAN.upper(),
+    "upper case": CLEAN.upper().replace("FALSE", "false"),
     "lower case": CLEAN.lower(),
-    "title case": CLEAN.title(),
+    "title case": CLEAN.title().replace("False", "false"),
 }
 
 
@@ -91,7 +82,7 @@ def test_options_in_another_case_give_the_same_run(typed, meant):
 
 
 def test_a_users_own_names_keep_their_case():
-    text = '[Task]\nEnv = "My_Envs:dirhopper"\n[Task.Kwargs]\nSize = "ALL"\nsize = True\nA = "True"'
+    text = '[Task]\nEnv = "My_Envs:dirhopper"\n[Task.Kwargs]\nSize = "ALL"\nsize = true\nA = "True"'
     Path("mine.toml").write_text(text)
     task = resolve([file_layer("mine.toml"), options_layer("TASK.KWARGS.Tilt=Left")]).table()[
         "task"
@@ -187,6 +178,10 @@ def test_an_empty_file_gets_a_notice(capsys):
         ("sigma = 0,5", "Write numbers as 0.5"),
         ("sigma = .5", "0 before the point"),
         ("gpi = yes", "true or false"),
+        ("gpi = False", "true or false"),
+        ("env = \u201cMaze\u201d", "straight quotes"),
+        ("env = \u2018Maze\u2019", "straight quotes"),
+        ("sigma\u00a0=\u00a01", "no-break space"),
         ("sigma: 1", "key = value"),
         ("; a remark", "starts with #"),
         ('init = "old\\run\\a"', "with / in place"),

@@ -8,8 +8,8 @@ import pytest
 import tomli_w
 
 import epg
-from epg.config.layers import config_layer
 from epg.core.redaction import HIDDEN
+from epg.runs.config.layers import config_layer
 from epg.runs.run_settings import Layers, for_new_run
 
 KEY = "zq81-Tk77-hidden"

@@ -14,13 +14,13 @@ from support import EPG, mpirun, run, run_here
 import epg
 from epg.core import redaction, settings
 from epg.core.errors import show
+from epg.core.messages import warn
 from epg.core.redaction import HIDDEN, redact
 from epg.core.secrets import hide, secrets_in
-from epg.core.warnings import warn
 from epg.launch.main import main
 from epg.reports.run_groups import seed_groups_in
-from epg.thetas.theta_file import settings_of
-from epg.thetas.trust import remember
+from epg.runs.thetas.theta_file import settings_of
+from epg.runs.thetas.trust import remember
 
 KEY = "zq81-Vx7k"
 ARS = {"run.algo": "ars", "evolution.population": 2, "ars.top": 1, "run.test_tasks": 1}

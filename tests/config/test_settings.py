@@ -7,11 +7,18 @@ import pytest
 from support import ROOT, SAMPLE_RUN
 
 import epg
-from epg.algorithms.epg.registry import LOSSES
+from epg.algorithms.epg.spec import LOSSES
 from epg.algorithms.registry import ALGORITHMS
-from epg.config.layers import file_layer, options_layer, preset_layer, presets, resolve, tuned_layer
-from epg.config.settings import RunSettings
 from epg.launch.main import main
+from epg.runs.config.layers import (
+    file_layer,
+    options_layer,
+    preset_layer,
+    presets,
+    resolve,
+    tuned_layer,
+)
+from epg.runs.config.settings import RunSettings
 from epg.runs.limits import Limits
 from epg.strategies.registry import STRATEGIES
 

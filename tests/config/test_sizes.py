@@ -11,12 +11,12 @@ import pytest
 from support import GUIDED_RUN, SAMPLE_RUN
 
 import epg
-from epg.config.layers import PRESETS, options_layer, resolve, tuned_layer
-from epg.config.sizes import refuse_large_search, refuse_too_large
 from epg.core import memory
 from epg.core.shapes import Shapes
 from epg.runs import checkpoint
-from epg.thetas import archive as claims
+from epg.runs.config.layers import PRESETS, options_layer, resolve, tuned_layer
+from epg.runs.config.sizes import refuse_large_search, refuse_too_large
+from epg.runs.thetas import archive as claims
 
 HOPPER, HUMANOID = Shapes(11, 3), Shapes(348, 17)
 

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from learners import train_here
 
 import epg
-from epg.config.layers import merge, options_layer, resolve
-from epg.config.toml_text import parse_value, parse_values
 from epg.core.task_data import identity_of
+from epg.runs.config.files import parse_value, parse_values
+from epg.runs.config.layers import merge, options_layer, resolve
 from epg.runs.sweep import Plan
 from epg.tasks.environments import make_env
 from epg.tasks.settings import TaskSettings

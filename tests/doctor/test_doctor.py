@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import BIN, EPG, TINY, mpirun, open_mpi, run
 
-from epg.parallel.rank_info import RankInfo, as_ranges, layout_warnings
+from epg.parallel.cores import RankInfo, as_ranges, layout_warnings
 
 DOCTOR = [*EPG, "doctor"]
 SIDE = [*EPG, *TINY, "--env=toy_envs:Side", "--epochs=1", "--out=run"]

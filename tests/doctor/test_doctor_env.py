@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from support import EPG, run_here
 
-from epg.config.layers import options_layer, resolve
-from epg.doctor import checkup
-from epg.doctor.env_checkup import rendering
-from epg.doctor.estimate import Pace, in_words, run_length
+from epg.launch.doctor import checkup
+from epg.launch.doctor.checkup import rendering
+from epg.launch.doctor.estimate import Pace, in_words, run_length
+from epg.runs.config.layers import options_layer, resolve
 from epg.tasks.checks import env_checks
 from epg.tasks.settings import TaskSettings
 

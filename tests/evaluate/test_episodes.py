@@ -16,16 +16,16 @@ import epg
 from epg.algorithms.epg.ppo_baseline import Tuning
 from epg.algorithms.rl2.trial import play_trial
 from epg.algorithms.sac import baseline as sac
-from epg.config.layers import options_layer
+from epg.core.messages import take_warnings
 from epg.core.seeds import Purpose, job_seed
-from epg.core.warnings import take_warnings
 from epg.evaluate import budget
 from epg.evaluate.targets import evaluate_all, prepare
 from epg.reports.results import report_of, tables_of
 from epg.rollout.sampler import Sampler
+from epg.runs.config.layers import options_layer
+from epg.runs.thetas import shipped
 from epg.tasks.registry import Protocol
 from epg.tasks.settings import TaskSettings
-from epg.thetas import shipped
 
 STAIRS = {"task.env": "episode_envs:Stairs", "run.test_tasks": 1}
 RELAY = {"lifetime.loss": "episode_envs:Relay", "lifetime.steps": 4, "lifetime.updates": 2}

@@ -10,14 +10,14 @@ from learners import Here, small, train_here
 from support import EPG, GUIDED_RUN, TINY_LIFETIME, rows, run_here
 
 import epg
-from epg.config.layers import options_layer
 from epg.evaluate.targets import evaluate_all, prepare
 from epg.reports.group_plots import curve_of
 from epg.reports.run_groups import find_runs
 from epg.reports.tables import results_of
+from epg.runs.config.layers import options_layer
 from epg.runs.folder import RunFolder
-from epg.runs.start_score import verdict
-from epg.thetas import ancestry, archive
+from epg.runs.metrics import verdict
+from epg.runs.thetas import ancestry, archive
 
 ARS = {"run.algo": "ars", "evolution.population": 4, "run.test_tasks": 4}
 SHELVED = ARS | {"task.env": "figure_envs:Shelved"}

@@ -16,8 +16,8 @@ from epg.algorithms.epg.ppo_baseline import Tuning, spec_of_about
 from epg.algorithms.epg.tuning import NO_THETA
 from epg.parallel.pool import Pool
 from epg.runs import dependencies, tuning_cache
+from epg.runs.thetas import shipped
 from epg.tasks.settings import TaskSettings
-from epg.thetas import shipped
 
 SECRET = "SK7Q2LONGTOKEN99"
 # Only the search reaches its far side, so no replayed lifetime shows a change there.

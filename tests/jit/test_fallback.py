@@ -9,16 +9,16 @@ from support import EPG, NO_PPO, TINY_LIFETIME, run
 
 from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.ppo_baseline import Tuning
-from epg.algorithms.epg.registry import LOSSES
+from epg.algorithms.epg.spec import LOSSES
 from epg.algorithms.sac import baseline as sac
-from epg.config.layers import options_layer, resolve
-from epg.core import warnings
+from epg.core import messages
 from epg.core.shapes import Shapes
-from epg.doctor.update_check import check_default_update, compile_update
 from epg.jit import library
 from epg.jit.cache import source_digest
 from epg.jit.translator import lower
 from epg.jit.translator.machine import Program
+from epg.launch.doctor.checkup import check_default_update, compile_update
+from epg.runs.config.layers import options_layer, resolve
 
 ACTIONS = {
     "continuous": Shapes(11, 3),
@@ -33,8 +33,8 @@ META |= {"run.test_tasks": 2, "adapt.test_episodes": 2}
 @pytest.fixture(autouse=True)
 def _as_in_a_new_worker(monkeypatch):
     monkeypatch.setattr(library, "_LOADED", {})
-    monkeypatch.setattr(warnings, "_made", set())
-    monkeypatch.setattr(warnings, "_waiting", [])
+    monkeypatch.setattr(messages, "_made", set())
+    monkeypatch.setattr(messages, "_waiting", [])
 
 
 def assert_all_is_machine_code():
@@ -81,8 +81,8 @@ def test_the_cause_is_given_again_once_the_cache_has_it(monkeypatch):
         library._LOADED.clear()
         found = check_default_update(Here())
         assert found.fact == "runs under XLA, because it uses tanh"
-        assert "because it uses tanh." in warnings._made.pop()
-        warnings._made.clear()
+        assert "because it uses tanh." in messages._made.pop()
+        messages._made.clear()
         assert found.advice
         assert not found.is_a_fault
 

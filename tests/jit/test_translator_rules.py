@@ -11,7 +11,7 @@ from jax.extend.core import jaxprs_in_params
 from support import quick_property
 from translated import assert_as_xla, native
 
-from epg.jit.translator import equations, lower, machine, products, sums
+from epg.jit.translator import equations, lower, machine, sums
 from epg.jit.translator.arrays import UntranslatableError
 
 RANDOM = np.random.default_rng(0).standard_normal((7, 37), np.float32)
@@ -354,7 +354,7 @@ def test_the_width_of_the_cpus_vectors_changes_no_bit(monkeypatch):
     results = []
     for tile in ((8, 16), (16, 64)):
         for name, value in zip(("REGISTER_LANES", "TILE_COLUMNS"), tile, strict=True):
-            monkeypatch.setattr(products, name, value)
+            monkeypatch.setattr(sums, name, value)
         monkeypatch.setattr(sums, "TILE_COLUMNS", tile[-1])
         results.append(native(gradient, RANDOM))
     np.testing.assert_array_equal(*results)
@@ -368,8 +368,8 @@ def test_code_for_an_older_cpu_computes_the_same(cpu, features, monkeypatch):
         pytest.skip(f"this CPU cannot run code for {cpu}")
     monkeypatch.setattr(machine, "cpu_features", lambda: features)
     monkeypatch.setattr(machine.llvm, "get_host_cpu_name", lambda: cpu)
-    monkeypatch.setattr(products, "REGISTER_LANES", 8)
-    for module in (products, sums):
+    monkeypatch.setattr(sums, "REGISTER_LANES", 8)
+    for module in (sums, sums):
         monkeypatch.setattr(module, "TILE_COLUMNS", 16)
     for function in (arithmetic, along_axes, gradient, functions, drawing):
         assert_as_xla(function, RANDOM)

@@ -10,13 +10,10 @@ from epg.core.shapes import Shapes
 from epg.core.statistics import interval_95, selection_key, standardise
 from epg.learners.scaling import floored_normaliser
 from epg.learners.theta import from_gpi, to_gpi
-from epg.nets.actor import Actor, draw_noise
-from epg.nets.distribution import Distribution
-from epg.nets.forward import outputs
-from epg.nets.network import Network
-from epg.rl.advantages import gae
+from epg.rl.distribution import Distribution, outputs
 from epg.rl.experience import Agent, Experience
-from epg.rl.ppo import clipped_policy_loss, ppo_loss
+from epg.rl.network import Actor, Network, draw_noise
+from epg.rl.ppo import clipped_policy_loss, gae, ppo_loss
 from epg.rl.settings import PpoSettings
 from epg.rollout.compiled_policy import act, scratch_for
 

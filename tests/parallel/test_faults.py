@@ -28,11 +28,11 @@ from support import (
 
 import epg
 from epg.core.errors import EpgError, UsageError
-from epg.parallel import timeouts
+from epg.parallel import executor as executor_module
+from epg.parallel.executor import ParallelSettings
 from epg.parallel.pool import Pool
-from epg.parallel.settings import ParallelSettings
-from epg.runs import lock
-from epg.runs.lock import Lock
+from epg.runs import folder as folder_module
+from epg.runs.folder import Lock
 
 WORKER = rf"worker \d of rank \d on {re.escape(platform.node())}"
 
@@ -87,7 +87,7 @@ def test_a_hung_worker_is_timed_out_and_the_result_is_the_same(untrapped, half_d
 
 
 def test_with_no_timeout_given_the_limit_follows_the_jobs_so_far(monkeypatch):
-    monkeypatch.setattr(timeouts, "LEAST_S", 0.3)
+    monkeypatch.setattr(executor_module, "LEAST_S", 0.3)
     with closing(Pool(1)) as pool:
         pool.settings, notes = ParallelSettings(retries=1), []
         pool.warn = notes.append
@@ -195,8 +195,8 @@ def test_a_second_job_is_kept_out_of_a_running_ones_folder():
 
 
 def test_an_owner_on_another_host_is_known_by_its_pulse(monkeypatch):
-    monkeypatch.setattr(lock, "PULSE_S", 0.05)
-    monkeypatch.setattr(lock, "SILENCE_S", 1.5)
+    monkeypatch.setattr(folder_module, "PULSE_S", 0.05)
+    monkeypatch.setattr(folder_module, "SILENCE_S", 1.5)
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(platform, "node", lambda: "elsewhere")
         first = Lock(Path("lock"))

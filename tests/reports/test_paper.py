@@ -15,8 +15,8 @@ from epg.evaluate.result import cost_of
 from epg.evaluate.targets import evaluate_all, prepare
 from epg.reports import group_plots
 from epg.reports.tables import results_of
-from epg.thetas import shipped
-from epg.thetas.names import plain_value, told_apart
+from epg.runs.thetas import shipped
+from epg.runs.thetas.names import plain_value, told_apart
 
 ARS = {"run.algo": "ars", "evolution.population": 2, "run.test_tasks": 1}
 VALVE = ARS | {"task.env": "hazard_envs:Valve"}

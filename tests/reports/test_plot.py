@@ -11,12 +11,12 @@ import tomli_w
 from PIL import Image
 from support import DATA, EPG, GUIDED_RUN, run_here
 
-from epg.config.layers import file_layer, options_layer, resolve
 from epg.core.errors import UsageError
 from epg.reports import group_plots
 from epg.reports.figures import mean_and_interval
 from epg.reports.group_plots import Curve, align
 from epg.reports.run_groups import find_runs, group_runs
+from epg.runs.config.layers import file_layer, options_layer, resolve
 from epg.runs.sheet import read_sheet
 
 HEADER = "epoch,env_steps,elapsed_s,return_mean,test_return\n"
@@ -157,15 +157,31 @@ def test_runs_without_the_column_are_named_and_labels_replace_ours(capfd):
 TEXT = HEADER + ROWS
 SAVED_AGAIN = {
     "windows": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
-    "semicolons": TEXT.replace(",", ";").replace(".", ",").replace("1234567", "1.234.567").encode(),
+    "semicolons": TEXT.replace(",", ";").replace(".", ",").encode(),
     "unicode text": TEXT.replace(",", "\t").encode("utf-16"),
     "declared": f"sep=;\n{TEXT.replace(',', ';')};;;;\n".encode(),
-    "thousands": TEXT.replace("1234567", '"1,234,567"').replace("1000", "1.00E+03").encode(),
+    "exponents": TEXT.replace("1000", "1.00E+03").encode(),
     "quoted commas": (HEADER + '1,1000,"0,5","1,5",2\n2,1234567,"1,25","-3,125",').encode(),
     "sorted, with notes": (
         "Epoch,env_steps,return_mean,notes\n2,1234567,-3.125,très\n1,1000,1.5,\n".encode("cp1252")
     ),
 }
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("epoch;env_steps\n1;1.000\n", "env_steps"),
+        ('epoch,env_steps\n1,"1,234,567"\n', "env_steps"),
+        ("epoch\treturn_mean\n1\t1,234\n2\t12.5\n", "return_mean"),
+        ("epoch;return_mean\n1;1.234\n2;12,5\n", "return_mean"),
+        ("epoch;return_mean\n1;1.234,5\n", "return_mean"),
+    ],
+)
+def test_marks_for_thousands_are_refused(text, column):
+    Path("progress.csv").write_text(text)
+    with pytest.raises(ValueError, match=r"line 2: .* without marks for thousands"):
+        read_sheet(Path("progress.csv")).column(column)
 
 
 @pytest.mark.parametrize("data", SAVED_AGAIN.values(), ids=SAVED_AGAIN)

@@ -13,8 +13,7 @@ from PIL import Image
 from support import DATA, EPG, need_program, rows, run, run_here
 
 import epg
-from epg.reports import markup
-from epg.reports.page import Part, write_page
+from epg.reports.page import Part, embed, paragraph, write_page
 from epg.runs.folder import RunFolder
 
 NAME = "<img src=x> $1 & co"
@@ -86,7 +85,7 @@ def test_a_test_and_its_video_stay_and_say_which_theta_they_show(folder, capfd):
 
 
 def test_a_new_run_in_an_old_place_drops_the_old_test_and_reports_though_it_fails(folder):
-    write_page(folder, {"test": Part(1, markup.paragraph("an old result"))})
+    write_page(folder, {"test": Part(1, paragraph("an old result"))})
     Path("new").mkdir()
     shutil.copy(folder.report, "new")
     shutil.copytree(folder.report_parts, "new/report_parts")
@@ -141,7 +140,7 @@ def test_a_stripped_folder_and_a_user_s_own_page_are_left_alone(folder, capfd):
 def test_a_browser_shows_the_film_whole_at_a_phone_s_width(folder):
     browser = need_program("chromium", "chromium")
     Image.new("RGB", (900, 300), (255, 0, 255)).save("film.gif")
-    write_page(folder, {"video": Part(1, markup.embed(Path("film.gif"), "a film"))})
+    write_page(folder, {"video": Part(1, embed(Path("film.gif"), "a film"))})
     page = Path(shutil.move(folder.report, "alone.html")).absolute()
     shutil.rmtree(folder.path)
     offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

@@ -13,17 +13,16 @@ from epg.algorithms.common.failures import track_failed_episodes
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.maml.adaptation import penalised_rewards
+from epg.core.messages import take_warnings
 from epg.core.segment import Segment
 from epg.core.settings import Keywords
 from epg.core.shapes import Shapes
-from epg.core.warnings import take_warnings
 from epg.evaluate.targets import prepare
-from epg.nets.moments import Moments
-from epg.rollout.episode import run_episode
+from epg.rl.moments import Moments
 from epg.rollout.failures import learned_reward, new_reward_record, with_penalties
 from epg.rollout.policy import EpisodeOptions, Policy, PolicySettings
 from epg.rollout.python_loop import PythonLoop
-from epg.rollout.sampler import Sampler
+from epg.rollout.sampler import Sampler, run_episode
 from epg.tasks.checks import env_checks
 from epg.tasks.environments import open_env, refuse_unbuildable
 from epg.tasks.settings import TaskSettings

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import quick_property
 
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 from epg.strategies import noise
 from epg.strategies.adam_es import AdamEs, EsSettings
 from epg.strategies.ars import Ars, ArsSettings, direction_weights

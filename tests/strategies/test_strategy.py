@@ -6,8 +6,8 @@ from support import quick_property
 
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, Scored
 from epg.core.adam import adam
-from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed
+from epg.core.settings import linear
 from epg.core.task_data import kinds_of
 from epg.strategies import noise
 from epg.strategies.adam_es import AdamEs, EsSettings

@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.python_loop import PythonLoop

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from support import EPG, run_here
 
-from epg.core import warnings
+from epg.core import messages
 from epg.core.settings import Keywords
 from epg.reports.camera import MujocoCamera
 from epg.tasks.answers import reward_of
 from epg.tasks.environments import make_env, open_env
-from epg.tasks.family import load_family
-from epg.tasks.family_env import FamilyEnv
+from epg.tasks.family import FamilyEnv, load_family
 from epg.tasks.gym.random_physics import apply_factors, has_an_effect, sample_factors
 from epg.tasks.mujoco_import import NO_OPENGL, import_mujoco
 from epg.tasks.physics import standard_model
@@ -80,13 +79,13 @@ def test_a_blow_up_is_a_failure_in_a_compiled_copy_and_in_gymnasiums_own(compile
 
 
 def test_dropped_contacts_are_a_failure_and_are_reported_once():
-    warnings.take_warnings()
+    messages.take_warnings()
     data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(crates("200K")))
     for _ in range(2):
         mujoco.mj_resetData(model, data)
         mujoco.mj_fwdPosition(model, data)
         assert np.isnan(reward_of(0.0, make_env(TaskSettings("PointGoal"))))
-    said = warnings.take_warnings()  # MuJoCo 3.3 has a second kind of warning for this
+    said = messages.take_warnings()  # MuJoCo 3.3 has a second kind of warning for this
     assert len(said) == len(set(said)) == 1 + mujoco.__version__.startswith("3.3.")
 
 

@@ -48,7 +48,9 @@ def test_the_compiled_loop_and_the_gymnasium_env_give_equal_trajectories(name):
         sampler = Sampler(loop)
         sampler.restart(np.random.default_rng(1))
         segments = [sampler.collect(actor, 250) for _ in range(5)]
-        trajectories.append((segments, sampler.episode_return(actor), sampler.steps))
+        trajectories.append(
+            (segments, sum(x.reward.sum() for x in sampler.episode(actor)), sampler.steps)
+        )
     np.testing.assert_equal(*trajectories)
     assert sum(segment.ended.sum() for segment in segments) >= 2
 

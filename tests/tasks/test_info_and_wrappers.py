@@ -9,7 +9,7 @@ from support import EPG, fingerprint, rows, run_here
 
 import epg
 from epg.core.info_metrics import mean_and_bounds
-from epg.thetas.trust import code_named_in
+from epg.runs.thetas.trust import code_named_in
 
 ARS = {"algo": "ars", "population": 4, "epochs": 1, "workers": 1}
 

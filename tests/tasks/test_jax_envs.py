@@ -9,10 +9,10 @@ import epg
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
-from epg.config.layers import options_layer, resolve
+from epg.core.messages import take_warnings
 from epg.core.seeds import Purpose, job_seed
 from epg.core.shapes import Shapes
-from epg.core.warnings import take_warnings
+from epg.runs.config.layers import options_layer, resolve
 
 RECORDER = "jax_envs:Recorder"
 SMALL = {"lifetime.hidden": [8], "lifetime.passes": 2, "lifetime.learning_rate": 0.03}

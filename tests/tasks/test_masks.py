@@ -11,9 +11,9 @@ from epg.algorithms.off_policy.spec import Hyperparams, ModelSpec, Step, Transit
 from epg.core.adam import AdamState
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.nets.network import Network
+from epg.rl.network import Network
 from epg.tasks.answers import MisfitError
-from epg.tasks.masks import ActionMasks
+from epg.tasks.spaces import ActionMasks
 
 BEST = 17
 

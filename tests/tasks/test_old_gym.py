@@ -9,8 +9,8 @@ import pytest
 from lifetimes import untrained_actor
 from support import EPG, TINY_LIFETIME, mpirun, rows, run
 
+from epg.core.messages import take_warnings
 from epg.core.shapes import Shapes
-from epg.core.warnings import take_warnings
 from epg.reports.camera import filmable_env
 from epg.rollout.sampler import Sampler, open_task
 from epg.tasks.environments import make_env, open_env

@@ -10,13 +10,13 @@ from gymnasium import spaces
 from learners import Here
 from support import EPG, rows, run_here
 
-from epg.config.layers import options_layer, resolve
 from epg.core.custom_code import describe
 from epg.core.errors import UsageError
 from epg.core.shapes import Shapes
-from epg.nets.moments import Moments
-from epg.rollout.episode import run_episode
+from epg.rl.moments import Moments
 from epg.rollout.policy import EpisodeOptions, Policy, PolicySettings
+from epg.rollout.sampler import run_episode
+from epg.runs.config.layers import options_layer, resolve
 from epg.runs.start_checks import run_start_checks
 from epg.tasks.answers import MisfitError, flag_of, reward_of
 from epg.tasks.checks import env_checks

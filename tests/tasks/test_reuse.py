@@ -9,11 +9,11 @@ from support import fingerprint
 import epg
 from epg.core.seeds import Purpose, job_seed
 from epg.core.shapes import Shapes
-from epg.nets.moments import Moments
-from epg.rollout.episode import run_episode
+from epg.rl.moments import Moments
 from epg.rollout.policy import EpisodeOptions, Policy, PolicySettings
+from epg.rollout.sampler import run_episode
+from epg.tasks.environments import take_spare
 from epg.tasks.settings import TaskSettings
-from epg.tasks.spares import take_spare
 
 
 def lines(file):

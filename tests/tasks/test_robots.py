@@ -16,13 +16,13 @@ from support import EPG, ROOT, fingerprint, mpirun, run, run_here
 
 import epg
 from epg.core.errors import UsageError
+from epg.core.messages import take_warnings
 from epg.core.seeds import Purpose, job_seed
-from epg.core.warnings import take_warnings
 from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.python_loop import PythonLoop
 from epg.rollout.sampler import Sampler, open_task
 from epg.tasks.environments import open_env, refuse_seen_test_tasks, refuse_unbuildable
-from epg.tasks.family_env import FamilyEnv
+from epg.tasks.family import FamilyEnv
 from epg.tasks.robot.family import family_of
 from epg.tasks.robot.freezer import FunctionFreezer
 from epg.tasks.settings import TaskSettings

@@ -6,13 +6,13 @@ import pytest
 from support import DATA, GUIDED_RUN
 
 import epg
-from epg.config.layers import resolve
 from epg.core.seeds import Stream, generator
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 from epg.rollout.sampler import Sampler, open_task
+from epg.runs.config.layers import resolve
+from epg.runs.thetas import reuse
+from epg.runs.thetas.theta_file import saved_shapes
 from epg.tasks.settings import TaskSettings
-from epg.thetas import reuse
-from epg.thetas.theta_file import saved_shapes
 
 
 def test_a_linear_policy_acts_as_its_arrays_say():

@@ -12,8 +12,8 @@ import pytest
 from support import DATA, EPG, run, run_here
 
 import epg
-from epg.runs.lock import Lock
-from epg.thetas.trust import require_trust
+from epg.runs.folder import Lock
+from epg.runs.thetas.trust import require_trust
 
 ARS = {"algo": "ars", "population": 4, "epochs": 1, "workers": 1}
 SECRET = "hunter2-b4c0n"

@@ -10,14 +10,14 @@ from support import EPG, run
 
 import epg
 from epg.algorithms.epg.builder import deployed_spec
-from epg.config.layers import file_layer, preset_layer, resolve, tuned_layer
 from epg.core.shapes import Shapes
 from epg.launch.main import main
 from epg.learners.guided.spec import GuidedSettings
+from epg.runs.config.layers import file_layer, preset_layer, resolve, tuned_layer
 from epg.runs.run_settings import Layers, for_new_run
+from epg.runs.thetas import shipped
+from epg.runs.thetas.theta_file import settings_of
 from epg.tasks.registry import FAMILIES
-from epg.thetas import shipped
-from epg.thetas.theta_file import settings_of
 
 NAMES = ["DirHalfCheetah", "DirHopper", "GoalAnt", "RandomHopper", "RandomReacher", "RandomWalker"]
 OTHERS = {"PaperHopper": "RandomHopper", "PaperDirHopper": "DirHopper"}

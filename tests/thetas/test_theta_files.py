@@ -10,11 +10,11 @@ import pytest
 from support import DATA, EPG, NO_PPO, SAMPLE_RUN, run_here
 
 import epg
-from epg.config.layers import resolve
 from epg.core.shapes import Shapes
 from epg.launch.main import main
 from epg.learners.paper.spec import unpack
-from epg.thetas.archive import atomic_write
+from epg.runs.config.layers import resolve
+from epg.runs.thetas.archive import atomic_write
 
 SAMPLE = SAMPLE_RUN / "thetas/last.npz"
 

@@ -14,9 +14,9 @@ from epg.core.seeds import Purpose
 from epg.core.shapes import JointShapes, Shapes
 from epg.core.task_data import name_of, to_plain
 from epg.parallel.executor import Executor
+from epg.tasks.facts import EnvFacts
 from epg.tasks.registry import FAMILIES
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import EnvFacts
 
 SAMPLER = "epg.rollout.sampler"
 MOST_DRAWS, DRAWING_S = 2000, 1.0  # a repeat is likely among up to 3 million tasks
@@ -63,7 +63,7 @@ def tasks_recur(executor: Executor, task: TaskSettings) -> bool:
 def _tasks_recur(settings: TaskSettings) -> bool:
     from epg.rollout.python_loop import PythonLoop
     from epg.rollout.sampler import open_task
-    from epg.tasks.env_errors import errors_as_failures
+    from epg.tasks.answers import errors_as_failures
     from epg.tasks.environments import draw_task, make_any_env
 
     names, rng, deadline = set[str](), np.random.default_rng(0), monotonic() + DRAWING_S

@@ -1,7 +1,6 @@
 """Puts EPG's driver together from a run's settings, and says what the run would take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 from pkgutil import resolve_name
 from typing import cast
@@ -10,13 +9,17 @@ import numpy as np
 
 from epg.algorithms.epg.devices import vmap_width
 from epg.algorithms.epg.driver import EpgDriver
-from epg.algorithms.epg.jobs import run_lifetimes
-from epg.algorithms.epg.mixture import Families, MixtureSettings
-from epg.algorithms.epg.registry import LOSSES
-from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec, PpoShareSettings
-from epg.algorithms.epg.state_size import refuse_large_states
+from epg.algorithms.epg.jobs import refuse_large_states, run_lifetimes
+from epg.algorithms.epg.search import Families, MixtureSettings, Search
+from epg.algorithms.epg.spec import (
+    LOSSES,
+    LifetimeJob,
+    LifetimeSettings,
+    LifetimeSpec,
+    PpoShareSettings,
+)
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, search_needs
-from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes, StepBytes
+from epg.algorithms.protocol import Driver, Export, Sizes, StepBytes
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError, blame
 from epg.core.memory import DOUBLE
@@ -24,13 +27,10 @@ from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import Section, Settings
 from epg.core.shapes import Shapes
 from epg.learners.critic.spec import CriticSettings
-from epg.learners.custom import CustomSpec
 from epg.learners.loss import LossSpec, SizedLoss
-from epg.learners.theta import INITIAL_THETA
-from epg.parallel.executor import Executor, Pending
-from epg.parallel.settings import ParallelSettings
+from epg.learners.source import CustomSpec
+from epg.parallel.executor import Executor, ParallelSettings
 from epg.rl.settings import PpoSettings
-from epg.strategies.protocol import State
 from epg.tasks.settings import TaskSettings
 
 SECTIONS = (EvolutionSettings, LifetimeSettings, MixtureSettings, PpoShareSettings, PpoSettings)
@@ -66,32 +66,6 @@ def draw_theta(spec: LifetimeSpec, shapes: Shapes, seed: int) -> np.ndarray:
     return spec.layout(shapes).draw(rng).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class WithInitialTheta:
-    """The `Driver` that keeps the theta which `driver` starts from, as test mode's control."""
-
-    driver: Driver
-
-    def init(self) -> State:
-        return self.driver.init()
-
-    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        stepped, steps, metrics = self.driver.step(state, epoch, progress)
-        if epoch == 0:  # with what that epoch measured, such as a survey
-            state = {INITIAL_THETA: self.driver.export(stepped | state).theta}
-        return stepped | self._kept(state), steps, metrics
-
-    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
-        return self.driver.evaluate(state, tasks)
-
-    def export(self, state: State) -> Export:
-        return self.driver.export(state)._replace(arrays=self._kept(state))
-
-    def _kept(self, state: State) -> State:
-        """A stored checkpoint may lack it."""
-        return {key: state[key] for key in state.keys() & {INITIAL_THETA}}
-
-
 def build(
     settings: Settings, seed: int, executor: Executor, shapes: Shapes, start: Export | None
 ) -> Driver:
@@ -110,13 +84,11 @@ def build(
         run_lifetimes(
             executor, [LifetimeJob(each, 0, stops_after=0) for each in families.specs], theta
         )
+    entry = LOSSES.get(spec.lifetime.loss)
+    kind = resolve_name(entry.search) if entry and entry.search else Search
+    search = kind(executor, evolution, families, shapes, theta, settings)
     vmap = vmap_width(executor, families.specs, settings[ParallelSettings].vmap)
-    driver: Driver = EpgDriver(
-        executor, evolution, families, settings[PpoShareSettings], shapes, theta, vmap=vmap
-    )
-    if (entry := LOSSES.get(spec.lifetime.loss)) and entry.wrapper:
-        driver = resolve_name(entry.wrapper)(driver, settings)
-    return WithInitialTheta(driver)
+    return EpgDriver(executor, search, settings[PpoShareSettings], vmap)
 
 
 def sizes(settings: Settings, shapes: Shapes) -> Sizes:

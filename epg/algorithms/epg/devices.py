@@ -139,11 +139,9 @@ def _compiled(source: "LifetimeSource", device: Any) -> tuple[Callable[..., Any]
     @jax.jit
     @jax.vmap
     def live(words: Any, theta: Any, key: Any) -> Any:
-        given = inputs._make((theta, key, 0, lifetime.updates, True))
-        blank = jax.tree.map(jnp.zeros_like, life)
-        return by_path(
-            lifetime(blank, from_paths(params, words), given)._replace(learner={}, place=None)
-        )
+        given = inputs._replace(theta=theta, key=key, first=0, last=lifetime.updates, scores=True)
+        lived = lifetime(jax.tree.map(jnp.zeros_like, life), from_paths(params, words), given)
+        return by_path(lived._replace(learner={}))
 
     def run(words: list[Any], thetas: np.ndarray, keys: np.ndarray) -> list[dict[str, Any]]:
         stacked = jax.tree.map(lambda *each: np.stack(each), *words)

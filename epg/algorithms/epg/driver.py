@@ -9,99 +9,94 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 
 from epg.algorithms.common.failures import track_failures
 from epg.algorithms.epg.devices import run_on_devices
 from epg.algorithms.epg.jobs import Summary, summarise_lifetime
-from epg.algorithms.epg.mixture import Families
+from epg.algorithms.epg.search import Search, Stepped, ThetaParts
 from epg.algorithms.epg.spec import LifetimeJob, PpoShareSettings
-from epg.algorithms.evolution.driver import Candidates, Evolution, Scored
-from epg.algorithms.protocol import Evaluation, Export, Metrics
+from epg.algorithms.evolution.driver import Candidates, Scored
+from epg.algorithms.protocol import Evaluation, Export
 from epg.core.seeds import periodic_test_seeds
-from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
+from epg.learners.theta import INITIAL_THETA
 from epg.parallel.executor import Executor, Pending
 from epg.strategies.protocol import State
 
-EMPTY = np.zeros(0, np.float32)
 MOST_SCATTERED = 16 * 2**20  # bytes an epoch
-
-
-class ThetaParts(NamedTuple):
-    """How a searched vector becomes a lifetime's theta."""
-
-    prefix: np.ndarray = EMPTY  # comes before it
-    suffix: np.ndarray = EMPTY  # replaces its end
-    scale: np.ndarray | float = 1.0  # multiplies it
-
-    def thetas(self, vectors: np.ndarray) -> np.ndarray:
-        prefix, suffix = (np.tile(part, (len(vectors), 1)) for part in (self.prefix, self.suffix))
-        searched = (vectors * self.scale)[:, : vectors.shape[1] - len(self.suffix)]
-        return np.hstack([prefix, searched, suffix])
 
 
 @dataclass(frozen=True)
 class EpgDriver:
     executor: Executor
-    evolution: Evolution
-    families: Families
+    search: Search
     ppo_share: PpoShareSettings
-    shapes: Shapes
-    first_theta: np.ndarray
-    parts: ThetaParts = field(default_factory=ThetaParts)
     vmap: int = 0  # if above 0, each rank runs so many lifetimes at once on a device
 
     def init(self) -> State:
-        return self.evolution.strategy.init(self.first_theta / self.parts.scale)
+        return self.search.init()
 
-    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        executor, evolution = self.executor, self.evolution
+    def step(self, old: State, epoch: int, progress: float) -> Stepped:
+        executor, evolution = self.executor, self.search.evolution
+        # The loss may start work of its own: the default trains its critic beside the lifetimes.
+        state, parts, families, finish = self.search.begin(old, epoch, progress)
         # With several families, each one's returns are normalised by a mean and a std of its own.
-        yardstick, measuring_steps = self.families.measure_once(executor, evolution, state)
+        yardstick, measuring_steps = families.measure_once(executor, evolution, state)
 
         # Ask: perturb theta, in antithetic pairs that share a task.
         candidates = evolution.ask(state, epoch)
-        jobs = self.families.jobs(candidates.seeds, self.ppo_share.at(progress))
+        jobs = families.jobs(candidates.seeds, self.ppo_share.at(progress))
 
         # Scatter the thetas, run a lifetime under each, and gather the returns.
         started = perf_counter()
-        lifetimes = self._run_lifetimes(candidates, jobs)
+        lifetimes = self._run_lifetimes(candidates, parts, jobs)
         worker_s = (perf_counter() - started) * sum(executor.workers)
         scored = _score(lifetimes, jobs[0].spec.ppo_share, worker_s)
-        scored = self.families.normalise(scored, candidates.seeds, yardstick)
+        scored = families.normalise(scored, candidates.seeds, yardstick)
 
         # Rank the returns, and take an Adam step along the estimated gradient.
         fitness = evolution.rank(scored, epoch)
         failures = track_failures(state, evolution.failures_by_task(scored, epoch))
         state, metrics = evolution.tell(state, scored, fitness, progress)
-        metrics |= self.families.info_columns(lifetimes, candidates.seeds)
-        return state | yardstick | failures, measuring_steps + scored.steps, metrics
+        metrics |= families.info_columns(lifetimes, candidates.seeds)
+
+        state, own_steps, own_metrics = finish(state | yardstick | failures)
+        # Test mode's control is the start, with what the first epoch measured, such as a survey.
+        initial = _initial(old) if epoch else {INITIAL_THETA: self.search.theta(state | old)}
+        return state | initial, measuring_steps + scored.steps + own_steps, metrics | own_metrics
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
-        seeds = periodic_test_seeds(self.evolution.seed, tasks)
-        return self.families.start_test(self.executor, self.export(state).theta, seeds, state)
+        seeds, theta = (
+            periodic_test_seeds(self.search.evolution.seed, tasks),
+            self.search.theta(state),
+        )
+        return self.search.families.start_test(self.executor, theta, seeds, state)
 
     def export(self, state: State) -> Export:
-        searched = self.evolution.strategy.estimate(state) * self.parts.scale
-        return Export(np.concatenate([self.parts.prefix, searched]), asdict(self.shapes))
+        return Export(self.search.theta(state), asdict(self.search.shapes), _initial(state))
 
-    def _run_lifetimes(self, candidates: Candidates, jobs: list[LifetimeJob]) -> list[Summary]:
+    def _run_lifetimes(
+        self, candidates: Candidates, parts: ThetaParts, jobs: list[LifetimeJob]
+    ) -> list[Summary]:
         """Where a Scatter would hold up many cores, each worker draws the same theta itself."""
-        executor, asked = self.executor, candidates.asked
+        executor, asked, size = self.executor, candidates.asked, self.search.first_theta.nbytes
         if self.vmap:
-            thetas = self.parts.thetas(candidates.matrix())
-            return run_on_devices(executor, self.vmap, jobs, thetas)
+            return run_on_devices(executor, self.vmap, jobs, parts.thetas(candidates.matrix()))
         sent_instead = len(executor.workers) * sum(each.nbytes for each in asked.values())
-        if not asked or len(jobs) * self.first_theta.nbytes <= max(MOST_SCATTERED, sent_instead):
-            return executor.map(summarise_lifetime, jobs, self.parts.thetas(candidates.matrix()))
-        run = partial(_draw_and_run, partial(candidates.strategy.ask, asked), self.parts)
+        if not asked or len(jobs) * size <= max(MOST_SCATTERED, sent_instead):
+            return executor.map(summarise_lifetime, jobs, parts.thetas(candidates.matrix()))
+        run = partial(_draw_and_run, partial(candidates.strategy.ask, asked), parts)
         return executor.map(run, list(zip(candidates.indices, jobs, strict=True)))
+
+
+def _initial(state: State) -> State:
+    """A stored checkpoint may lack it."""
+    return {key: state[key] for key in state.keys() & {INITIAL_THETA}}
 
 
 def _draw_and_run(

@@ -142,10 +142,10 @@ class JaxLifetime:
             steps=life.steps and jax.tree.map(lambda x, y: x.at[update].set(y), life.steps, steps),
         )
 
-    def score(self, theta: Array, params: Any, life: Life, key: Array) -> tuple[Array, ...]:
+    def score(self, theta: Array, params: Any, life: Life, key: Array) -> tuple[Any, ...]:
         """The mean return of new episodes, their steps, and the faults. The copies share them."""
         envs, (for_reset, for_steps) = self.learner.spec.envs, jax.random.split(key)
-        shares = np.int32(np.bincount(np.arange(self.final_episodes) % envs, minlength=envs))
+        shares = np.bincount(np.arange(self.final_episodes) % envs, minlength=envs)
         has_a_policy = hasattr(self.learner.learner, "policy")
         act = partial(self._sample if has_a_policy else self._act, theta)
 
@@ -170,7 +170,7 @@ class JaxLifetime:
         theta = ShapeDtypeStruct((self.learner.theta_size,), np.float32)
         params, count = changed(self.env.name, self.env.params, {}), ShapeDtypeStruct((), np.int32)
         with jax.enable_x64(False):
-            life = jax.eval_shape(lambda *x: self.begin(*x, jax.random.key(0)), theta, params)
+            life = jax.eval_shape(self.begin, theta, params, jax.random.key(0))
             params = jax.eval_shape(_same, params)
         return life, params, Inputs(theta, KEY, count, count, ShapeDtypeStruct((), np.bool_))
 

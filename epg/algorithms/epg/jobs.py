@@ -1,6 +1,7 @@
 """Sends lifetimes to workers. Only there are the compilers and MuJoCo imported."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, LifetimeSpec, TeacherResult
 from epg.algorithms.protocol import Evaluation
 from epg.core.info_metrics import InfoMetrics, periodic_test_columns
+from epg.core.memory import Need, refuse_beyond_memory
 from epg.core.statistics import finite_mean
 from epg.core.task_data import name_of
 from epg.parallel.executor import Executor, Pending
@@ -85,3 +87,38 @@ def _run_in_worker(job: LifetimeJob, theta: np.ndarray) -> LifetimeResult:
 
 def summarise_lifetime(job: LifetimeJob, theta: np.ndarray) -> Summary:
     return Summary.of(_run_in_worker(job, theta))
+
+
+class Copies(NamedTuple):
+    """Of a full state, at the peak."""
+
+    in_a_worker: int
+    in_rank_0: int
+
+
+IN_A_LIFETIME = Copies(3, 0)  # the learner, its snapshot, and the one that is scored
+
+
+def refuse_large_states(
+    executor: Executor,
+    specs: Sequence[LifetimeSpec],
+    copies: Copies = IN_A_LIFETIME,
+    steps: int = 0,
+) -> None:
+    """On rank 0's host. `steps` are as `LifetimeSpec.source` takes them."""
+    if not (own := [spec for spec in specs if spec.has_own_learner]):
+        return
+    hosts = [rank.host for rank in executor.rank_infos]
+    workers = sum(n for host, n in zip(hosts, executor.workers, strict=True) if host == hosts[0])
+    count = copies.in_a_worker * workers + copies.in_rank_0
+    advice = f"Make it smaller{', or lower --workers' * (workers > 1)}."
+    for state, size in executor.map(partial(_need, steps), own):
+        what = f"{state} in {count} copies of {size / 1e9:,.1f} GB,"
+        refuse_beyond_memory(what, count * size, advice, "host")
+
+
+def _need(steps: int, spec: LifetimeSpec) -> Need:
+    from epg.rollout.sampler import open_task  # only workers load numba and MuJoCo
+
+    with closing(open_task(spec.task, seed=0)[1]) as loop:
+        return spec.source(loop.shapes, loop.bounded, steps).build().state_need

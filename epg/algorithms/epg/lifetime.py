@@ -12,14 +12,14 @@ from epg.algorithms.epg.compiled_lifetime import CompiledLifetime, jax_env_of
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, not_compiled
 from epg.core.errors import NonFiniteError
 from epg.core.info_metrics import NO_METRICS
+from epg.core.messages import warn_from_job
 from epg.core.seeds import Purpose, Stream, generator, purpose_of
 from epg.core.segment import Segment
 from epg.core.statistics import failure_value, fill_failures, latest_means
 from epg.core.task_data import to_plain
-from epg.core.warnings import warn_from_job
 from epg.learners.compiled import CompiledLearner
 from epg.learners.source import Snapshot
-from epg.nets.actor import Actor
+from epg.rl.network import Actor
 from epg.rollout.policy import Outcome, Scored
 from epg.rollout.sampler import Loop, Sampler, open_task
 from epg.tasks.jax_env import JaxEnv
@@ -90,7 +90,7 @@ def learn_compiled(
 
     A test's episodes are played in the loop, which can film them and read their `info`.
     """
-    lifetime, snapshots = CompiledLifetime(loop, env, job, theta), {}
+    lifetime, snapshots = CompiledLifetime(loop, env, job, theta), dict[int, Actor | Snapshot]()
     is_watched = purpose_of(job.seed) == Purpose.TEST or env.has_metrics(job.spec.task.metrics)
     if not (is_watched := is_watched or bool(job.snapshot_at or job.eval_at or job.greedy_too)):
         lifetime.learn_until(job.updates, scores=True)

@@ -1,16 +1,13 @@
 """What makes the `paper` loss quick to evolve: its start, its noise, and shorter lifetimes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from epg.algorithms.epg.driver import EpgDriver, ThetaParts
-from epg.algorithms.epg.mixture import Families
+from epg.algorithms.epg.search import Begun, Families, Search, ThetaParts
 from epg.algorithms.epg.spec import LifetimeSettings
-from epg.algorithms.protocol import Evaluation, Export, Metrics
 from epg.core import flat
 from epg.core.errors import UsageError
-from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.learners.paper.spec import (
     HEAD_WIDTH,
@@ -20,7 +17,6 @@ from epg.learners.paper.spec import (
     layout,
     unpack,
 )
-from epg.parallel.executor import Pending
 from epg.strategies.protocol import State
 
 SHRINKAGE = 1 / 8  # of the head's random weights, so that the first targets are small
@@ -86,33 +82,21 @@ def shortened(lifetime: LifetimeSettings, factor: int) -> LifetimeSettings:
     )
 
 
-def wrap(driver: EpgDriver, settings: Settings) -> "PaperSearch":
-    config, shapes, theta = settings[PaperSearchSettings], driver.shapes, driver.first_theta
-    if config.start == "convex" and not settings.table()["run"]["init"]:
-        driver = replace(driver, first_theta=make_convex(theta, shapes))
-    if config.noise == "by_input":
-        driver = replace(driver, parts=ThetaParts(scale=noise_scales(theta.size, shapes)))
-    (spec,) = driver.families.specs
-    short = Families([replace(spec, lifetime=shortened(spec.lifetime, config.shorten))])
-    return PaperSearch(driver, replace(driver, families=short), config.span)
-
-
-@dataclass(frozen=True)
-class PaperSearch:
-    """The `Driver` that evolves on short lifetimes at first. Every test has whole ones."""
-
-    driver: EpgDriver
-    short: EpgDriver
-    span: float
+class PaperSearch(Search):
+    """It evolves on short lifetimes at first. Every test has whole ones."""
 
     def init(self) -> State:
-        return self.driver.init()
+        theta, has_a_start = self.first_theta, self.settings.table()["run"]["init"]
+        if self.settings[PaperSearchSettings].start == "convex" and not has_a_start:
+            theta = make_convex(theta, self.shapes)
+        return self.evolution.strategy.init(theta / self.parts({}).scale)
 
-    def step(self, state: State, epoch: int, progress: float) -> tuple[State, int, Metrics]:
-        return (self.short if progress < self.span else self.driver).step(state, epoch, progress)
+    def parts(self, state: State) -> ThetaParts:
+        if self.settings[PaperSearchSettings].noise != "by_input":
+            return ThetaParts()
+        return ThetaParts(scale=noise_scales(self.first_theta.size, self.shapes))
 
-    def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:
-        return self.driver.evaluate(state, tasks)
-
-    def export(self, state: State) -> Export:
-        return self.driver.export(state)
+    def begin(self, state: State, epoch: int, progress: float) -> Begun:
+        config, begun = self.settings[PaperSearchSettings], super().begin(state, epoch, progress)
+        short = replace(self.spec, lifetime=shortened(self.spec.lifetime, config.shorten))
+        return begun._replace(families=Families([short])) if progress < config.span else begun

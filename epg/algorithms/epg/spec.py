@@ -1,38 +1,80 @@
-"""A lifetime's settings, its job and its result. Importing this loads no JAX."""
+"""The losses by name, and a lifetime's settings, job and result. Importing this loads no JAX."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
-from epg.algorithms.epg.registry import LOSSES
 from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
-from epg.core.schedules import linear
 from epg.core.segment import Segment
-from epg.core.settings import INTERNAL, Keywords, Section, setting
+from epg.core.settings import INTERNAL, Idle, Keywords, Section, linear, setting
 from epg.core.shapes import Shapes
+from epg.learners.credit.spec import CreditSettings
 from epg.learners.critic.spec import CriticSettings
-from epg.learners.custom import CustomSpec
+from epg.learners.guided.spec import GuidedSettings, RehearsalSettings
 from epg.learners.loss import LossSpec
 from epg.learners.meta_critic.spec import MetaCriticSettings
+from epg.learners.paper.spec import PaperSearchSettings, PaperSettings
 from epg.learners.protocol import Spec
-from epg.learners.source import LearnerSource, Snapshot, WholeTheta
+from epg.learners.source import CustomSpec, LearnerSource, Snapshot, WholeTheta
 from epg.learners.theta import PpoNumbers, ThetaLayout
-from epg.nets.actor import Actor
-from epg.nets.network import Network
+from epg.rl.network import Actor, Network
 from epg.rl.settings import PpoSettings
 from epg.rollout.policy import Outcome
 from epg.tasks.settings import TaskSettings
+
+NO_REWARD = "no reward seen, no update"  # describes test mode's row `prior`
 
 PPO = "epg.learners.ppo:PpoLearner"
 CRITIC = "epg.learners.critic.learner:CriticLearner"
 GUIDED = "epg.learners.guided.learner:GuidedLearner"
 META_CRITIC = "epg.learners.meta_critic.learner:MetaCriticLearner"
 USUAL_STEPS = 8192
+
+
+class Entry(NamedTuple):
+    summary: str
+    settings: type[Section]  # its own section, which is a `SizedLoss`
+    portable: bool = False  # one theta fits every environment
+    more_sections: tuple[type[Section], ...] = ()
+    # These two are given as module:name, since they build on the lifetime that reads this table.
+    search: str = ""  # its subclass of `Search`, if it has one
+    controls: str = ""  # gives further rows of test mode
+
+
+LOSSES = {
+    "meta-critic": Entry(
+        "a family's critic and actor teach the policy (default)",
+        MetaCriticSettings,
+        search="epg.algorithms.epg.meta_critic.search:MetaTraining",
+        controls="epg.algorithms.epg.meta_critic.controls:teacher_controls",
+    ),
+    "guided": Entry(
+        "critic, and a pull towards an evolved linear teacher",
+        GuidedSettings,
+        more_sections=(RehearsalSettings,),
+        search="epg.algorithms.epg.guided.search:TeacherSearch",
+        controls="epg.algorithms.epg.guided.search:teacher_controls",
+    ),
+    "critic": Entry(
+        "learns from the lifetime's whole history; one theta fits any env",
+        CriticSettings,
+        portable=True,
+    ),
+    "credit": Entry(
+        "PPO with an evolved advantage; one theta fits any env", CreditSettings, portable=True
+    ),
+    "paper": Entry(
+        "temporal convolutions and a memory unit (Houthooft et al. 2018)",
+        PaperSettings,
+        more_sections=(PaperSearchSettings,),
+        search="epg.algorithms.epg.paper_search:PaperSearch",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -223,3 +265,7 @@ class PpoShareSettings(Section):
 
     def at(self, progress: float) -> float:
         return linear(self.start, self.end, self.span, progress)
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if self.start == self.end:
+            yield "while ppo_share.start equals ppo_share.end", ["ppo_share.span"]

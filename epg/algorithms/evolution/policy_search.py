@@ -13,8 +13,8 @@ from epg.algorithms.common.policies import (
     policy_net,
     start_evaluation,
     starting_policy,
+    with_survey,
 )
-from epg.algorithms.common.survey import with_survey
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, Scored, search_needs
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
 from epg.core.errors import FAILURE_CAUSES, UsageError
@@ -24,14 +24,14 @@ from epg.core.settings import Section, Settings, setting
 from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
 from epg.core.task_data import name_of
-from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
+from epg.rl.moments import Moments
 from epg.rollout.policy import Episode, EpisodeOptions, Policy, PolicySettings
 from epg.strategies.novelty import NoveltySettings, blend, novelty_of, update_archive
 from epg.strategies.protocol import State
 from epg.strategies.ranking import is_flat
 from epg.strategies.registry import STRATEGIES
-from epg.tasks.env_errors import SEEDS_TRIED
+from epg.tasks.answers import SEEDS_TRIED
 
 
 @dataclass(frozen=True)

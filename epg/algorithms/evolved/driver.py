@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from epg.algorithms.common.learner_base import end_epoch, refuse_if_too_large
+from epg.algorithms.common.collector import LEARNING, Timers, timed
+from epg.algorithms.common.learner import end_epoch, refuse_if_too_large
 from epg.algorithms.common.policies import policy_net, start_evaluation, starting_policy
 from epg.algorithms.common.probe import bounded_actions
-from epg.algorithms.common.timers import LEARNING, Timers, timed
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
+from epg.algorithms.epg.jobs import Copies, refuse_large_states
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
-from epg.algorithms.epg.state_size import Copies, refuse_large_states
-from epg.algorithms.evolved.migration import OLD_PREFIXES
 from epg.algorithms.evolved.spec import (
     BOUNDED,
     LENGTH,
@@ -25,13 +24,12 @@ from epg.algorithms.evolved.spec import (
 )
 from epg.algorithms.protocol import LOSS_THETA, Driver, Evaluation, Export, Metrics, Sizes
 from epg.core.errors import UsageError
-from epg.core.schedules import schedule_length
 from epg.core.seeds import periodic_test_seeds
-from epg.core.settings import Settings
+from epg.core.settings import Settings, schedule_length
 from epg.core.shapes import Shapes
 from epg.learners.critic.spec import OBSERVATION_CLIP, CriticSettings
-from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
+from epg.rl.moments import Moments
 from epg.rl.settings import PpoSettings
 from epg.rollout.policy import PolicySettings
 from epg.rollout.stream import EnvCursor, arrays_of
@@ -60,8 +58,7 @@ class Evolved:
             job = self.executor.start_at(WORKER_ID, partial(_in_worker, self.config, epoch), state)
             timers.run_deferred()
             learned, rollouts = timers.result(job, WORKER_ID, LEARNING)
-        kept = {key: x for key, x in state.items() if not key.startswith(OLD_PREFIXES)}
-        state, steps, metrics = end_epoch(kept | learned, rollouts)
+        state, steps, metrics = end_epoch(state | learned, rollouts)
         return state, steps, metrics | timers.metrics
 
     def evaluate(self, state: State, tasks: int) -> Pending[Evaluation]:

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from epg.algorithms.evolved import migration
 from epg.algorithms.evolved.spec import STATE, EpochConfig
 from epg.algorithms.protocol import LOSS_THETA
 from epg.core.errors import EpgError, NonFiniteError
 from epg.core.seeds import Purpose, Stream, generator, job_seed
 from epg.learners.compiled import CompiledLearner
-from epg.nets.actor import Actor
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
+from epg.rl.network import Actor
 from epg.rollout.failures import new_reward_record
 from epg.rollout.policy import Policy, PolicySettings
 from epg.rollout.sampler import penalised
@@ -25,12 +24,10 @@ REWARD_RECORD = "reward_record"  # in the state
 def run_epoch(config: EpochConfig, epoch: int, state: State) -> tuple[State, list[Rollout]]:
     """Return the state's new entries, and the rollouts without their steps."""
     source, seed = config.source, job_seed(config.seed, Purpose.UPDATE, epoch)
-    is_old = not source.has_users_code and migration.is_old(state)
-    stored = {} if is_old else entries_under(STATE, state)
-    learner = CompiledLearner(source, state[LOSS_THETA], seed, stored)
-    if is_old:
-        hidden = config.policy.settings.hidden
-        learner.restore(migration.migrated(state, learner.stored_state(), source.spec, hidden))
+    stored, is_users = entries_under(STATE, state), source.has_users_code
+    learner = CompiledLearner(source, state[LOSS_THETA], seed, stored if is_users else None)
+    if stored and not is_users:  # an earlier version's lacks the exploration's noise
+        learner.restore(learner.stored_state() | stored)
 
     actor, (cursor,), rollouts = learner.actor(generator(seed, Stream.LOSS)), cursors_in(state), []
     if not len(cursor.memory):  # in a new run, or one that was stored without it

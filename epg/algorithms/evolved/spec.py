@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from epg.algorithms.epg.builder import deployed_spec
 from epg.core.seeds import Purpose, job_seed
-from epg.core.settings import Section, Settings, setting
+from epg.core.settings import Idle, Section, Settings, setting
 from epg.core.shapes import Shapes
 from epg.learners.source import LearnerSource, Snapshot
 from epg.rollout.policy import Policy
@@ -29,6 +29,13 @@ class EvolvedSettings(Section):
     rounds: int = setting(80, least=1, most=10_000)  # as `portable` has in test mode
     history: int = setting(100_000, least=2, most=100_000_000)
     width: int = setting(0, least=0, most=4096)  # 0 leaves it to the run's steps
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if "lifetime.loss" in values:
+            of_lifetimes = [f"lifetime.{key}" for key in ("updates", "envs", "final_episodes")]
+            yield "on evolved", [*of_lifetimes, "ppo_share.start"]
+            of_the_critic = [f"evolved.{key}" for key in ("steps", "rounds", "history", "width")]
+            yield "under a loss of your own", [*of_the_critic, "policy.hidden"]
 
 
 class EpochConfig(NamedTuple):

@@ -1,11 +1,15 @@
-"""The inner loop on one task: sample a batch, estimate advantages, take a gradient step."""
+"""The inner loop on one task, and a worker's share of a meta-batch.
+
+What a task gave stays here, since it is asked about many times. That is only a cache: a worker
+that lacks it rolls the task out again, with the same seed.
+"""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import partial
+from functools import partial, reduce
 from time import process_time
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import types
@@ -14,21 +18,26 @@ from epg.algorithms.maml.spec import (
     Adaptation,
     AdaptedEpisodes,
     InnerLoop,
+    MetaBatchSpec,
     MetaParams,
+    Query,
     Rows,
     Sample,
+    TaskData,
+    TaskRollout,
 )
 from epg.core import flat
 from epg.core.errors import NonFiniteError
 from epg.core.info_metrics import NO_METRICS
+from epg.core.run_caches import cache_of
 from epg.core.seeds import Stream, generator
 from epg.core.segment import EpisodeLengths, Segment
 from epg.core.statistics import standardise
 from epg.core.task_data import to_plain
 from epg.jit.njit import compiled
 from epg.jit.program import call
-from epg.nets.moments import Moments
 from epg.rl.linear_baseline import least_squares
+from epg.rl.moments import Moments
 from epg.rollout.failures import PENALTY, with_penalties
 from epg.rollout.policy import Outcome, Scored
 from epg.rollout.sampler import Loop, Sampler, open_task
@@ -108,9 +117,11 @@ class TaskLearner:
         self.sampler.restart(self._rng)
         parts = [] if noise else [self.sampler.collect(actor, config.batch)]
         while sum(len(part.ended) for part in parts) < config.batch:
-            parts += self.sampler.learning_episode(self._inner_loop.actor(self._perturbed(noise)))
+            parts += self.sampler.episode(
+                self._inner_loop.actor(self._perturbed(noise)), may_fail=True
+            )
         if not parts[-1].ended[-1]:
-            parts += self.sampler.learning_episode(actor)
+            parts += self.sampler.episode(actor, may_fail=True)
         return self.batch_of(Segment.joined(parts), is_outer)
 
     def batch_of(self, episodes: Segment, is_outer: bool = False) -> Batch:
@@ -152,7 +163,7 @@ class TaskLearner:
                 self.step(self.batch_of(Segment.joined(waiting)))
                 waiting.clear()
             actor = self._inner_loop.actor(self._perturbed(self._noise))
-            waiting += (episode := list(self.sampler.learning_episode(actor)))
+            waiting += (episode := list(self.sampler.episode(actor, may_fail=True)))
             yield self.sampler.outcome(episode)
 
     def score(self) -> float:
@@ -216,3 +227,64 @@ def adapt_by_episodes(
         before = Sampler(loop).score_each(inner_loop.actor(params.weights), seed, count)
     after, actor = Scored.by_the_last(outcomes, count), inner_loop.actor(adapting.weights)
     return AdaptedEpisodes(to_plain(task), before, after, actor, adapting.steps_taken, cpu_s)
+
+
+def roll_out_tasks(batch_spec: MetaBatchSpec, task_indices: Sequence[int]) -> list[TaskRollout]:
+    return [_roll_out(batch_spec, task_index) for task_index in task_indices]
+
+
+def answer_query(batch_spec: MetaBatchSpec, query: Query, task_indices: Sequence[int]) -> list[Any]:
+    """A task that cannot be rolled out again gets no answer but NaN."""
+    kept = _kept_for(batch_spec)
+    roll_out_tasks(
+        batch_spec, [task_index for task_index in task_indices if task_index not in kept]
+    )
+    return [
+        call(batch_spec.model, query.name, query.unanswered, *query.given, kept[task_index])
+        if task_index in kept
+        else query.unanswered
+        for task_index in task_indices
+    ]
+
+
+def _kept_for(batch_spec: MetaBatchSpec) -> dict[int, TaskData]:
+    """By the task's index."""
+    cache = cache_of(batch_spec.owner)
+    if cache.get("meta-batch") != batch_spec.name:
+        cache.update({"meta-batch": batch_spec.name, "tasks": {}})
+    return cast(dict[int, TaskData], cache["tasks"])
+
+
+def _roll_out(batch_spec: MetaBatchSpec, task_index: int) -> TaskRollout:
+    inner_loop = batch_spec.inner_loop
+    seed = batch_spec.seeds[task_index]
+    kept = _kept_for(batch_spec)
+    _, loop = open_task(inner_loop.task, seed, task_index)
+    adapting = TaskLearner(inner_loop, batch_spec.params, loop, seed)
+    with closing(loop), np.errstate(all="ignore"):
+        try:
+            steps = [adapting.step() for _ in range(batch_spec.inner_steps)]
+            batches = [*(batch for batch, _ in steps), adapting.sample(is_outer=True)]
+        except NonFiniteError:
+            return TaskRollout(adapting.sampler.steps)
+        kept[task_index] = _task_data(batch_spec, batches, [gradient for _, gradient in steps])
+        first, last = batches[0].episodes, batches[-1].episodes
+        seen = (Moments.of(batch.episodes.observation) for batch in batches)
+        return TaskRollout(
+            adapting.sampler.steps,
+            before=episode_returns(first),
+            after=episode_returns(last),
+            episode_length=len(last.ended) / last.ended.sum(),
+            seen=reduce(Moments.joined, seen),
+            metrics=loop.metrics(),
+        )
+
+
+def _task_data(
+    batch_spec: MetaBatchSpec, batches: Sequence[Batch], gradients: list[np.ndarray]
+) -> TaskData:
+    *inner, outer = (batch.sample for batch in batches)
+    nothing = np.zeros_like(batch_spec.params.weights)
+    if batch_spec.first_order or not inner:
+        return TaskData(None, sum(gradients, nothing), outer)
+    return TaskData(Sample(*map(np.stack, zip(*inner, strict=True))), nothing, outer)

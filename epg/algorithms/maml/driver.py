@@ -11,10 +11,9 @@ from uuid import uuid4
 
 import numpy as np
 
+from epg.algorithms.common.collector import Timers
 from epg.algorithms.common.failures import return_metrics, track_failed_episodes
-from epg.algorithms.common.policies import inherit, policy_net, starting_policy
-from epg.algorithms.common.survey import with_survey
-from epg.algorithms.common.timers import Timers
+from epg.algorithms.common.policies import inherit, policy_net, starting_policy, with_survey
 from epg.algorithms.maml.meta_batch import MetaBatch
 from epg.algorithms.maml.spec import (
     Adaptation,
@@ -31,13 +30,12 @@ from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
 from epg.core.adam import AdamState
 from epg.core.info_metrics import periodic_test_columns, training_columns
 from epg.core.memory import FLOAT
-from epg.core.schedules import linear
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
-from epg.core.settings import Section, Settings, setting
+from epg.core.settings import Section, Settings, linear, setting
 from epg.core.shapes import Shapes
 from epg.core.statistics import failure_value, fill_failures, finite_mean
-from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
+from epg.rl.moments import Moments
 from epg.rollout.policy import PolicySettings
 from epg.strategies.protocol import State
 
@@ -219,9 +217,7 @@ def _test(
     filmed: int,
     job: tuple[int, int],
 ) -> Adaptation:
-    from epg.algorithms.maml.adaptation import (
-        evaluate_task,  # only workers load the compilers and MuJoCo
-    )
+    from epg.algorithms.maml.adaptation import evaluate_task
 
     task_index, seed = job
     return evaluate_task(inner_loop, params, seed, task_index, scored, keeps=task_index < filmed)

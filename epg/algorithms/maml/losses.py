@@ -21,9 +21,8 @@ from epg.algorithms.maml.spec import (
     Sample,
     TaskData,
 )
-from epg.nets.actor import is_forbidden
-from epg.nets.distribution import Distribution, times_fisher
-from epg.nets.forward import outputs, tensors_of
+from epg.rl.distribution import Distribution, outputs, tensors_of, times_fisher
+from epg.rl.network import is_forbidden
 from epg.rl.ppo import plain_policy_loss, surrogate
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from epg.algorithms.common.timers import LEARNING, SAMPLING, Timers, timed
+from epg.algorithms.common.collector import LEARNING, SAMPLING, Timers, timed
 from epg.algorithms.maml.spec import (
     LossMetrics,
     MetaBatchSpec,
@@ -103,15 +103,13 @@ def _mean(measures: Sequence[LossMetrics]) -> LossMetrics:
 
 @timed
 def _roll_out(batch_spec: MetaBatchSpec, task_indices: list[int]) -> list[TaskRollout]:
-    from epg.algorithms.maml.jobs import (
-        roll_out_tasks,  # only workers load the compilers and MuJoCo
-    )
+    from epg.algorithms.maml.adaptation import roll_out_tasks
 
     return roll_out_tasks(batch_spec, task_indices)
 
 
 @timed
 def _answer(batch_spec: MetaBatchSpec, query: Query, task_indices: list[int]) -> list[Any]:
-    from epg.algorithms.maml.jobs import answer_query
+    from epg.algorithms.maml.adaptation import answer_query
 
     return answer_query(batch_spec, query, task_indices)

@@ -14,9 +14,8 @@ from epg.core.flat import split_columns
 from epg.core.info_metrics import NO_METRICS, InfoMetrics
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
-from epg.nets.actor import Actor
-from epg.nets.moments import Moments
-from epg.nets.network import Network
+from epg.rl.moments import Moments
+from epg.rl.network import Actor, Network
 from epg.rollout.policy import Policy, Scored
 from epg.tasks.settings import TaskSettings
 

@@ -1,7 +1,6 @@
 """Plays one episode of several agents, in a worker."""
 
 import math
-import sys
 from contextlib import closing
 
 import numpy as np
@@ -11,8 +10,8 @@ from epg.core.errors import NonFiniteError
 from epg.core.seeds import Stream, generator
 from epg.core.shapes import JointShapes
 from epg.core.task_data import to_plain
-from epg.nets.moments import Moments
-from epg.rollout.sampler import EPISODE_CHUNK, Sampler, open_task
+from epg.rl.moments import Moments
+from epg.rollout.sampler import Sampler, open_task
 from epg.rollout.stream import BehaviourPolicy
 
 ROUNDING = 1e-5  # of a sum of float32 rewards, relative to the largest return
@@ -30,14 +29,11 @@ def play(
     sampler, actor, rng = Sampler(loop), behaviour.actor(), generator(seed, Stream.LOSS)
     sampler.restart(generator(seed, Stream.FINAL_EPISODES))
     seen = [Moments.empty(each.observations) for each in shapes.policies.values()]
-    total, left, owners = 0.0, horizon or sys.maxsize, shapes.policy_of_agent
+    total, owners = 0.0, shapes.policy_of_agent
     with closing(loop):
         try:
-            while left:
-                noise = behaviour.noise(min(EPISODE_CHUNK, left), rng)
-                segment = sampler.collect(actor, len(noise), one_episode=True, noise=noise)
+            for segment in sampler.episode(actor, horizon, lambda n: behaviour.noise(n, rng)):
                 total += float(segment.reward.sum())
-                left = 0 if segment.ended[-1] else left - len(segment.reward)
                 acted = shapes.status(segment.observation).present.T > 0
                 for index, rows, (columns, _) in zip(
                     owners, acted, shapes.agent_columns, strict=True

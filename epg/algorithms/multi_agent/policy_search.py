@@ -10,21 +10,15 @@ from epg.algorithms.common.failures import return_metrics, track_failures
 from epg.algorithms.evolution.driver import Evolution, EvolutionSettings, Scored, strategy_of
 from epg.algorithms.evolution.policy_search import EpisodeSettings
 from epg.algorithms.multi_agent.spec import JointEpisode, returns_of
-from epg.algorithms.multi_agent.team import (
-    Team,
-    nest,
-    policy_seed,
-    unnest,
-    with_observations,
-)
+from epg.algorithms.multi_agent.team import Team, nest, policy_seed, unnest, with_observations
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics
 from epg.core.errors import UsageError
 from epg.core.info_metrics import training_columns
 from epg.core.settings import Settings
 from epg.core.shapes import JointShapes
 from epg.core.task_data import name_of
-from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
+from epg.rl.moments import Moments
 from epg.strategies.novelty import NoveltySettings
 from epg.strategies.protocol import State, Strategy
 

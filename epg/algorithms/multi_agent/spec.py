@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from epg.core.info_metrics import InfoMetrics
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 
 
 class JointEpisode(NamedTuple):

@@ -8,19 +8,17 @@ from functools import partial, reduce
 import numpy as np
 
 from epg.algorithms.multi_agent.spec import JointEpisode
-from epg.algorithms.protocol import Evaluation, Export
-from epg.core import blocks
+from epg.algorithms.protocol import BLOCK_PREFIX, Evaluation, Export, is_block
 from epg.core.errors import UsageError
 from epg.core.info_metrics import InfoMetrics, periodic_test_columns
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Settings
 from epg.core.shapes import JointShapes
 from epg.core.statistics import finite_mean
-from epg.nets.moments import Moments
 from epg.parallel.executor import Executor, Pending
-from epg.rollout.policy import Policy, PolicySettings
+from epg.rl.moments import Moments
+from epg.rollout.policy import Policy, PolicySettings, of_agents
 from epg.rollout.stream import BehaviourPolicy
-from epg.rollout.team_metrics import of_agents
 from epg.strategies.protocol import State, entries_under
 from epg.tasks.settings import TaskSettings
 
@@ -154,14 +152,14 @@ def policy_seed(seed: int, index: int) -> int:
 def nest(states: Sequence[State]) -> State:
     """The policies' states as one. A block stays a block."""
     return {
-        f"{blocks.PREFIX * blocks.is_block(key)}policy_{index}.{key}": array
+        f"{BLOCK_PREFIX * is_block(key)}policy_{index}.{key}": array
         for index, state in enumerate(states)
         for key, array in state.items()
     }
 
 
 def unnest(state: State, count: int) -> list[State]:
-    plain = {key.removeprefix(blocks.PREFIX): array for key, array in state.items()}
+    plain = {key.removeprefix(BLOCK_PREFIX): array for key, array in state.items()}
     return [entries_under(f"policy_{index}.", plain) for index in range(count)]
 
 

@@ -1,18 +1,19 @@
-"""DDPG, TD3 and DQN, whose policies are deterministic, so that noise is added to explore."""
+"""DDPG, TD3 and DQN, whose policies are deterministic, and the noise that explores for them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from epg.algorithms.common.learner_base import LearnerBase
-from epg.algorithms.off_policy import driver, exploration
+from epg.algorithms.common.learner import LearnerBase
+from epg.algorithms.off_policy import driver
 from epg.algorithms.off_policy.driver import (
     OffPolicy,
     refuse_unbounded_actions,
     refuse_unusable_policy,
 )
-from epg.algorithms.off_policy.exploration import ExplorationSettings
 from epg.algorithms.off_policy.spec import (
     DqnSettings,
     Method,
@@ -26,7 +27,7 @@ from epg.algorithms.off_policy.spec import (
 from epg.algorithms.protocol import Export, Metrics
 from epg.core.adam import AdamState
 from epg.core.errors import UsageError
-from epg.core.settings import Settings
+from epg.core.settings import Idle, Section, Settings, linear, setting
 from epg.core.shapes import Shapes
 from epg.parallel.executor import Executor
 from epg.rl.settings import UpdateSettings
@@ -34,6 +35,44 @@ from epg.rollout.policy import PolicySettings
 from epg.rollout.stream import BehaviourPolicy, Rollout
 from epg.strategies.protocol import State
 from epg.tasks.settings import TaskSettings
+
+FIRST_WEIGHT_NOISE = 0.01
+WEIGHT_NOISE_RANGE = (1e-6, 10.0)
+GREATEST_CHANGE = 1.2  # of the weight noise, in a round
+
+
+@dataclass(frozen=True)
+class ExplorationSettings(Section):
+    """The level is the std of noise on continuous actions, or the chance of a random choice."""
+
+    NAME: ClassVar[str] = "exploration"
+
+    noise: str = setting("action", choices=("action", "parameter"))
+    start: float = setting(0.1, least=0, most=1)
+    end: float = setting(0.1, least=0, most=1)
+    span: float = setting(0.2, above=0, most=1)
+
+    def level(self, progress: float) -> float:
+        return linear(self.start, self.end, self.span, progress)
+
+    def applied_to(
+        self, greedy: BehaviourPolicy, level: float, weight_noise: float
+    ) -> BehaviourPolicy:
+        if self.noise == "parameter":
+            return greedy._replace(weight_noise=weight_noise if level else 0.0)
+        return greedy._replace(std=np.full_like(greedy.std, level), epsilon=level)
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if self.start == self.end:
+            yield "while exploration.start equals exploration.end", ["exploration.span"]
+
+
+def adapt_weight_noise(weight_noise: float, distance: float, level: float) -> float:
+    """Move it so that the actions stray by `level`, as with action noise (Plappert et al. 2018)."""
+    wanted = math.sqrt(level / distance) if distance else math.inf
+    change = min(max(wanted, 1 / GREATEST_CHANGE), GREATEST_CHANGE)
+    return float(np.clip(weight_noise * change, *WEIGHT_NOISE_RANGE))
+
 
 SECTIONS = (*driver.SECTIONS, ExplorationSettings)
 sizes, parallel_jobs = driver.sizes, driver.parallel_jobs
@@ -56,7 +95,7 @@ class Deterministic:
         critics = base.inherited("critic_weights", critics.ravel())
         optimisers = (AdamState.starting_from(policy), AdamState.starting_from(critics))
         state = TrainState(*optimisers, policy, critics, updates=0).arrays()
-        return state | {"weight_noise": np.array(exploration.FIRST_WEIGHT_NOISE)}
+        return state | {"weight_noise": np.array(FIRST_WEIGHT_NOISE)}
 
     def behaviour(self, state: State, greedy: BehaviourPolicy, progress: float) -> BehaviourPolicy:
         level = self.exploration.level(progress)
@@ -67,7 +106,7 @@ class Deterministic:
         if not (self.exploration.noise == "parameter" and level):
             return {}
         distance = float(np.mean([rollout.distance for rollout in taken]))
-        std = exploration.adapt_weight_noise(float(state["weight_noise"]), distance, level)
+        std = adapt_weight_noise(float(state["weight_noise"]), distance, level)
         return {"weight_noise": np.array(std)}
 
     def update(self, state: TrainState, data: Minibatches) -> tuple[TrainState, UpdateMetrics]:

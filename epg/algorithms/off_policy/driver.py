@@ -11,17 +11,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from epg.algorithms.common.collector import Collected, Collector
-from epg.algorithms.common.learner import Round
-from epg.algorithms.common.learner_base import (
+from epg.algorithms.common.collector import LEARNING, Collected, Collector, Timers, timed
+from epg.algorithms.common.learner import (
     LearnerBase,
+    Round,
     end_epoch,
     refuse_if_too_large,
     stop_unless_finite,
 )
 from epg.algorithms.common.policies import policy_net
 from epg.algorithms.common.probe import bounded_actions
-from epg.algorithms.common.timers import LEARNING, Timers, timed
 from epg.algorithms.off_policy.replay import Draw, Replay, ReplaySettings
 from epg.algorithms.off_policy.spec import (
     Minibatches,
@@ -30,13 +29,19 @@ from epg.algorithms.off_policy.spec import (
     UpdateMetrics,
     table_of,
 )
-from epg.algorithms.protocol import Evaluation, Export, Metrics, Sizes, StepBytes
-from epg.core import blocks, memory
+from epg.algorithms.protocol import (
+    Evaluation,
+    Export,
+    Metrics,
+    Sizes,
+    StepBytes,
+    is_block,
+)
+from epg.core import memory
 from epg.core.errors import UsageError
 from epg.core.memory import host_bytes
-from epg.core.schedules import linear
 from epg.core.seeds import Purpose, Stream, generator, job_seed
-from epg.core.settings import Settings
+from epg.core.settings import Settings, linear
 from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
 from epg.parallel.executor import Executor, Pending
@@ -142,7 +147,7 @@ class OffPolicy:
                 found = dict(zip(found, map(float, numbers), strict=True))
             tables = [table_of(h.segment, h.next_forbidden) for h in collected.taken]
             held = held.with_rows(np.concatenate(tables))
-            new = {name: array for name, array in new.items() if not blocks.is_block(name)}
+            new = {name: array for name, array in new.items() if not is_block(name)}
             return new | held.arrays(), found
 
         if is_warm:

@@ -11,9 +11,9 @@ from jax import Array
 
 from epg.algorithms.off_policy.spec import Hyperparams, ModelSpec, Step, Transitions
 from epg.core.adam import AdamState
-from epg.nets.forward import outputs, tensors_of
 from epg.rl.adam_step import adam_step
-from epg.rl.advantages import td_errors
+from epg.rl.distribution import outputs, tensors_of
+from epg.rl.ppo import td_errors
 
 
 def huber(error: Array) -> Array:

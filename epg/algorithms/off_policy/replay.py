@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from epg.core.blocks import block_name, is_block
+from epg.algorithms.protocol import block_name, is_block
 from epg.core.errors import UsageError
 from epg.core.settings import Section, setting
 

@@ -10,10 +10,9 @@ import numpy as np
 from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.segment import Segment
-from epg.core.settings import Section, setting
+from epg.core.settings import Idle, Section, setting
 from epg.core.shapes import Shapes
-from epg.nets.actor import is_forbidden
-from epg.nets.network import Network
+from epg.rl.network import Network, is_forbidden
 from epg.rl.settings import UpdateSettings
 
 
@@ -34,6 +33,10 @@ class Td3Settings(DdpgSettings):
     delay: int = setting(2, least=1, most=1000)
     target_noise: float = setting(0.2, least=0)
     target_noise_clip: float = setting(0.5, least=0)
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if not self.target_noise:
+            yield "while td3.target_noise is 0", ["td3.target_noise_clip"]
 
 
 @dataclass(frozen=True)

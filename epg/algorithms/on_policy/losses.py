@@ -11,14 +11,19 @@ from epg.algorithms.on_policy.spec import Hyperparams, LossMetrics, ModelSpec, R
 from epg.core.adam import AdamState
 from epg.core.statistics import standardise
 from epg.learners.credit.losses import apply_credit, credit_terms, fade_factor
-from epg.nets.actor import is_forbidden
-from epg.nets.distribution import Distribution, times_fisher
-from epg.nets.forward import gru_cell, gru_sequence, outputs, tensors_of
 from epg.rl import linear_baseline
 from epg.rl.adam_step import adam_step
-from epg.rl.advantages import gae
+from epg.rl.distribution import (
+    Distribution,
+    gru_cell,
+    gru_sequence,
+    outputs,
+    tensors_of,
+    times_fisher,
+)
 from epg.rl.experience import Experience
-from epg.rl.ppo import ppo_terms
+from epg.rl.network import is_forbidden
+from epg.rl.ppo import gae, ppo_terms
 from epg.rl.settings import PpoSettings
 
 ALL = slice(None)

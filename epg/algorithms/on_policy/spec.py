@@ -1,5 +1,6 @@
 """What an on-policy update is given, and what it is specialised to. This loads no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
@@ -9,10 +10,10 @@ import numpy as np
 from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.segment import Segment
-from epg.core.settings import Section, setting
+from epg.core.settings import Idle, Section, setting
 from epg.core.shapes import Shapes
 from epg.learners.credit.spec import CreditSettings
-from epg.nets.network import Network
+from epg.rl.network import Network
 from epg.rl.settings import PpoSettings, UpdateSettings
 
 
@@ -24,6 +25,15 @@ class OnPolicySettings(Section):
     baseline: str = setting("neural", choices=("neural", "linear"))
     initial_std: float = setting(1.0, above=0)
     devices: int = setting(0, least=0, most=4096)  # 0 is the worker's own core, without JAX
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if self.baseline == "linear":
+            algo = values["run.algo"]
+            yield (
+                "on a linear baseline",
+                ["ppo.value_weight", *["update.minibatch"] * (algo != "ppo")],
+            )
+            yield "on trpo with a linear baseline", ["update.max_gradient_norm"] * (algo == "trpo")
 
 
 @dataclass(frozen=True)

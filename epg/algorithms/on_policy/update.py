@@ -17,7 +17,7 @@ from epg.algorithms.on_policy.spec import (
     VpgSettings,
 )
 from epg.core import flat
-from epg.core.schedules import linear
+from epg.core.settings import linear
 from epg.jit.program import CompiledStep, MethodSpec
 from epg.rl import linear_baseline
 from epg.rl.settings import PpoSettings

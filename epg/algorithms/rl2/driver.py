@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from epg.algorithms.common.survey import needs_a_survey, with_survey
+from epg.algorithms.common.policies import needs_a_survey, with_survey
 from epg.algorithms.on_policy import driver as on_policy
 from epg.algorithms.on_policy.spec import PpoRunSettings
 from epg.algorithms.protocol import Driver, Evaluation, Export, Metrics, Sizes
@@ -16,8 +16,8 @@ from epg.core.info_metrics import periodic_test_columns
 from epg.core.seeds import Purpose, job_seed, periodic_test_seeds
 from epg.core.settings import Section, Settings, setting
 from epg.core.shapes import Shapes
-from epg.nets.actor import Actor
 from epg.parallel.executor import Executor, Pending
+from epg.rl.network import Actor
 from epg.rollout.policy import Episode, Policy, PolicySettings
 from epg.strategies.protocol import State
 from epg.tasks.settings import TaskSettings

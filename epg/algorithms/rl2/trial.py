@@ -7,7 +7,7 @@ from time import process_time
 from epg.core.errors import NonFiniteError
 from epg.core.seeds import Stream, generator
 from epg.core.task_data import to_plain
-from epg.nets.actor import Actor
+from epg.rl.network import Actor
 from epg.rollout.policy import Episode, Outcome, Policy, Scored
 from epg.rollout.sampler import Sampler, open_task
 from epg.tasks.settings import TaskSettings

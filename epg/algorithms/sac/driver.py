@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epg.algorithms.common.learner_base import LearnerBase
+from epg.algorithms.common.learner import LearnerBase
 from epg.algorithms.off_policy import driver
 from epg.algorithms.off_policy.driver import (
     OffPolicy,

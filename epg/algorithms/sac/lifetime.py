@@ -16,7 +16,7 @@ from epg.blocks import Adam, Buffer, EpisodeLengths, Moments, to_action
 from epg.core.adam import AdamState
 from epg.learners.protocol import Spec, Step, Steps
 from epg.learners.scaling import KeyGenerator, reward_normaliser
-from epg.nets.network import Network
+from epg.rl.network import Network
 
 BATCH, CAPACITY = 64, 1_000_000
 SAC = SacSettings(tau=0.02)  # a lifetime is too short for the usual 0.005

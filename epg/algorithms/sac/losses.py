@@ -16,10 +16,16 @@ from epg.algorithms.off_policy.losses import fit_values
 from epg.algorithms.off_policy.spec import Step, Transitions
 from epg.algorithms.sac.spec import CRITICS, Hyperparams, ModelSpec
 from epg.core.adam import AdamState
-from epg.nets.distribution import HALF_LOG_TWO_PI, Distribution
-from epg.nets.forward import last_hidden, last_layer, outputs, tensors_of
-from epg.nets.network import LEAST_LOG_STD, MOST_LOG_STD
 from epg.rl.adam_step import adam_step
+from epg.rl.distribution import (
+    HALF_LOG_TWO_PI,
+    Distribution,
+    last_hidden,
+    last_layer,
+    outputs,
+    tensors_of,
+)
+from epg.rl.network import LEAST_LOG_STD, MOST_LOG_STD
 
 SLOPE_GUARD = 1e-6
 

@@ -12,7 +12,7 @@ from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.settings import Section, setting
 from epg.core.shapes import Shapes
-from epg.nets.network import Network
+from epg.rl.network import Network
 
 CRITICS = 2
 

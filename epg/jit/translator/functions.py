@@ -1,10 +1,13 @@
-"""exp, log and their kin, to within a few ulp. Unlike calls to libm, they fill a vector's lanes."""
+"""exp, log and their kin, to within a few ulp. Unlike calls to libm, they fill a vector's lanes.
+
+Lambert's continued fraction gives u = ½ tanh(x / 2) = x TANH_ABOVE(x²) / TANH_BELOW(x²).
+Then tanh x = u / (¼ + u²).
+"""
 
 import math
 
 import numpy as np
 
-from epg.jit import tanh as lambert
 from epg.jit.translator.lanes import FLOAT32, INT32, Lanes, shared
 
 LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
@@ -22,11 +25,15 @@ ERF_INV_TAILS = (
     *(-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
 )
 
+TANH_LIMIT = 9.0  # x is clipped to this, where tanh is 1 in float32
+TANH_ABOVE = (1.0, 3960.0, 2162160.0, 302702400.0, 8821612800.0)
+TANH_BELOW = (180.0, 221760.0, 60540480.0, 4151347200.0, 35286451200.0)
+
 
 def tanh(x: Lanes) -> Lanes:
-    x = x.clip(-lambert.LIMIT, lambert.LIMIT)
+    x = x.clip(-TANH_LIMIT, TANH_LIMIT)
     square = x * x
-    u = x * square.polynomial(lambert.ABOVE) / square.polynomial(lambert.BELOW)
+    u = x * square.polynomial(TANH_ABOVE) / square.polynomial(TANH_BELOW)
     return u / u.times_plus(u, 0.25)
 
 

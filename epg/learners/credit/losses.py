@@ -11,10 +11,9 @@ from epg.core.statistics import standardise
 from epg.learners.credit.spec import LOOK_AHEAD, CreditSettings, CreditTheta
 from epg.learners.loss import Loss
 from epg.learners.protocol import Steps
-from epg.nets.distribution import Distribution
-from epg.rl.advantages import gae, td_errors
+from epg.rl.distribution import Distribution
 from epg.rl.experience import Agent, Experience
-from epg.rl.ppo import ppo_terms
+from epg.rl.ppo import gae, ppo_terms, td_errors
 
 ENDING_SOON = 8
 HORIZON_GAIN = 5.0

@@ -12,8 +12,7 @@ from epg.core.shapes import Shapes
 from epg.learners.critic import schedules
 from epg.learners.critic.losses import Batch
 from epg.learners.critic.schedules import RewardStatistics, Values
-from epg.learners.critic.spec import DISCOUNTS, LONGEST_TRANSITION, OBSERVATION_CLIP
-from epg.learners.critic.theta import CriticTheta
+from epg.learners.critic.spec import DISCOUNTS, LONGEST_TRANSITION, OBSERVATION_CLIP, CriticTheta
 from epg.learners.protocol import Steps
 
 ROWS_RENEWED_AT_ONCE = 64

@@ -9,8 +9,7 @@ from jax import Array
 
 from epg.core.shapes import Shapes
 from epg.learners.critic.losses import Hyperparams
-from epg.learners.critic.spec import DISCOUNTS
-from epg.learners.critic.theta import GAIN, PARAMETERS, CriticTheta, Parameter
+from epg.learners.critic.spec import DISCOUNTS, GAIN, PARAMETERS, CriticTheta, Parameter
 
 # With more rounds a step, each does less: a rate is for this many, times a power of the ratio.
 USUAL_ROUNDS, RATE_EXPONENT, TARGET_EXPONENT = 16, -0.3, -0.5

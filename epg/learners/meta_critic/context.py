@@ -1,4 +1,4 @@
-"""Infers a task's context z from its steps. Samples lie in columns.
+"""Infers a task's context z from its steps, at once or step by step. Samples lie in columns.
 
 A network reads (s, a), and predicts y, the reward and the observation's change, as b + M z. So
 the squared error of all steps is a quadratic in z, whose coefficients are sums over the steps.
@@ -12,14 +12,18 @@ import numpy as np
 from jax import Array
 
 from epg.blocks import Layers, mlp
+from epg.learners.critic.history import History
 from epg.learners.critic.spec import OBSERVATION_CLIP
 from epg.learners.meta_critic.spec import CONTEXT, Family, Units
+from epg.learners.protocol import Steps
 
 RIDGE = 0.01  # for each step
 TARGET_CLIP = 20.0  # standard deviations
 TOLERANCE, UNKNOWN = 2.0, 1e6  # times the usual error
 INDEPENDENT_STEPS = 64  # errors are correlated, so more steps count for no more
 LEAST_ERROR = 0.02  # a model that is nearly exact would tell tasks apart by its own flaws
+
+PATIENCE = 2  # episodes without a reward, after which the search for one begins again
 
 
 def normalised(units: Units, observation: Array) -> Any:
@@ -132,3 +136,56 @@ def _extended(family: Family) -> Array:
 
 def _usual_error(family: Family) -> Any:
     return family.model_error + LEAST_ERROR
+
+
+class Belief(NamedTuple):
+    """Steps are *paid* if a reward among them is unlike the lifetime's first.
+
+    They all are under a dense reward, or where episodes can terminate.
+    """
+
+    paid: Evidence  # of the steps that `update` has seen
+    unpaid: Array  # [tasks] the misfit of the others
+    recent: Evidence  # of the steps since, which `act` adds one by one
+    first_reward: Array
+    steps: Array  # that `update` has seen
+    paid_at: Array  # how many there were when the latest paid ones came
+    is_paid: Array  # lately
+    gumbel: Array  # [tasks] this episode's draw from the posterior
+    context: Array  # [Z]
+
+    @classmethod
+    def empty(cls, tasks: int) -> "Belief":
+        none, zero, zeros = Evidence.empty(tasks), jnp.float32(0), jnp.zeros(tasks)
+        return cls(none, zeros, none, zero, zero, zero, zero > 0, zeros, jnp.zeros(CONTEXT))
+
+    def after_step(self, family: Family, step: tuple[Array, ...], counts: Array) -> "Belief":
+        """`step` is (s, a, r, s′). It `counts` unless an episode ended between s and s′."""
+        first_reward = jnp.where(self.steps + self.recent.steps > 0, self.first_reward, step[2])
+        return self._replace(
+            recent=self.recent.plus(Evidence.of(family, *(x[None] for x in step)), counts),
+            first_reward=first_reward,
+            is_paid=self.is_paid | (counts & (step[2] != first_reward)),
+        )
+
+    def after_update(self, family: Family, steps: Steps, history: History) -> "Belief":
+        """These `steps` replace the recent ones, which lacked each episode's last."""
+        first_reward = jnp.where(self.steps > 0, self.first_reward, steps.reward[0])
+        are_paid = (steps.reward != first_reward).any() | history.reward_statistics.terminates
+        new, count = Evidence.of(family, *steps[:4]), self.steps + len(steps.reward)
+        paid_at = jnp.where(are_paid, count, self.paid_at)
+        return self._replace(
+            paid=self.paid.plus(new, are_paid),
+            unpaid=self.unpaid + ~are_paid * new.misfit,
+            recent=Evidence.empty(len(self.unpaid)),
+            first_reward=first_reward,
+            steps=count,
+            paid_at=paid_at,
+            is_paid=(paid_at > 0) & (count - paid_at < PATIENCE * history.lengths.longest),
+        )
+
+    def drawn(self, family: Family, weight: Array) -> "Belief":
+        """With its context up to date."""
+        paid = self.paid.plus(self.recent, self.is_paid)
+        unpaid = self.unpaid + ~self.is_paid * self.recent.misfit
+        return self._replace(context=draw(family, paid, unpaid, self.is_paid, weight, self.gumbel))

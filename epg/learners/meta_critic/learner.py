@@ -12,12 +12,12 @@ from jax import Array
 from epg.blocks import Policy
 from epg.learners.critic import learner as critic
 from epg.learners.critic.history import History
+from epg.learners.critic.learner import Networks, step_critic, step_policy
 from epg.learners.critic.losses import policy_outputs
 from epg.learners.critic.schedules import moved
 from epg.learners.critic.spec import CriticSettings
-from epg.learners.critic.update import Networks, step_critic, step_policy
 from epg.learners.meta_critic import context, losses
-from epg.learners.meta_critic.belief import Belief
+from epg.learners.meta_critic.context import Belief
 from epg.learners.meta_critic.spec import PARAMETERS, MetaCriticSettings, MetaTheta
 from epg.learners.protocol import Spec, Step, Steps
 from epg.learners.teacher_trial import FIRST_LOG_ODDS, MOST_LOG_ODDS, Trial

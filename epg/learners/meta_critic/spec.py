@@ -1,5 +1,6 @@
 """The `meta-critic` loss's settings, and how its theta is laid out. This loads no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
@@ -9,13 +10,11 @@ import numpy as np
 from epg.core import flat
 from epg.core.errors import UsageError
 from epg.core.memory import FLOAT, Need
-from epg.core.settings import Section, setting
+from epg.core.settings import Idle, Section, setting
 from epg.core.shapes import Shapes
-from epg.learners.critic.spec import OBSERVATION_CLIP
-from epg.learners.critic.theta import SIZE as CRITIC_SIZE
-from epg.learners.critic.theta import Parameter, unevolved_theta
-from epg.nets.actor import Actor
-from epg.nets.network import Network
+from epg.learners.critic.spec import OBSERVATION_CLIP, Parameter, unevolved_theta
+from epg.learners.critic.spec import SIZE as CRITIC_SIZE
+from epg.rl.network import Actor, Network
 
 DISCOUNTS = np.array([0.9, 0.965, 0.988, 0.996, 0.9985], np.float32)  # of the critic's heads
 CONTEXT = 8  # Z, the numbers in a task's context
@@ -133,6 +132,11 @@ class MetaCriticSettings(Section):
     def needs(self, shapes: Shapes, steps: int, updates: int) -> list[Need]:
         step = FLOAT * (3 * shapes.observations + 2 * shapes.actions)
         return [("meta_critic.replay times a step's size", self.replay * step)]
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if not self.evolve:
+            of_es = [key for key in values if key.startswith("es.")]
+            yield "without meta_critic.evolve", ["meta_critic.generations", *of_es]
 
 
 class Workload(NamedTuple):

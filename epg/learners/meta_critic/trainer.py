@@ -30,7 +30,7 @@ from epg.learners.meta_critic.spec import (
 )
 from epg.learners.meta_critic.training import Critic, FamilyActor, Model, StepSize
 from epg.learners.protocol import Spec, Step, Steps
-from epg.nets.moments import CONSTANT_SCALE
+from epg.rl.moments import CONSTANT_SCALE
 
 BATCH, WARM_UP_ROUNDS = 256, 200
 TERMINATION_PENALTY = 1.5  # times the mean reward, for every step that is lost

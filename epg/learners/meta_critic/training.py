@@ -8,8 +8,8 @@ from jax import Array
 
 from epg.blocks import Adam, Layers, mlp
 from epg.learners.critic.history import Row
+from epg.learners.critic.learner import average
 from epg.learners.critic.losses import SIZE_GUARD, Batch, softmax
-from epg.learners.critic.update import average
 from epg.learners.meta_critic import context, losses
 from epg.learners.meta_critic.spec import CONTEXT, Units
 from epg.learners.protocol import Spec
@@ -94,7 +94,7 @@ def step_critics(
     def loss(layers: Layers) -> Array:
         continuous, chosen = jnp.split(batch.action, [spec.continuous])
         q = losses.family_heads(layers, batch.observation, continuous).q(chosen)
-        return (0.5 * (y - q) ** 2).sum(1).sum()
+        return jnp.sum((0.5 * (y - q) ** 2).sum(1))
 
     def fitted(old: Critic) -> Critic:
         trained = size.step(old.trained, jax.grad(loss)(old.trained.weights))

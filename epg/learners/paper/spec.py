@@ -1,5 +1,6 @@
 """The `paper` loss's settings, and how its theta is laid out. The layout is the original's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from pkgutil import resolve_name
@@ -9,7 +10,7 @@ import numpy as np
 
 from epg.core import flat
 from epg.core.memory import FLOAT, Need
-from epg.core.settings import Section, setting
+from epg.core.settings import Idle, Section, setting
 from epg.core.shapes import Shapes
 from epg.learners.loss import Loss
 from epg.learners.protocol import Spec
@@ -122,6 +123,10 @@ class PaperSettings(Section):
         kind = resolve_name("epg.learners.paper.losses:PaperLoss")
         return cast(Loss, kind(self, spec))
 
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if not self.rewards:
+            yield "without paper.rewards", ["paper.scale_rewards"]
+
 
 @dataclass(frozen=True)
 class PaperSearchSettings(Section):
@@ -131,3 +136,7 @@ class PaperSearchSettings(Section):
     noise: str = setting("equal", choices=("equal", "by_input"))
     shorten: int = setting(1, least=1, most=1000)
     span: float = setting(0.8, least=0, most=1)
+
+    def idle(self, values: Mapping[str, Any]) -> Idle:
+        if self.shorten == 1:
+            yield "while paper_search.shorten is 1", ["paper_search.span"]

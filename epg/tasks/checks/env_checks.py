@@ -13,12 +13,11 @@ from gymnasium import spaces
 
 from epg.core.custom_code import describe
 from epg.core.seeds import global_generators_kept
-from epg.tasks.answers import MisfitError
+from epg.tasks.answers import SEEDS_TRIED, MisfitError, raise_if_fatal
 from epg.tasks.checks import task_checks
-from epg.tasks.checks.findings import Finding, fault, unrepeatable
 from epg.tasks.checks.traces import Step, open_first_task, playing, trace
-from epg.tasks.env_errors import SEEDS_TRIED, raise_if_fatal
 from epg.tasks.environments import Env, facts_of, give_task, open_env
+from epg.tasks.facts import Finding, fault, unrepeatable
 from epg.tasks.gym.old_gym import layers_of
 from epg.tasks.gym.wrappers import CutOff
 from epg.tasks.settings import TaskSettings

@@ -12,10 +12,10 @@ import numpy as np
 from epg.core.errors import show
 from epg.core.seeds import seed_global_generators
 from epg.core.task_data import to_plain
-from epg.tasks.checks.findings import Finding, fault, unrepeatable
+from epg.tasks.answers import errors_as_failures
 from epg.tasks.checks.traces import trace
-from epg.tasks.env_errors import errors_as_failures
 from epg.tasks.environments import Env, seed_spaces
+from epg.tasks.facts import Finding, fault, unrepeatable
 
 DRAWS, PLAYED = 64, 6
 

@@ -13,13 +13,11 @@ import numpy as np
 
 from epg.core.seeds import seed_global_generators, small_seed
 from epg.core.shapes import Shapes
-from epg.tasks.answers import flag_of, reward_of
-from epg.tasks.env_errors import SEEDS_TRIED, errors_as_failures, raise_if_fatal
+from epg.tasks.answers import SEEDS_TRIED, errors_as_failures, flag_of, raise_if_fatal, reward_of
 from epg.tasks.environments import Env, facts_of, open_env, seed_spaces
-from epg.tasks.masks import ActionMasks
 from epg.tasks.mujoco_import import spoilt_physics
 from epg.tasks.settings import TaskSettings
-from epg.tasks.spaces import FlatSpaces
+from epg.tasks.spaces import ActionMasks, FlatSpaces
 
 DIGESTED_STEPS, DIGEST_SECONDS = 64, 0.3
 

@@ -8,7 +8,7 @@ import numpy as np
 from epg.core.shapes import Shapes
 from epg.jit.njit import compiled
 from epg.tasks import physics
-from epg.tasks.families import bodies, dynamics
+from epg.tasks.families import dynamics
 from epg.tasks.families.dynamics import HEIGHT, TILT, X
 from epg.tasks.family import STEP, Family, Simulation, State, Task
 from epg.tasks.settings import TaskSettings
@@ -35,7 +35,7 @@ def _step(state: State) -> tuple[float, bool]:
 
 
 def _build(task: Task, settings: TaskSettings, tilt_limit: float) -> Simulation:
-    model = bodies.model_with_body(MODEL_FILE, LINKS, task)
+    model = dynamics.model_with_body(MODEL_FILE, LINKS, task)
     constants = [task.get("direction", 1), tilt_limit]
     return physics.build_simulation(model, settings.integrator, FRAME_SKIP, constants)
 
@@ -55,4 +55,4 @@ DIR_HOPPER = replace(
     build=partial(_build, tilt_limit=np.inf),
     kinds=dynamics.DIRECTIONS,
 )
-RANDOM_HOPPER = replace(NORMAL_HOPPER, sample_task=partial(bodies.sample_body, links=LINKS))
+RANDOM_HOPPER = replace(NORMAL_HOPPER, sample_task=partial(dynamics.sample_body, links=LINKS))

@@ -5,7 +5,7 @@ from functools import partial
 from epg.core.shapes import Shapes
 from epg.jit.njit import compiled
 from epg.tasks import physics
-from epg.tasks.families import bodies, dynamics
+from epg.tasks.families import dynamics
 from epg.tasks.families.dynamics import HEIGHT, TILT, X
 from epg.tasks.family import STEP, Family, Simulation, State, Task
 from epg.tasks.settings import TaskSettings
@@ -27,14 +27,14 @@ def _step(state: State) -> tuple[float, bool]:
 
 
 def _build(task: Task, settings: TaskSettings) -> Simulation:
-    model = bodies.model_with_body(MODEL_FILE, LINKS, task)
+    model = dynamics.model_with_body(MODEL_FILE, LINKS, task)
     return physics.build_simulation(model, settings.integrator, FRAME_SKIP, [])
 
 
 RANDOM_WALKER = Family(
     shapes=Shapes(observations=17, continuous=6),
     episode_limit=1000,
-    sample_task=partial(bodies.sample_body, links=LINKS),
+    sample_task=partial(dynamics.sample_body, links=LINKS),
     build=_build,
     reset=dynamics.reset_standing,
     observe=dynamics.observe_with_speed_limit,

@@ -1,15 +1,22 @@
-"""Finds what a Gymnasium id or `module:Name` stands for, and calls it with `task.kwargs`."""
+"""Finds what a Gymnasium id or `module:Name` stands for, and calls it with its keywords."""
 
 import inspect
 import re
 import sys
+import warnings
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.spaces import Box
 
 from epg.core.custom_code import (
     attribute_of,
@@ -19,18 +26,100 @@ from epg.core.custom_code import (
     is_installed,
     names_defined_in,
 )
-from epg.core.errors import UsageError, nearest, unknown
+from epg.core.errors import UsageError, nearest, show, unknown
 from epg.core.imports import block_import
-from epg.tasks.gym.arguments import as_annotated, parameters_of
 from epg.tasks.gym.multi_agent import has_several_agents
-from epg.tasks.gym.packages import import_suite, register_ids_like
 from epg.tasks.gym.wrappers import VARIANTS
-from epg.tasks.mujoco_import import import_mujoco
+from epg.tasks.mujoco_import import UNINSTALL, import_mujoco
 from epg.tasks.registry import FAMILIES, SUITES, suite_of
 from epg.tasks.robot.spec import Robot
-from epg.tasks.settings import TaskSettings, key_of
+from epg.tasks.settings import CODE_NAME, TaskSettings, key_of
+
+INSTALL_COMMANDS = {
+    "metaworld": f'{UNINSTALL} && pip install "epg[metaworld]"',
+    "gymnasium_robotics": f'{UNINSTALL} && pip install "epg[robotics]"',
+    "dm_control": 'pip install "shimmy[dm-control]"',
+    "shimmy": 'pip install "shimmy[dm-control]"',
+    "minigrid": "pip install minigrid",
+    "gymnax": 'pip install "epg[gymnax]"',
+}
+# By how their ids begin. Importing the last package registers those.
+ID_PACKAGES = {
+    "dm_control/": ("dm_control", "shimmy"),
+    "MiniGrid-": ("minigrid",),
+    "BabyAI-": ("minigrid",),
+}
+EXTRA_PACKAGES = {"metaworld": "metaworld", "robotics": "gymnasium_robotics"}
 
 PETTINGZOO_FACTORIES = ("parallel_env", "env", "raw_env")
+
+
+def import_suite(name: str, extra: str) -> ModuleType:
+    _require(name, EXTRA_PACKAGES[extra])
+    return import_module(f"epg.tasks.suites.{extra}")
+
+
+def version_for(name: str, package: str) -> str:
+    _require(name, package)
+    return version(package)
+
+
+def register_ids_like(name: str) -> None:
+    for packages in (each for start, each in ID_PACKAGES.items() if name.startswith(start)):
+        for package in packages:
+            _require(name, package)
+        with warnings.catch_warnings(action="ignore"):  # dm_control looks for a display
+            import_module(packages[-1])
+
+
+def _require(name: str, package: str) -> None:
+    if not find_spec(package):
+        raise UsageError(
+            f"{name} needs the package {package}. Install it with: {INSTALL_COMMANDS[package]}"
+        )
+
+
+def as_annotated(wrapper: Any, env: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """One that may be None, and has no default, is None unless it is given."""
+    parameters = parameters_of(wrapper)
+    # Gymnasium's annotations are text, with names that exist only for a type checker.
+    kinds = {name: str(each.annotation) for name, each in parameters.items()}
+    nones = {
+        name: None
+        for name, each in inspect.signature(wrapper).parameters.items()
+        if each.default is each.empty and kinds.get(name, "").endswith("| None") and name != "env"
+    }
+    return nones | {key: _as(kinds.get(key, ""), value, env) for key, value in keywords.items()}
+
+
+def parameters_of(factory: Any) -> dict[str, inspect.Parameter]:
+    """With those that a class passes on to its bases."""
+    found: dict[str, inspect.Parameter] = {}
+    for each in factory.__mro__ if isinstance(factory, type) else [factory]:
+        with suppress(TypeError, ValueError):
+            parameters = inspect.signature(each).parameters.values()
+            for p in (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)):
+                found.setdefault(p.name, p)
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+    return found
+
+
+def _as(annotation: str, value: Any, env: Any) -> Any:
+    kinds = set(re.findall(r"\w+", annotation.lower()))
+    if isinstance(value, str) and kinds & {"callable", "space"} and "str" not in kinds:
+        if not CODE_NAME.fullmatch(value):
+            raise ValueError(f"a function or a space is given as module:name, not {show(value)}")
+        return find(value)
+    if isinstance(value, dict) and "space" in kinds:
+        dtype = value.get("dtype", np.float32)
+        low, high = (np.array(value[key], dtype)[()] for key in ("low", "high"))
+        return Box(low, high, **{key: value[key] for key in value.keys() - {"low", "high"}})
+    if not isinstance(value, list) or kinds & {"list", "sequence"}:
+        return value
+    if "obstype" in kinds:
+        return np.array(value, env.observation_space.dtype)
+    return tuple(value) if "tuple" in kinds else np.array(value) if "ndarray" in kinds else value
 
 
 def refuse_foreign(name: str, factory: Any) -> None:
@@ -61,22 +150,23 @@ def _is_meant_to_build(factory: Any) -> bool:
 
 
 def call_constructor(
-    name: str, factory: Callable[..., Any], keywords: dict[str, Any], reader: Callable[[], Any]
+    name: str, factory: Callable[..., Any], keywords: dict[str, Any], spec: Any = None
 ) -> Any:
-    """`reader` gives the class or function whose parameters the keywords are meant for."""
+    """With a registered `spec`, the keywords are meant for what that creates."""
     try:
         return factory(**keywords)
     except TypeError as error:
-        unexpected = re.search(r"unexpected keyword argument '([^']*)'", str(error))
-        if unexpected and unexpected[1] in keywords:
-            raise _not_taken(name, unexpected[1], parameters_of(reader())) from error
-        if keywords and "takes no arguments" in str(error):
-            raise _not_taken(name, next(iter(keywords)), []) from error
-        missing = re.search(r"missing \d+ required .*?'(\w+)'", str(error))
-        if missing and missing[1] in parameters_of(reader()) and missing[1] not in keywords:
+        reader = _creator(spec) if spec else factory
+        own, known = inspect.signature(reader).parameters.values(), parameters_of(reader)
+        is_open = not isinstance(reader, type) and any(p.kind is p.VAR_KEYWORD for p in own)
+        for key in (
+            () if is_open else sorted(keywords.keys() - known - parameters_of(factory).keys())
+        ):
+            raise _not_taken(name, key, known) from error
+        given = {*keywords, *getattr(spec, "kwargs", ())}
+        for key in (p.name for p in own if p.default is p.empty and p.name in known.keys() - given):
             raise UsageError(
-                f"{name} needs the argument {missing[1]!r}. Give it with "
-                f"--set task.kwargs.{missing[1]}=VALUE.",
+                f"{name} needs the argument {key!r}. Give it with --set task.kwargs.{key}=VALUE.",
                 "task.kwargs",
                 "task.env",
             ) from error
@@ -113,17 +203,17 @@ def _construct(name: str, given: dict[str, Any], keywords: dict[str, Any]) -> An
             attribute in PETTINGZOO_FACTORIES and hasattr(module, PETTINGZOO_FACTORIES[0])
         ):
             refuse_foreign(name, factory)
-        return call_constructor(name, factory, keywords, lambda: factory)
+        return call_constructor(name, factory, keywords)
     if suite := suite_of(name):
         return import_suite(name, suite.extra).build(name)
     if name in VARIANTS:
-        return call_constructor(name, VARIANTS[name], keywords, lambda: None)
+        return call_constructor(name, VARIANTS[name], keywords)
     if not module:
         register_ids_like(name)
     specs = _specs_of(module, gymnasium.registry) if module else gymnasium.registry
     if spec := _spec_among(specs, attribute):
         make = partial(gymnasium.make, spec, disable_env_checker=True)
-        return call_constructor(name, make, keywords, lambda: _creator(spec))
+        return call_constructor(name, make, keywords, spec)
     if module is None:
         raise _unknown_env(name)
     old_specs = {
@@ -133,7 +223,7 @@ def _construct(name: str, given: dict[str, Any], keywords: dict[str, Any]) -> An
     }
     if old := old_specs.get(attribute):
         make = partial(sys.modules["gym"].make, attribute)
-        return call_constructor(name, make, keywords, lambda: _creator(old))
+        return call_constructor(name, make, keywords, old)
     if _is_built_in(_spec_among(gymnasium.registry, attribute)):
         raise UsageError(
             f"module {module_name!r} does not register {attribute!r}. For Gymnasium's own, give "

@@ -14,9 +14,8 @@ from gymnasium import spaces
 from epg.core.errors import UsageError, show, unknown
 from epg.core.shapes import Agent, JointShapes, Shapes
 from epg.tasks.answers import MisfitError, flag_of, one_number
-from epg.tasks.masks import MASK, mask_in
 from epg.tasks.settings import TaskSettings
-from epg.tasks.spaces import FlatSpaces
+from epg.tasks.spaces import MASK, FlatSpaces, mask_in
 
 FORWARDED = ("sample_task", "set_task", "splits", "tasks")
 MOST_AGENTS = 1000

@@ -17,21 +17,21 @@ from numba.core.errors import NumbaError, NumbaWarning, UnsupportedBytecodeError
 
 from epg.core.custom_code import describe
 from epg.core.errors import UsageError, show
+from epg.core.messages import warn_from_job
 from epg.core.seeds import Purpose, seed_global_generators, small_seed
 from epg.core.settings import Bounds, check_value
 from epg.core.shapes import Shapes
 from epg.core.task_data import to_plain
-from epg.core.warnings import warn_from_job
 from epg.tasks import physics
+from epg.tasks.facts import NOT_CHOSEN
 from epg.tasks.family import Family, Simulation, Task
 from epg.tasks.gym import random_physics
-from epg.tasks.gym.old_tasks import takes_arguments
+from epg.tasks.gym.old_gym import takes_arguments
 from epg.tasks.registry import RANGES
 from epg.tasks.robot import dynamics
 from epg.tasks.robot.freezer import FunctionFreezer
 from epg.tasks.robot.spec import Robot
 from epg.tasks.settings import TaskSettings
-from epg.tasks.split_names import NOT_CHOSEN
 from epg.tasks.splits import Splits
 
 READS = ("kwargs", "integrator", *RANGES)

@@ -15,7 +15,7 @@ from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core.shapes import Shapes
 from epg.learners.credit.losses import apply_credit, discount, reward_changes
 from epg.learners.credit.spec import LOOK_AHEAD, CreditSettings, CreditTheta
-from epg.nets.distribution import Distribution
+from epg.rl.distribution import Distribution
 from epg.rl.experience import Experience
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings

@@ -13,12 +13,12 @@ from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.sensitivity.probe import measure_sensitivity
 from epg.algorithms.epg.sensitivity.summaries import KINDS, LAGS
 from epg.algorithms.epg.spec import LifetimeJob
-from epg.config.layers import options_layer, resolve
 from epg.core.shapes import Shapes
 from epg.core.statistics import finite_mean
-from epg.learners.critic.theta import PARAMETERS
+from epg.learners.critic.spec import PARAMETERS
 from epg.learners.teacher_trial import Totals, lead, reward_rate
-from epg.thetas.reuse import portable_start
+from epg.runs.config.layers import options_layer, resolve
+from epg.runs.thetas.reuse import portable_start
 
 PORTABLE = epg.load("portable").theta
 UNEVOLVED = epg.load("portable").arrays["initial_theta"]

@@ -18,11 +18,18 @@ from epg.core.shapes import Shapes
 from epg.jit.program import CompiledStep
 from epg.learners.critic import losses, schedules
 from epg.learners.critic.history import History
-from epg.learners.critic.learner import CriticLearner
+from epg.learners.critic.learner import CriticLearner, Networks, run_round
 from epg.learners.critic.losses import Batch, Hyperparams
-from epg.learners.critic.spec import DISCOUNTS, CriticSettings, critic_widths
-from epg.learners.critic.theta import PARAMETERS, SIZE, START, unevolved_theta, unpack
-from epg.learners.critic.update import Networks, run_round
+from epg.learners.critic.spec import (
+    DISCOUNTS,
+    PARAMETERS,
+    SIZE,
+    START,
+    CriticSettings,
+    critic_widths,
+    unevolved_theta,
+    unpack,
+)
 from epg.learners.protocol import Spec
 
 SHAPES = Shapes(3, 2, (3, 2))

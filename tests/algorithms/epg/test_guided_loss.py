@@ -4,17 +4,16 @@ import pytest
 from lifetimes import steps_of
 from scipy import special, stats
 
-from epg.algorithms.epg.guided.jobs import run_survey
 from epg.algorithms.epg.guided.rollouts import rehearse
+from epg.algorithms.epg.guided.search import run_survey
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob, LifetimeSettings, LifetimeSpec
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
-from epg.learners.guided import evidence
-from epg.learners.guided.losses import distance
-from epg.learners.guided.spec import GuidedSettings, Survey
-from epg.learners.guided.teacher import context, gate_axes, project_noise
-from epg.nets.distribution import Distribution
+from epg.learners.guided import learner
+from epg.learners.guided.learner import distance
+from epg.learners.guided.spec import GuidedSettings, Survey, context, gate_axes, project_noise
+from epg.rl.distribution import Distribution
 from epg.rl.settings import PpoSettings
 from epg.rollout.sampler import open_task
 from epg.tasks.settings import TaskSettings
@@ -56,9 +55,9 @@ def test_the_context_is_the_direction_of_a_ridge_regression(steps):
             context(segment, survey, shapes), slopes / np.linalg.norm(slopes)
         )
         padded = (np.pad(each, [(0, 3), (0, 0)][: each.ndim]) for each in (x, segment.reward))
-        in_a_lifetime = evidence.context(*map(jnp.float32, padded), steps)
+        in_a_lifetime = learner.context(*map(jnp.float32, padded), steps)
         np.testing.assert_allclose(in_a_lifetime, slopes / np.linalg.norm(slopes), atol=1e-4)
-    assert not evidence.context(jnp.float32(x), jnp.full(steps, 0.1), steps).any()
+    assert not learner.context(jnp.float32(x), jnp.full(steps, 0.1), steps).any()
     assert not context(segment._replace(reward=np.full(steps, 0.1)), survey, shapes).any()
 
 
@@ -89,7 +88,7 @@ def test_the_teacher_blends_its_controllers_and_stops_reading_at_the_windows_end
     shapes, settings = Shapes(3, 1), GuidedSettings(gates=1)
     theta = settings.unpack(settings.initial_theta(shapes, np.random.default_rng(0)), shapes)
     theta.survey.axes[0, 0], theta.controllers[0, 3], theta.controllers[1, 1] = 1, 1, 2
-    found, x = evidence.Evidence.empty(theta, shapes, 2), np.array([[1.0, 5, 0], [-1, 5, 0]])
+    found, x = learner.Evidence.empty(theta, shapes, 2), np.array([[1.0, 5, 0], [-1, 5, 0]])
     for reward in (-x[:, 0], 100 * x[:, 0]):
         found = found.add(theta, shapes, steps_of(x, np.zeros((2, 1)), reward))
         np.testing.assert_allclose(found.gates, [-1], 1e-6)

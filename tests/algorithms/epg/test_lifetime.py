@@ -15,7 +15,7 @@ from epg.learners.compiled import CompiledLearner
 from epg.learners.paper.spec import PaperSettings
 from epg.learners.protocol import Steps
 from epg.learners.theta import to_gpi
-from epg.nets.network import Network
+from epg.rl.network import Network
 from epg.rl.settings import PpoSettings
 from epg.rollout import compiled_loop
 from epg.rollout.python_loop import PythonLoop

@@ -6,7 +6,7 @@ from support import EPG, ROOT, TINY, run
 import epg
 from epg.core.adam import adam
 from epg.learners.paper.spec import PaperSettings, record_width
-from epg.thetas.theta_file import saved_shapes
+from epg.runs.thetas.theta_file import saved_shapes
 
 pytestmark = pytest.mark.chainer
 

@@ -17,10 +17,10 @@ from epg.algorithms.epg.builder import deployed_spec
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.meta_critic.replay import Chunks
 from epg.algorithms.epg.spec import LifetimeJob
-from epg.config.layers import resolve
 from epg.core.shapes import Shapes
 from epg.jit import library
-from epg.thetas.theta_file import settings_of
+from epg.runs.config.layers import resolve
+from epg.runs.thetas.theta_file import settings_of
 
 GEARS = {"task.env": "hard_families:Gears", "lifetime.updates": 32, "run.test_tasks": 2}
 GEARS |= {"meta_critic.generations": 2, "meta_critic.tasks": 24, "critic.rounds": 16}

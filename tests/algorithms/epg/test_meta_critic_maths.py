@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import quick_property
 
 from epg.algorithms.epg.meta_critic import replay
-from epg.algorithms.epg.meta_critic.driver import is_clearly_better, share_of_wins
 from epg.algorithms.epg.meta_critic.replay import Chunks
+from epg.algorithms.epg.meta_critic.search import is_clearly_better, share_of_wins
 from epg.core.segment import Segment
 from epg.learners.meta_critic import context, losses
 from epg.learners.meta_critic.context import Evidence

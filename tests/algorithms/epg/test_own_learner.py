@@ -16,14 +16,14 @@ from support import DATA, EPG, ROOT, fingerprint, mpirun, rows, run
 
 import epg
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
+from epg.algorithms.epg.jobs import refuse_large_states
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
-from epg.algorithms.epg.state_size import refuse_large_states
-from epg.config.layers import options_layer, resolve
+from epg.core.messages import take_warnings
 from epg.core.shapes import Shapes
-from epg.core.warnings import take_warnings
 from epg.jit import library
 from epg.jit.translator.machine import Program
+from epg.runs.config.layers import options_layer, resolve
 
 BANDIT, THETA = "own_learners:Bandit", np.float32([0, 1, 0])
 SMALL = {"task.env": BANDIT, "lifetime.loss": "own_learners:Decisive", "lifetime.steps": 16}

@@ -8,7 +8,7 @@ from support import DATA
 
 from epg.core.shapes import Shapes
 from epg.learners.paper import losses
-from epg.learners.paper.buffer import Records, VisitCounts
+from epg.learners.paper.losses import Records, VisitCounts
 from epg.learners.paper.spec import PaperSettings, blind_to_rewards, unpack
 from epg.learners.protocol import Spec
 

@@ -13,18 +13,18 @@ from support import DATA, EPG, GUIDED_RUN, TINY_LIFETIME, fingerprint, mpirun, r
 import epg
 from epg.algorithms.epg import driver
 from epg.algorithms.epg.builder import deployed_spec
-from epg.algorithms.epg.guided.jobs import Rehearsal
+from epg.algorithms.epg.guided.search import Rehearsal
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.evolution.driver import Candidates
-from epg.config.layers import options_layer
 from epg.core.shapes import Shapes
-from epg.learners.critic.theta import PARAMETERS
+from epg.learners.critic.spec import PARAMETERS
 from epg.learners.guided.spec import GuidedSettings
 from epg.runs import tuning_cache
+from epg.runs.config.layers import options_layer
 from epg.runs.run_settings import Layers, for_new_run
+from epg.runs.thetas import shipped
 from epg.strategies.adam_es import AdamEs
-from epg.thetas import shipped
 
 PORTABLE = epg.load("portable")
 SMALL = {"lifetime.hidden": [8], "lifetime.steps": 32, "lifetime.updates": 3}

@@ -1,6 +1,7 @@
 """`evolved`: one policy under a `critic` theta."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,13 +10,14 @@ from support import DATA, fingerprint
 
 import epg
 from epg.algorithms.epg.spec import LifetimeSettings, LifetimeSpec
-from epg.algorithms.evolved import migration
-from epg.config.migration import migrate
+from epg.algorithms.evolved.spec import STATE
 from epg.core.shapes import Shapes
 from epg.learners.compiled import CompiledLearner
 from epg.learners.critic.spec import CriticSettings
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 from epg.rl.settings import PpoSettings
+from epg.runs.upgrade import OLD_PREFIXES, upgraded_settings
+from epg.strategies.protocol import entries_under
 from epg.tasks.settings import TaskSettings
 
 SMALL = {"run.algo": "evolved", "task.env": "learner_envs:Chase", "run.test_tasks": 2}
@@ -49,17 +51,22 @@ def test_a_resume_in_another_process_gives_the_same_run():
 def test_a_stored_run_of_format_1_resumes(stored):
     shutil.copytree(DATA / stored, "run")
     assert reward_a_step(train_here({}, 6))[-1] > 0.7
-    assert not any(key.startswith(migration.OLD_PREFIXES) for key in state_of("run"))
+    assert not any(key.startswith(OLD_PREFIXES) for key in state_of("run"))
+
+
+def as_stored_and_as_loaded(run):
+    with np.load(run / "checkpoint/latest.npz") as file:
+        return {key.removeprefix("state."): file[key] for key in file}, state_of(run)
 
 
 def test_a_migrated_learner_has_the_stored_policy_history_and_statistics():
-    old = state_of(DATA / "evolved_run_format_1")
+    old, new = as_stored_and_as_loaded(DATA / "evolved_run_format_1")
     form = epg.load(DATA / "evolved_run_format_1").meta["settings"]["policy"]
     hidden, count = tuple(form["hidden"]), int(old["history.reward_count"])
     lifetime = LifetimeSettings("critic", hidden=hidden)
     spec = LifetimeSpec(TaskSettings(), lifetime, PpoSettings(), None, 0, CriticSettings(1, 600))
     learner = CompiledLearner(spec.source(Shapes(2, 1)), old["loss_theta"], seed=0)
-    learner.restore(migration.migrated(old, learner.stored_state(), learner.source.spec, hidden))
+    learner.restore(learner.stored_state() | entries_under(STATE, new))
     actor, state = learner.snapshot(), learner.state
     np.testing.assert_array_equal(actor.weights, old["policy.weights"])
     np.testing.assert_allclose(actor.std, np.exp(old["log_std"]), 1e-6)
@@ -82,12 +89,12 @@ def test_a_migrated_learner_has_the_stored_policy_history_and_statistics():
 
 def test_both_critics_of_a_migrated_learner_are_the_stored_one():
     shutil.copytree(DATA / "evolved_state_run_format_1", "run")
-    old = state_of("run")
+    old, new = as_stored_and_as_loaded(Path("run"))
     hidden = tuple(epg.load("run").meta["settings"]["policy"]["hidden"])
     lifetime = LifetimeSettings("critic", hidden=hidden)
     spec = LifetimeSpec(TaskSettings(), lifetime, PpoSettings(), None, 0, CriticSettings(1, 600))
     learner = CompiledLearner(spec.source(Shapes(2, 1)), old["loss_theta"], seed=0)
-    learner.restore(migration.migrated(old, learner.stored_state(), learner.source.spec, hidden))
+    learner.restore(learner.stored_state() | entries_under(STATE, new))
     np.testing.assert_array_equal(learner.snapshot().weights, old["policy.weights"])
     for i in "01":
         for new, was in [("critics.second_moment", "critic.second_moment"), ("targets", "target")]:
@@ -98,7 +105,7 @@ def test_both_critics_of_a_migrated_learner_are_the_stored_one():
 def test_a_stored_run_keeps_its_width_however_long_it_is():
     stored = epg.load(DATA / "evolved_state_run_format_1").meta["settings"]
     assert "width" not in stored["evolved"]
-    assert migrate(stored)["evolved"]["width"] == 64
+    assert upgraded_settings(stored)["evolved"]["width"] == 64
 
 
 @pytest.mark.parametrize(

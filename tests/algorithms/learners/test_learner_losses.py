@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import quick_property
 
-from epg.algorithms.off_policy import exploration, spec
+from epg.algorithms.off_policy import deterministic, spec
 from epg.algorithms.off_policy.losses import OffPolicyLosses, huber, value_of_the_best
 from epg.algorithms.on_policy.losses import OnPolicyLosses
 from epg.algorithms.on_policy.spec import Hyperparams, ModelSpec, Rows
@@ -19,9 +19,9 @@ from epg.algorithms.on_policy.update import explained_variance
 from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.shapes import Shapes
-from epg.nets.moments import Moments
-from epg.nets.network import Network
 from epg.rl import adam_step, linear_baseline
+from epg.rl.moments import Moments
+from epg.rl.network import Network
 from epg.rl.ppo import drift, surrogate
 from epg.rl.settings import PpoSettings
 from epg.rl.trust_region import adapt_kl_weight, conjugate_gradients, line_search, natural_step
@@ -163,7 +163,8 @@ def test_the_kl_weight_and_the_weight_noise_move_towards_their_targets():
         2,
     ]
     spreads = [
-        exploration.adapt_weight_noise(1.0, distance, level=0.1) for distance in (0, 0.1, 0.121, 9)
+        deterministic.adapt_weight_noise(1.0, distance, level=0.1)
+        for distance in (0, 0.1, 0.121, 9)
     ]
     assert spreads == pytest.approx([1.2, 1, 1 / 1.1, 1 / 1.2])
 
@@ -228,7 +229,7 @@ def test_dqns_step_by_hand(double, next_value):
 def test_td3s_step_by_hand(monkeypatch):
     """π' = tanh 0, and noise takes it to 0.5 and past 1. Q' is the less of s + a and 4a."""
     model = spec.ModelSpec(Shapes(1, 1), Network((1, 1), squashed=1), critics=2)
-    monkeypatch.setattr("epg.nets.network.LINEAR_POLICYS_CRITIC", ())
+    monkeypatch.setattr("epg.rl.network.LINEAR_POLICYS_CRITIC", ())
     targets = (jnp.zeros(2), jnp.array([1.0, 1, 0, 0, 4, 0]))
     rows, noise = [[1, 1, 10, 2, 0], [1, -1, 20, 2, 0]], np.array([[0.5], [7]])
     step = stepped(model, "critic_step", [0, 1, 0, 0, 0, 0], rows, noise, targets)

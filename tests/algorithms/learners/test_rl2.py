@@ -11,7 +11,7 @@ from support import DATA
 
 import epg
 from epg.evaluate.targets import evaluate_all, prepare
-from epg.tasks.gym.trial import NEW_EPISODE, Trial
+from epg.tasks.gym.wrappers import NEW_EPISODE, Trial
 
 SMALL = {"run.algo": "rl2", "policy.hidden": [16], "policy.memory": 8}
 SMALL |= {"sampling.streams": 4, "sampling.steps": 64, "update.minibatch": 64}

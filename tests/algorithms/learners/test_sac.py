@@ -23,12 +23,12 @@ from epg.algorithms.sac.update import dropout_source
 from epg.core import flat
 from epg.core.adam import AdamState
 from epg.core.shapes import Shapes
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
 from epg.rl.settings import PpoSettings
 from epg.rollout.compiled_policy import act, scratch_for
 from epg.rollout.policy import Policy, PolicySettings
+from epg.runs.thetas import shipped
 from epg.tasks.settings import TaskSettings
-from epg.thetas import shipped
 
 SHAPES, B = Shapes(3, 2, (2, 3)), 4
 FORM = PolicySettings((5,), normalise=False, activation="relu", squash=True)

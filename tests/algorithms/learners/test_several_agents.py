@@ -13,8 +13,8 @@ import epg
 from epg.algorithms.multi_agent.team import unnest
 from epg.algorithms.off_policy.spec import Transitions
 from epg.core.shapes import Shapes
-from epg.doctor.env_checkup import examine_env
 from epg.evaluate.targets import evaluate_all, prepare
+from epg.launch.doctor.checkup import examine_env
 from epg.runs.run_settings import Layers
 from epg.tasks.gym.multi_agent import assign_policies
 from epg.tasks.settings import TaskSettings

@@ -9,7 +9,7 @@ from support import quick_property
 
 import epg
 from epg.algorithms.on_policy import update
-from epg.algorithms.on_policy.packing import packed
+from epg.algorithms.on_policy.driver import packed
 from epg.core.segment import Segment
 
 SMALL = {"run.algo": "rl2", "policy.hidden": [16], "policy.memory": 8, "run.test_tasks": 2}

@@ -11,10 +11,10 @@ from PIL import Image
 from support import DATA, EPG, GUIDED_RUN, fingerprint, mpirun, rows, run, run_here
 
 import epg
-from epg.config.layers import options_layer
 from epg.core.errors import EpgError
 from epg.core.run_caches import forget
 from epg.evaluate.targets import evaluate_all, prepare
+from epg.runs.config.layers import options_layer
 
 ALGOS = ("maml", "promp", "multitask")
 # One size for all, so that little is compiled.
@@ -219,7 +219,7 @@ def test_thetas_of_every_kind_are_compared_on_the_same_tasks_with_their_cost(cap
 @pytest.mark.slow
 def test_ppo_gets_as_many_steps_as_adapting_took_and_joins_the_comparison(capfd, monkeypatch):
     from epg.algorithms.epg.ppo_baseline import Tuning
-    from epg.thetas import shipped
+    from epg.runs.thetas import shipped
 
     monkeypatch.setattr(shipped, "tuning_for", lambda *_: Tuning())  # the search has its own tests
     thetas = [stored("maml"), stored("multitask")]

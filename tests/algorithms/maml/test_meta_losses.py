@@ -25,8 +25,8 @@ from epg.core.adam import AdamState
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.program import call
-from epg.nets.moments import Moments
-from epg.nets.network import Network
+from epg.rl.moments import Moments
+from epg.rl.network import Network
 from epg.rollout.policy import Policy, PolicySettings
 from epg.tasks.settings import TaskSettings
 

@@ -14,15 +14,16 @@ from epg.core.seeds import Stream, generator
 from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.core.task_data import to_plain
-from epg.learners.guided.spec import GuidedSettings, GuidedTheta
-from epg.learners.guided.teacher import (
+from epg.learners.guided.spec import (
+    GuidedSettings,
+    GuidedTheta,
     context,
     gates_of,
     random_rollout_steps,
     teacher_actor,
 )
-from epg.nets.actor import Actor
-from epg.nets.moments import Moments
+from epg.rl.moments import Moments
+from epg.rl.network import Actor
 from epg.rollout.sampler import Sampler, open_task
 
 ROLLOUTS_FOR_A_NORMALISER = 4

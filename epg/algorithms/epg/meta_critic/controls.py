@@ -8,8 +8,7 @@ from typing import cast
 import numpy as np
 
 from epg.algorithms.epg.jobs import Played, scores_of
-from epg.algorithms.epg.registry import NO_REWARD
-from epg.algorithms.epg.spec import LifetimeJob, LifetimeResult, TeacherResult
+from epg.algorithms.epg.spec import NO_REWARD, LifetimeJob, LifetimeResult, TeacherResult
 from epg.core.statistics import selection_key
 from epg.core.task_data import to_plain
 from epg.learners.meta_critic.spec import MetaCriticSettings, teacher_actor

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from epg.core.blocks import PREFIX, block_name
+from epg.algorithms.protocol import BLOCK_PREFIX, block_name
 from epg.core.segment import Segment
 from epg.learners.meta_critic.spec import CHUNK
 from epg.strategies.protocol import State
@@ -47,7 +47,7 @@ class Chunks(list[tuple[int, Segment]]):
 
 def blocks_of(state: State) -> State:
     """Oldest first."""
-    return {name: state[name] for name in sorted(state) if name.startswith(PREFIX + LABEL)}
+    return {name: state[name] for name in sorted(state) if name.startswith(BLOCK_PREFIX + LABEL)}
 
 
 def with_blocks(state: State, new: list[np.ndarray], epoch: int, capacity: int) -> State:

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from epg.tasks.facts import INSIDE, OUTSIDE, TEST, TRAIN, VALIDATION
 from epg.tasks.family import Task
-from epg.tasks.split_names import INSIDE, OUTSIDE, TEST, TRAIN, VALIDATION
 
 Lists = dict[str, list[Task]]
 Draw = Callable[[np.random.Generator], Task]

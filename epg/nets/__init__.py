@@ -1,1 +1,0 @@
-"""Policies, their action distributions, and normalisers."""
