@@ -6,7 +6,7 @@ OUT ?= runs/hop-$(shell date +%Y%m%d-%H%M%S)
 OUT := $(OUT)
 
 .PHONY: install run test lint test-slow test-docs test-oldest test-newest test-suites \
-	test-chainer test-cluster bench soak reproduce
+	test-chainer test-cluster bench docs soak reproduce
 
 install: .venv/installed
 
@@ -103,6 +103,9 @@ test-cluster: install
 bench: .venv-bench/installed .venv-newest/installed
 	.venv-bench/bin/python -m compileall -q epg
 	.venv-bench/bin/python -m benchmarks.speed $(PARTS)
+
+docs: install
+	$(BIN)/python docs/settings.py >docs/settings.md
 
 soak: install
 	$(BIN)/python benchmarks/soak.py

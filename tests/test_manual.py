@@ -85,7 +85,7 @@ def test_a_pages_commands_work_in_their_order(page):
     shutil.copytree(ROOT / "examples", "examples")
     variables = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     variables["MUJOCO_GL"] = NO_OPENGL  # plain drawings are quick, and test_video.py has the others
-    if page.name == "original.md":  # whose reader has a theta of the original program's
+    if page.name == "losses.md":  # whose reader has a theta of the original program's
         Path("path/to").mkdir(parents=True)
         np.save("path/to/theta.npy", np.random.default_rng(0).normal(0, 0.1, 9857))
     for block in blocks(page):

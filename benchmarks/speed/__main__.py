@@ -14,6 +14,7 @@ PARTS = (
     "update_peak",
     "peers",
     "jax_stack",
+    "interfaces",
     "time_to_return",
     "search_peers",
     "layouts",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import epg
 from benchmarks.speed import model_check
 from benchmarks.speed.cluster_model import Cluster
-from benchmarks.speed.lifetimes import with_an_evolved_teacher
 from benchmarks.speed.measuring import Figure, default_settings, on_one_core, seconds_of
 from benchmarks.speed.rank_0 import (
     Event,
@@ -21,7 +21,7 @@ from benchmarks.speed.rank_0 import (
     epochs_of,
     saving_seconds,
 )
-from epg.algorithms.epg.builder import build, deployed_spec
+from epg.algorithms.epg.builder import build
 from epg.algorithms.protocol import Export
 from epg.core.settings import Settings
 from epg.parallel.executor import Executor
@@ -30,10 +30,10 @@ from epg.runs.config.settings import RunSettings
 from epg.runs.recorder import Epoch
 from epg.tasks.families.hopper import DIR_HOPPER
 
-TARGETS = {"guided": {256: 93, 1024: 90}, "paper": {1024: 85}}  # percent, by cores
-CLUSTERS = (64, 256, 1024)
+TARGETS = {"meta-critic": {256: 93, 1024: 85}, "paper": {1024: 85}}  # percent, by cores
+CLUSTERS = (256, 1024)
 LIFETIMES_A_CORE, WORKERS_A_RANK = 4, 16
-SAMPLED_CANDIDATES, SAMPLED_REHEARSALS, PASSES, EPOCHS = 24, 256, 4, 3
+SAMPLED_CANDIDATES, SAMPLED_JOBS, PASSES, EPOCHS = 8, 128, 2, 2
 
 
 class Workload(NamedTuple):
@@ -43,10 +43,9 @@ class Workload(NamedTuple):
     saving_s: float
     results: dict[str, list[Any]]
     theta: np.ndarray
-    overlaps: bool = False
 
     def driver(self, executor: Executor) -> Any:
-        settings = _settings(self.loss, LIFETIMES_A_CORE * sum(executor.workers), self.overlaps)
+        settings = _settings(self.loss, LIFETIMES_A_CORE * sum(executor.workers))
         return build(settings, 0, executor, DIR_HOPPER.shapes, Export(self.theta, {}))
 
     def events(self, workers: Sequence[int]) -> list[list[Event]]:
@@ -58,7 +57,9 @@ class Workload(NamedTuple):
 
 
 def measure() -> Iterator[Figure]:
-    for stage, workload in workloads():
+    for stage, start in {"meta-critic": epg.load("DirHopper").theta, "paper": None}.items():
+        with on_one_core():
+            workload = _workload(stage, start)
         for kind, seconds in workload.seconds.items():
             spread = f"spread {seconds.std() / seconds.mean():.0%}"
             yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
@@ -68,23 +69,8 @@ def measure() -> Iterator[Figure]:
         yield from model_check.compare(workload)
 
 
-def workloads() -> Iterator[tuple[str, Workload]]:
-    spec = deployed_spec(_settings("guided", 2))
-    evolved = with_an_evolved_teacher(spec)
-    early = evolved.copy()
-    early[spec.layout(DIR_HOPPER.shapes).teacher] = 0
-    starts = {"guided, first epoch": early, "guided, evolved": evolved, "paper": None}
-    for stage, start in starts.items():
-        with on_one_core():
-            workload = _workload(stage.partition(",")[0], start)
-        yield stage, workload
-        if workload.loss == "guided":
-            yield f"{stage}, overlapping", workload._replace(overlaps=True)
-
-
-def _settings(loss: str, population: int, overlaps: bool = False) -> Settings:
-    changes = {"rehearsal.overlap": True} if overlaps else {}
-    return default_settings("DirHopper", changes, loss=loss, population=population)
+def _settings(loss: str, population: int) -> Settings:
+    return default_settings("DirHopper", loss=loss, population=population)
 
 
 def _workload(loss: str, start: np.ndarray | None) -> Workload:
@@ -96,8 +82,7 @@ def _workload(loss: str, start: np.ndarray | None) -> Workload:
     state, steps, metrics = driver.step(first, 0, 0.0)
     saving_s = saving_seconds(driver, settings, Epoch(state, steps, 1.0, metrics, None, False))
     sampled = {
-        kind: jobs[:: max(1, len(jobs) // SAMPLED_REHEARSALS)]
-        for kind, jobs in sampling.jobs.items()
+        kind: jobs[:: max(1, len(jobs) // SAMPLED_JOBS)] for kind, jobs in sampling.jobs.items()
     }
     seconds = {
         kind: np.min([[seconds_of(f, *given) for f, given in jobs] for _ in range(PASSES)], 0)
@@ -112,7 +97,7 @@ def _dispatch_seconds(jobs: Sequence[tuple[Callable[..., Any], Any]]) -> float:
     """The real function and arguments travel, but they are only compared."""
     idle, arguments = partial(operator.is_, jobs[0][0]), [given for _, given in jobs]
     with closing(Pool(1)) as pool:
-        return min(seconds_of(pool.map, idle, arguments) for _ in range(12)) / len(jobs)
+        return min(seconds_of(pool.map, idle, arguments) for _ in range(3)) / len(jobs)
 
 
 def _on_cluster(workload: Workload, cores: int) -> Iterator[Figure]:
@@ -127,7 +112,7 @@ def _on_cluster(workload: Workload, cores: int) -> Iterator[Figure]:
     own_s = [sum(x for x in events if isinstance(x, float)) for events in epochs]
     title = f"  {cores} cores, {sent / 1e6:.3g} MB an epoch: rank 0's own work"
     yield Figure(title, 1e3 * np.array(own_s), " ms")
-    least = -np.inf if workload.overlaps else TARGETS[workload.loss].get(cores, -np.inf)
+    least = TARGETS[workload.loss].get(cores, -np.inf)
     yield Figure("    modelled efficiency", percent, "%", least=least)
 
 

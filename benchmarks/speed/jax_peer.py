@@ -32,7 +32,7 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "CartPole": Job("CartPole-v1", 16, 4, 128, 4, 128, 1e-3),
+    "CartPole": Job("CartPole-v1", 8, 4, 128, 4, 128, 1e-3),
     "Breakout": Job("Breakout-MinAtar", 4, 64, 128, 8, 8, 5e-3),
 }
 

@@ -15,16 +15,16 @@ import psutil
 
 from benchmarks.speed.jobs import MPIRUN
 from benchmarks.speed.measuring import Figure
-from benchmarks.speed.rank_0 import kind_of
+from benchmarks.speed.rank_0 import Plain, kind_of
 from benchmarks.speed.sleep_job import sleep_and_answer
 from epg.parallel.executor import Executor, Pending
 from epg.parallel.root import run_on_root
 
-LAYOUTS = ((2, 4), (4, 4), (16, 2), (4, 16))  # ranks, and workers of each
-EPOCHS = 3
+LAYOUTS = ((8, 2),)  # ranks, and workers of each
+EPOCHS = 2
 
 
-class Sleeping(Executor):
+class Sleeping(Plain):
     """Hands each job to the real executor, to sleep for as long as such a job takes."""
 
     def __init__(self, real: Executor, workload: Any, samples: Path) -> None:

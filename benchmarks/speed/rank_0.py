@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg.guided.search import Rehearsal
+from epg.algorithms.epg.meta_critic.jobs import Episodes, Training
 from epg.core.settings import Settings
 from epg.parallel.cores import RankInfo
 from epg.parallel.executor import Batch, Executor, JobSpec, Pending, assign_jobs, partition_jobs
@@ -23,7 +23,17 @@ from epg.runs.recorder import Epoch, Recorder
 SAVES = 30
 
 
-class Sampling(Executor):
+class Plain(Executor):
+    """A job for one worker is a batch like any other."""
+
+    def start_at(self, worker_id: int, function: Any, job: Any) -> Any:
+        return self.start(function, [job])
+
+    def results_of(self, batch: Any) -> list[Any]:
+        return batch()
+
+
+class Sampling(Plain):
     """Runs jobs in this process, and keeps them and their results, by kind."""
 
     def __init__(self) -> None:
@@ -40,7 +50,9 @@ class Sampling(Executor):
 
 
 def kind_of(function: Any) -> str:
-    return "rehearsal" if isinstance(function, Rehearsal) else "lifetime"
+    if getattr(function, "__name__", "") == "live":
+        return "lifetime without the family"
+    return {Episodes: "episode", Training: "trainer"}.get(type(function), "lifetime")
 
 
 class Start(NamedTuple):
@@ -63,7 +75,7 @@ class Wait(NamedTuple):
 Event = Start | Wait | float  # a float is seconds of rank 0's own work
 
 
-class Replaying(Executor):
+class Replaying(Plain):
     """Partitions and pickles as `Ranks` does, and notes what rank 0 does, in order."""
 
     def __init__(self, workers: Sequence[int], results: dict[str, list[Any]]) -> None:

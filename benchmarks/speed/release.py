@@ -31,9 +31,10 @@ from epg.algorithms.baselines import BASELINES
 from epg.algorithms.epg.builder import deployed_spec, draw_theta
 from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
-from epg.config.layers import options_layer, resolve
+from epg.api import options_layer, theta_file
 from epg.rollout.sampler import open_task
-from epg.thetas import theta_file
+
+resolve = theta_file.resolve
 
 for name, env, seed in map(str.split, sys.stdin):
     spec = deployed_spec(resolve([options_layer({}, env=env, loss="credit")]))

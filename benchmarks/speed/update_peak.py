@@ -1,4 +1,4 @@
-"""The `critic` update against the CPU's peak, and a `guided` lifetime against its least cost."""
+"""The `critic` update against the CPU's peak, and a default lifetime against its least cost."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,16 +13,16 @@ import epg
 from benchmarks.speed.arithmetic import PEAK_LOOP_OPERATIONS, peak_loop, product_operations
 from benchmarks.speed.avx2 import without_avx512
 from benchmarks.speed.floor import Recording
-from benchmarks.speed.lifetimes import with_an_evolved_teacher
 from benchmarks.speed.measuring import Figure, default_plan, on_one_core, seconds_of
 from epg.algorithms.epg.lifetime import learn_task, run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
+from epg.blocks import init_mlp, mlp
 from epg.core.shapes import Shapes
 from epg.jit.program import CompiledStep
 from epg.jit.translator.machine import cpu_features
 from epg.learners.critic.learner import run_round
 from epg.learners.critic.losses import Batch
-from epg.learners.critic.spec import DISCOUNTS
+from epg.learners.critic.spec import DISCOUNTS, USUAL_WIDTH
 from epg.rollout.sampler import open_task
 from epg.tasks.families import hopper
 
@@ -36,7 +36,7 @@ def measure() -> Iterator[Figure]:
         if "+avx512f" in cpu_features():
             for figure in without_avx512(_against_the_peak):
                 yield replace(figure, title=f"{figure.title}; AVX2 alone")
-        yield _guided_lifetime(_round_of("DirHopper")[1])
+        yield _default_lifetime()
 
 
 def _against_the_peak() -> list[Figure]:
@@ -47,7 +47,7 @@ def _against_the_peak() -> list[Figure]:
         run, operations = _round_of(env)
         shares = [100 * _share_of_peak(run, operations, peak) for _ in range(REPEATS)]
         title = f"The critic update on {env}, {operations / 1e6:.2f} MFLOP, against the peak"
-        figures.append(Figure(title, shares, "%", least=65))
+        figures.append(Figure(title, shares, "%", least=75))
     return figures
 
 
@@ -93,9 +93,15 @@ class _Round:
         return lambda networks, _, *inputs: run_round(self.shapes, networks, *inputs)
 
 
-def _guided_lifetime(operations: int) -> Figure:
-    spec, peak, ratios = default_plan("DirHopper", loss="guided"), peak_loop(), []
-    theta = with_an_evolved_teacher(spec)
+def _default_lifetime() -> Figure:
+    """Only the policy's own gradient steps are counted, so the true floor is higher."""
+    spec, peak, ratios = default_plan("DirHopper"), peak_loop(), []
+    theta, shapes = epg.load("DirHopper").theta, hopper.DIR_HOPPER.shapes
+    layers = init_mlp(
+        jax.random.key(0), (shapes.observations, *spec.lifetime.hidden, shapes.actions)
+    )
+    gradient = jax.grad(lambda layers, x: mlp(layers, x).sum())
+    operations = product_operations(gradient, layers, np.zeros((USUAL_WIDTH, shapes.observations)))
     updates, steps = spec.lifetime.updates, spec.lifetime.steps
     operations *= updates * spec.critic.rounds_for(steps, updates * steps)
     for seed in range(1 + LIFETIMES):
@@ -104,5 +110,5 @@ def _guided_lifetime(operations: int) -> Figure:
             learn_task(recording, task, job := LifetimeJob(spec, seed), theta)
         least_s = recording.floor_seconds() + operations / _per_second(peak)
         ratios.append(seconds_of(run_lifetime, job, theta) / least_s)
-    title = "A guided DirHopper lifetime, over its physics plus its operations at peak"
-    return Figure(title, ratios[1:], most=1.5)
+    title = "A default DirHopper lifetime, over its physics plus its operations at peak"
+    return Figure(title, ratios[1:], most=1.3)

@@ -33,9 +33,16 @@ class ParallelSettings(Section):
     NAME: ClassVar[str] = "parallel"
 
     mode: str = setting("scatter", choices=("scatter", "queue"))
+    """`scatter` gives each rank a fixed share of the jobs. `queue` gives each job to the first free
+    worker."""
     retries: int = setting(2, least=0, most=100)
-    timeout_s: float = setting(0.0, least=0)  # 0 leaves it to `Timeouts`
-    vmap: int = setting(0, least=0, most=10**6)  # 0 is all on a GPU, and none without one
+    """How many times a job is retried after its worker dies or hangs."""
+    timeout_s: float = setting(0.0, least=0)
+    """Seconds after which a job counts as hung; 0 derives that from the jobs so far. A job of
+    policy search is an eighth of a worker's share of an epoch."""
+    vmap: int = setting(0, least=0, most=10**6)
+    """JAX lifetimes that a rank runs at once on its device. 0 is all of them on a GPU, and none
+    without one. Unlike the other keys of this section, it changes last bits."""
 
 
 def kind_of(function: Callable[..., Any]) -> str:

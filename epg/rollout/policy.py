@@ -21,14 +21,26 @@ class PolicySettings(Section):
     NAME: ClassVar[str] = "policy"
 
     hidden: tuple[int, ...] = setting((), least=1, most=4096)
+    """The hidden layer sizes. With none, the policy is linear, and policy search starts it at
+    zero."""
     output_bias: bool = True
+    """Whether its last layer has biases."""
     normalise: bool = True
+    """Standardise its observations."""
     unit_free: bool = True
-    clip: float = setting(0.0, least=0)  # 0 is no limit
+    """Make training independent of units and offsets: measure observations before the first epoch,
+    and centre rewards while episodes have a fixed length."""
+    clip: float = setting(0.0, least=0)
+    """With `policy.normalise`, clip observations to ± this; 0 is no limit."""
     activation: str = setting("tanh", choices=("tanh", "relu"))
+    """`tanh` or `relu`."""
     layer_norm: bool = False
+    """Normalise each hidden layer before its activation."""
     memory: int = setting(0, least=0, most=1024)
+    """The size of its GRU's hidden state; 0 for none. Not for `ddpg`, `td3`, `dqn`, `maml`, `promp`
+    and `multitask`."""
     squash: bool = False
+    """Apply tanh to its continuous outputs."""
 
     def refuse_unread(self, shapes: Shapes) -> None:
         if not shapes.continuous:

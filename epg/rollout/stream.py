@@ -22,10 +22,16 @@ class SamplingSettings(Section):
     NAME: ClassVar[str] = "sampling"
 
     streams: int = setting(8, least=1, most=4096)
+    """Parallel environments (`num_envs`). At most this many workers collect."""
     steps: int = setting(256, least=1, most=1_000_000)
+    """Steps per environment in a batch."""
     first_ready: bool = False
-    chunk: int = setting(32, least=0, most=1_000_000)  # 0 is whole episodes
+    """Fill a batch from whichever workers are quickest."""
+    chunk: int = setting(32, least=0, most=1_000_000)
+    """Steps in a first-ready job, and the GRU's length of truncated backpropagation. Capped at
+    `sampling.steps`, which it must divide. With a GRU, 0 is whole episodes."""
     scale_rewards: bool = True
+    """Bring rewards to a standard size."""
 
     @property
     def batch(self) -> int:

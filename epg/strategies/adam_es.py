@@ -18,13 +18,22 @@ class EsSettings(Section):
     NAME: ClassVar[str] = "es"
 
     mirrored: bool = True
+    """Use antithetic pairs θ ± σε, which share a task and a seed. Needs an even population. If
+    false, noise and tasks are independent."""
     sigma: float = setting(0.1, above=0)
+    """σ, the standard deviation of the perturbations."""
     learning_rate: float = setting(0.05, above=0)
+    """Adam's initial step size."""
     final_rate_factor: float = setting(0.1, least=0, most=1)
+    """The final step size, as a fraction of the initial one."""
     decay_span: float = setting(1.0, least=0, most=1)
+    """The fraction of the run over which it decays linearly."""
     l2: float = setting(0.01, least=0)
+    """The L2 penalty: -`es.l2` θ is added to the gradient."""
     momentum: float = setting(0.0, least=0, most=0.999)
+    """Adam's β₁."""
     ranks: str = setting("paired", choices=("paired", "centred"))
+    """`paired` ranks the difference within each pair; `centred` ranks all candidates together."""
 
     def idle(self, values: Mapping[str, Any]) -> Idle:
         if self.final_rate_factor == 1:

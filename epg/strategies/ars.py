@@ -16,9 +16,13 @@ class ArsSettings(Section):
     NAME: ClassVar[str] = "ars"
 
     sigma: float = setting(0.1, above=0)
+    """The standard deviation of the perturbations."""
     learning_rate: float = setting(0.05, above=0)
+    """The initial step size."""
     final_rate_factor: float = setting(1.0, least=0, most=1)
+    """The step size at the run's end, as a fraction of the initial one."""
     top: int = setting(0, least=0)
+    """How many of the best pairs a step uses; 0 uses all."""
 
 
 def direction_weights(returns: np.ndarray, top: int) -> np.ndarray:

@@ -134,7 +134,9 @@ class CmaSettings(Section):
     NAME: ClassVar[str] = "cma"
 
     sigma: float = setting(0.1, above=0, most=LARGEST_STD)
+    """The initial standard deviation."""
     covariance: str = setting("auto", choices=("auto", "full", "diagonal"))
+    """`full`, `diagonal`, or `auto`, which is full for up to 300 parameters."""
 
     def need(self, population: int, size: int) -> Need:
         return "evolution.population times theta's size", 2 * DOUBLE * population * size

@@ -19,9 +19,13 @@ class GaSettings(Section):
     NAME: ClassVar[str] = "ga"
 
     sigma: float = setting(0.1, above=0)
+    """The standard deviation of a mutation."""
     truncation: float = setting(0.25, above=0, most=1)
+    """The fraction of a lineage selected as parents; always at least one."""
     elites: int = setting(1, least=1)
+    """Candidates per lineage that survive unchanged."""
     lineages: int = setting(1, least=1, most=100)
+    """Independent subpopulations that the population is split into."""
 
     def need(self, population: int, size: int) -> Need:
         kept = min(population, self.lineages * self.elites) + int(self.truncation * population)

@@ -14,11 +14,17 @@ class NoveltySettings(Section):
     NAME: ClassVar[str] = "novelty"
 
     weight: float = setting(0.0, least=0, most=1)
+    """Novelty's share of fitness, from 0 to 1."""
     behaviour: str = setting("final", choices=("final", "mean", "env"))
+    """The behaviour descriptor: `final`, `mean` or `env`."""
     columns: tuple[int, ...] = setting((), least=0)
+    """Which entries of the descriptor to use, counted from 0; empty uses all."""
     neighbours: int = setting(10, least=1)
+    """The number of nearest neighbours whose distances are averaged."""
     archive: int = setting(1000, least=0, most=1_000_000)
+    """The archive's capacity."""
     added: int = setting(4, least=0)
+    """Behaviours added to the archive per epoch."""
 
     def __post_init__(self) -> None:
         if not self.weight:

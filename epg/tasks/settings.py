@@ -46,23 +46,45 @@ class TaskSettings(Section):
     NAME: ClassVar[str] = "task"
 
     env: str = "DirHopper"
+    """A family, a Gymnasium id, `gymnax/NAME` or `module:Name`. Commas join several."""
     kwargs: Keywords = setting(Keywords())
+    """Keyword arguments for a Gymnasium id or your own environment, as in `--set
+    task.kwargs.size=3`."""
     integrator: str = setting("model", choices=("model", "implicitfast"))
+    """For the MuJoCo families and compiled Gymnasium environments: `model` or `implicitfast`."""
     split: str = "all"
+    """For `GoalAnt`, `PointGoal`, `Navigation2D` and `GridGoal`: `all`, `right` or `left`. For a
+    family that names its splits, one of those; `all` then trains on `train`."""
     hold: tuple[str, ...] = setting((), choices=("gravity", "mass", "thickness", "friction"))
+    """For `RandomHopper` and `RandomWalker`: which of `"gravity"`, `"mass"`, `"thickness"` and
+    `"friction"` stay fixed."""
     episode_limit: int = setting(10_000, least=1)
+    """The step limit for an environment that declares none."""
     compiled: bool = True
+    """If false, step Gymnasium's own environment in place of its compiled copy, as test mode does
+    by default, or a JAX environment from Python."""
     repeatable: bool = True
+    """If false, train even though a seed does not fix what the environment does."""
     mass: tuple[float, ...] = setting((), above=0)
+    """For random physics: the range of the factor on each body's mass, as in `[0.5, 2]`."""
     friction: tuple[float, ...] = setting((), above=0)
+    """The same for all friction."""
     damping: tuple[float, ...] = setting((), least=0)
+    """The same for all damping."""
     gravity: tuple[float, ...] = setting((), least=0)
+    """The same for gravity."""
     metrics: tuple[str, ...] = ()
+    """Keys of `info` to track, beside `success`."""
     wrappers: tuple[str, ...] = ()
+    """Wrappers to apply, each as `module:Name`."""
     wrapper_kwargs: Keywords = setting(Keywords())
+    """A table of keywords for each wrapper's `Name`."""
     reuse: bool = True
+    """If false, build even a slow environment anew for each job."""
     policies: str = setting("by_name", choices=("by_name", "shared", "separate"))
+    """Which of several agents share a policy: `by_name`, `shared` or `separate`."""
     policy_of: Keywords = setting(Keywords())
+    """A policy's name for an agent's name or pattern."""
     trial: int = field(default=0, metadata=INTERNAL)  # episodes that are played as one; 0 is off
     first_reward: float = field(default=0.0, metadata=INTERNAL)  # shown as a trial begins
 

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -189,6 +190,7 @@ def test_list_names_what_there_is(capsys):
 
 def test_the_manual_gives_every_setting_with_its_default():
     page = (ROOT / "docs/settings.md").read_text()
+    assert page == runpy.run_path(str(ROOT / "docs/settings.py"))["page"]() + "\n", "run make docs"
     documented = re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", page, re.MULTILINE)
     layer = options_layer([f"{key}={default}" for key, default in documented])
     defaults = {}

@@ -369,7 +369,6 @@ def test_code_for_an_older_cpu_computes_the_same(cpu, features, monkeypatch):
     monkeypatch.setattr(machine, "cpu_features", lambda: features)
     monkeypatch.setattr(machine.llvm, "get_host_cpu_name", lambda: cpu)
     monkeypatch.setattr(sums, "REGISTER_LANES", 8)
-    for module in (sums, sums):
-        monkeypatch.setattr(module, "TILE_COLUMNS", 16)
+    monkeypatch.setattr(sums, "TILE_COLUMNS", 16)
     for function in (arithmetic, along_axes, gradient, functions, drawing):
         assert_as_xla(function, RANDOM)

@@ -31,6 +31,7 @@ class MixtureSettings(Section):
     NAME: ClassVar[str] = "mixture"
 
     updates: tuple[int, ...] = setting((), least=1, most=1_000_000)
+    """With several families, `lifetime.updates` for each, in their order."""
 
     def specs(self, spec: LifetimeSpec) -> list[LifetimeSpec]:
         """One for each family."""

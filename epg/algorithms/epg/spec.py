@@ -82,20 +82,39 @@ class LifetimeSettings(Section):
     NAME: ClassVar[str] = "lifetime"
 
     loss: str = setting("meta-critic", choices=tuple(LOSSES), or_custom=True)
+    """The loss to evolve, or your own learner or loss as `module:Name`."""
     loss_kwargs: Keywords = setting(Keywords())
+    """Keyword arguments for that class."""
     updates: int = setting(128, least=1, most=1_000_000)
+    """Policy updates in a lifetime."""
     steps: int = setting(64, least=2, most=1_000_000)
+    """Environment steps between updates."""
     envs: int = setting(1, least=1, most=100_000)
+    """Copies of a JAX environment that are stepped at once. Each takes `lifetime.steps`."""
     pooled: int = setting(1, least=1, most=1000)
+    """Batches of `lifetime.steps` that make one update, or its greatest common divisor with
+    `lifetime.updates`. This key and those below, but `hidden` and `final_episodes`, are for losses
+    on PPO's update."""
     minibatch: int = setting(32, least=1)
+    """The largest minibatch. All have the same size, so a few steps may be used twice."""
     passes: int = setting(4, least=1, most=1000)
+    """PPO epochs: shuffled passes over an update's new steps."""
     learning_rate: float = setting(3e-3, above=0)
+    """The policy's Adam step size."""
     hidden: tuple[int, ...] = setting((64, 64), least=1, most=4096)
+    """The hidden layer sizes of the policy and of the value network."""
     final_episodes: int = setting(3, least=1, most=10_000)
+    """Episodes that a lifetime is scored on."""
     gpi: bool = False
+    """Evolve the policy's initial weights too."""
     evolve_rate: bool = True
+    """Evolve a factor on the policy's step size too."""
     scale_rewards: bool = True
+    """Divide rewards by 10 times their running root mean square, for advantages and value
+    targets."""
     unit_free: bool = True
+    """Standardise observations with no floor on their variance, and centre scaled rewards while
+    episodes have a fixed length."""
     # If above 0, it ends after so many, of which the last is its score. `updates` is then a limit.
     episodes: int = field(default=0, metadata=INTERNAL)
 
@@ -260,8 +279,11 @@ class PpoShareSettings(Section):
     NAME: ClassVar[str] = "ppo_share"
 
     start: float = setting(0.0, least=0, most=1)
+    """PPO's share of the loss in the first epoch."""
     end: float = setting(0.0, least=0, most=1)
+    """Its final share, which every test uses too."""
     span: float = setting(0.125, least=0, most=1)
+    """The fraction of the run over which it changes."""
 
     def at(self, progress: float) -> float:
         return linear(self.start, self.end, self.span, progress)

@@ -74,10 +74,17 @@ class EvolutionSettings(Section):
     NAME: ClassVar[str] = "evolution"
 
     population: int = setting(32, least=2, most=100_000)
+    """Candidates per epoch. An antithetic pair counts as two. Under `meta-critic` it sizes the
+    whole epoch."""
     repeats: int = setting(1, least=1, most=1000)
+    """Lifetimes or episodes per candidate."""
     by_kind: bool = True
+    """Rank scores separately for each task type, such as forward and backward, or for each
+    family."""
     strategy: str = setting("es", choices=tuple(STRATEGIES), or_custom=True)
+    """`es`, `ars`, `ga` or `cma`, or yours as `module:Name`."""
     strategy_kwargs: Keywords = setting(Keywords())
+    """Keyword arguments for your own strategy."""
 
     def __post_init__(self) -> None:
         if self.strategy_kwargs and not is_custom(self.strategy):

@@ -39,8 +39,11 @@ class EpisodeSettings(Section):
     NAME: ClassVar[str] = "episodes"
 
     least_steps: int = setting(0, least=0, most=10**12)
+    """For `es` and `ars`: add pairs beyond the population until an epoch has this many steps."""
     horizon: int = setting(0, least=0, most=10**12)
+    """The step limit of a training episode; 0 leaves that to the environment."""
     alive_bonus: float = 0.0
+    """Subtracted from each step's reward before ranking. Reported returns are not affected."""
 
 
 SECTIONS = (EvolutionSettings, PolicySettings, EpisodeSettings, NoveltySettings)

@@ -24,11 +24,18 @@ class EvolvedSettings(Section):
     NAME: ClassVar[str] = "evolved"
 
     loss: str = "portable"
-    updates: int = setting(64, least=1, most=1_000_000)  # an epoch
-    steps: int = setting(64, least=2, most=1_000_000)  # an update
-    rounds: int = setting(80, least=1, most=10_000)  # as `portable` has in test mode
+    """The theta of `critic` or of your own class, or that class; `--loss` sets it. A class reads
+    `[lifetime]` and `[ppo]` in place of the last four keys and `policy.hidden`."""
+    updates: int = setting(64, least=1, most=1_000_000)
+    """Updates in an epoch."""
+    steps: int = setting(64, least=2, most=1_000_000)
+    """Environment steps between updates."""
+    rounds: int = setting(80, least=1, most=10_000)
+    """Gradient steps for each 64 environment steps."""
     history: int = setting(100_000, least=2, most=100_000_000)
-    width: int = setting(0, least=0, most=4096)  # 0 leaves it to the run's steps
+    """The most steps that it keeps."""
+    width: int = setting(0, least=0, most=4096)
+    """As `critic.width`. 0 follows the run's planned steps."""
 
     def idle(self, values: Mapping[str, Any]) -> Idle:
         if "lifetime.loss" in values:

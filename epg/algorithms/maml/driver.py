@@ -47,8 +47,12 @@ class MetaSettings(Section):
     NAME: ClassVar[str] = "meta"
 
     tasks: int = setting(20, least=1, most=100_000)
+    """Tasks per epoch (the meta-batch size). At most this many workers train."""
     initial_std: float = setting(1.0, above=0)
+    """The initial standard deviation of continuous actions. If left at 1, that of `--init`'s theta
+    is used."""
     final_rate_factor: float = setting(1.0, least=0)
+    """The fraction of the outer step size, or of `maml.max_kl`, that is left at the run's end."""
 
 
 SECTIONS = (PolicySettings, AdaptSettings, MetaSettings)

@@ -27,16 +27,30 @@ class AdaptSettings(Section):
     NAME: ClassVar[str] = "adapt"
 
     steps: int = setting(1, least=1, most=1000)
+    """Inner gradient steps during meta-training. For `multitask`, fine-tuning steps."""
     batch: int = setting(2000, least=2, most=10**6)
+    """Steps for each inner step, and for the outer one. Times the sum of the policy's widths, a
+    task's steps may be at most 2²⁸."""
     step_size: float = setting(0.1, above=0)
+    """The inner step size, or the initial value of the learned ones."""
     learn_step_sizes: bool = False
+    """Learn a step size for each weight, as Meta-SGD does. Not for `multitask`."""
     later_factor: float = setting(0.5, least=0)
+    """The factor on the step size for a test's steps beyond `adapt.steps`."""
     frozen: tuple[str, ...] = ()
+    """What the inner steps do not change: any of `"hidden"`, `"hidden1"`, `"hidden2"` and so on,
+    `"output"` and `"std"`."""
     parameter_noise: float = setting(0.0, least=0)
+    """The standard deviation of noise on the network's weights, drawn for each episode before the
+    first step."""
     gamma: float = setting(0.99, least=0, most=1)
+    """The discount."""
     gae_lambda: float = setting(1.0, least=0, most=1)
+    """GAE's λ."""
     test_steps: int = setting(3, least=1, most=1000)
+    """The inner steps that test mode shows, if that is more than `adapt.steps`."""
     test_episodes: int = setting(10, least=1, most=10_000)
+    """Episodes in each of a test's scores."""
 
 
 class MetaParams(NamedTuple):

@@ -42,14 +42,23 @@ class MamlSettings(Section):
     NAME: ClassVar[str] = "maml"
 
     first_order: bool = False
+    """First-order MAML: do not differentiate through the inner gradients."""
     outer: str = setting("trpo", choices=tuple(KEYS_OF_OUTER))
+    """The outer step: `trpo`, `ppo` or `vpg`."""
     max_kl: float = setting(0.02, above=0)
+    """For `trpo`: the KL limit between the adapted policies before and after the outer step."""
     cg_steps: int = setting(10, least=1, most=1000)
+    """For `trpo`: conjugate gradient iterations."""
     damping: float = setting(0.01, above=0)
+    """For `trpo`: added to the curvature's diagonal."""
     backtracks: int = setting(10, least=0, most=100)
+    """For `trpo`: the most backtracking steps in the line search."""
     learning_rate: float = setting(1e-3, above=0)
+    """For `ppo` and `vpg`: Adam's step size."""
     passes: int = setting(5, least=1, most=1000)
+    """For `ppo`: Adam steps on a batch."""
     clip: float = setting(0.3, above=0)
+    """For `ppo`: the clip range of the probability ratio."""
 
     def __post_init__(self) -> None:
         self.refuse_unchosen("outer", KEYS_OF_OUTER)
@@ -73,13 +82,21 @@ class PrompSettings(Section):
     NAME: ClassVar[str] = "promp"
 
     learning_rate: float = setting(1e-3, above=0)
+    """Adam's step size."""
     passes: int = setting(5, least=1, most=1000)
+    """Adam steps on a batch."""
     objective: str = setting("clip", choices=tuple(KEYS_OF_OBJECTIVE))
+    """The outer objective: `clip` or `kl`."""
     clip: float = setting(0.3, above=0)
+    """For `clip`: the clip range of the probability ratio."""
     inner_kl_weight: float = setting(5e-4, least=0)
+    """The weight of the KL from the policies that acted before each inner step."""
     inner_target_kl: float = setting(0.0, least=0)
+    """The target KL that this weight adapts to; 0 keeps it fixed."""
     outer_kl_weight: float = setting(1.0, least=0)
+    """For `kl`: the weight of the adapted policy's KL."""
     outer_target_kl: float = setting(0.0, least=0)
+    """For `kl`: the target KL that this weight adapts to; 0 keeps it fixed."""
 
     def __post_init__(self) -> None:
         self.refuse_unchosen("objective", KEYS_OF_OBJECTIVE)
@@ -108,8 +125,11 @@ class MultitaskSettings(Section):
     NAME: ClassVar[str] = "multitask"
 
     learning_rate: float = setting(1e-3, above=0)
+    """Adam's step size."""
     passes: int = setting(5, least=1, most=1000)
+    """Adam steps on a batch."""
     clip: float = setting(0.3, above=0)
+    """The clip range of the probability ratio."""
 
     def first_penalties(self) -> Penalties:
         return Penalties(self.clip)

@@ -48,9 +48,13 @@ class ExplorationSettings(Section):
     NAME: ClassVar[str] = "exploration"
 
     noise: str = setting("action", choices=("action", "parameter"))
+    """`action` or `parameter`."""
     start: float = setting(0.1, least=0, most=1)
+    """The initial exploration level, from 0 to 1."""
     end: float = setting(0.1, least=0, most=1)
+    """The final level."""
     span: float = setting(0.2, above=0, most=1)
+    """The fraction of the run over which it changes."""
 
     def level(self, progress: float) -> float:
         return linear(self.start, self.end, self.span, progress)

@@ -20,11 +20,17 @@ class ReplaySettings(Section):
     NAME: ClassVar[str] = "replay"
 
     capacity: int = setting(1_000_000, least=1, most=10**9)
+    """The replay buffer's capacity in steps."""
     warm_up: int = setting(1000, least=0, most=10**9)
+    """Steps of random actions before learning starts, rounded up to a whole round."""
     updates: int = setting(64, least=1, most=1_000_000)
+    """Gradient steps per round. A round collects one batch."""
     rounds: int = setting(16, least=1, most=1_000_000)
-    priority: float = setting(0.0, least=0, most=1)  # 0 draws uniformly
+    """Rounds in an epoch."""
+    priority: float = setting(0.0, least=0, most=1)
+    """The exponent α of prioritised replay; 0 samples uniformly."""
     importance: float = setting(0.4, least=0, most=1)
+    """The initial exponent β of its importance weights."""
 
     def __post_init__(self) -> None:
         if not self.priority:

@@ -21,9 +21,13 @@ class DdpgSettings(Section):
     NAME: ClassVar[str] = "ddpg"
 
     learning_rate: float = setting(1e-3, above=0)
+    """The policy's step size."""
     value_learning_rate: float = setting(1e-3, above=0)
+    """The critic's step size."""
     gamma: float = setting(0.99, least=0, most=1)
+    """The discount."""
     tau: float = setting(0.005, above=0, most=1)
+    """The Polyak averaging rate τ of the target networks."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,11 @@ class Td3Settings(DdpgSettings):
     NAME: ClassVar[str] = "td3"
 
     delay: int = setting(2, least=1, most=1000)
+    """Critic steps per policy step."""
     target_noise: float = setting(0.2, least=0)
+    """The standard deviation of the target policy smoothing noise."""
     target_noise_clip: float = setting(0.5, least=0)
+    """That noise is clipped to ± this."""
 
     def idle(self, values: Mapping[str, Any]) -> Idle:
         if not self.target_noise:
@@ -44,9 +51,13 @@ class DqnSettings(Section):
     NAME: ClassVar[str] = "dqn"
 
     learning_rate: float = setting(1e-3, above=0)
+    """The step size."""
     gamma: float = setting(0.99, least=0, most=1)
+    """The discount."""
     target_every: int = setting(128, least=1)
+    """Gradient steps between copies into the target network."""
     double: bool = True
+    """Double Q-learning."""
 
 
 Method = DdpgSettings | DqnSettings

@@ -22,9 +22,15 @@ class OnPolicySettings(Section):
     NAME: ClassVar[str] = "on_policy"
 
     passes: int = setting(10, least=1, most=1000)
+    """Shuffled passes over a batch: PPO epochs, or for `vpg` and `trpo`, passes that fit the
+    baseline."""
     baseline: str = setting("neural", choices=("neural", "linear"))
+    """`neural` or `linear`."""
     initial_std: float = setting(1.0, above=0)
-    devices: int = setting(0, least=0, most=4096)  # 0 is the worker's own core, without JAX
+    """The initial standard deviation of continuous actions. If left at 1, that of `--init`'s theta
+    is used."""
+    devices: int = setting(0, least=0, most=4096)
+    """JAX devices that share each minibatch; 0 uses machine code on one core."""
 
     def idle(self, values: Mapping[str, Any]) -> Idle:
         if self.baseline == "linear":
@@ -41,10 +47,15 @@ class VpgSettings(Section):
     NAME: ClassVar[str] = "vpg"
 
     learning_rate: float = setting(3e-3, above=0)
+    """The policy's step size."""
     value_learning_rate: float = setting(1e-3, above=0)
+    """The neural baseline's step size."""
     entropy_weight: float = 0.0
+    """The weight of the entropy bonus."""
     gamma: float = setting(0.99, least=0, most=1)
+    """The discount."""
     gae_lambda: float = setting(0.95, least=0, most=1)
+    """GAE's λ."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +63,21 @@ class TrpoSettings(Section):
     NAME: ClassVar[str] = "trpo"
 
     max_kl: float = setting(0.01, above=0)
+    """The KL limit of an update."""
     cg_steps: int = setting(15, least=1, most=1000)
+    """Conjugate gradient iterations."""
     damping: float = setting(0.1, above=0)
+    """Added to the Fisher matrix's diagonal."""
     backtracks: int = setting(10, least=0, most=100)
+    """The most backtracking steps in the line search."""
     value_learning_rate: float = setting(1e-3, above=0)
+    """The neural baseline's step size."""
     entropy_weight: float = 0.0
+    """The weight of the entropy bonus."""
     gamma: float = setting(0.99, least=0, most=1)
+    """The discount."""
     gae_lambda: float = setting(0.95, least=0, most=1)
+    """GAE's λ."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +85,15 @@ class PpoRunSettings(PpoSettings):
     """[ppo] for a run of PPO itself. The keys that it adds mean nothing to a lifetime."""
 
     learning_rate: float = setting(3e-4, above=0)
+    """The step size."""
     objective: str = setting("clip", choices=("clip", "kl", "dpo"))
+    """`clip`, `kl` or `dpo`."""
     final_clip_factor: float = setting(1.0, least=0)
+    """The fraction of `ppo.clip` that is left at the end of `update.decay_span`."""
     target_kl: float = setting(0.01, above=0)
+    """For `kl`: the target KL of an update."""
     loss: str = ""
+    """A saved `credit` theta to train with."""
 
 
 Method = VpgSettings | TrpoSettings | PpoRunSettings

@@ -29,8 +29,10 @@ FIRST_REWARD = "first_reward"  # in the state, and in a theta's arrays
 class Rl2Settings(Section):
     NAME: ClassVar[str] = "rl2"
 
-    episodes: int = setting(2, least=1, most=1000)  # of a trial
-    test_episodes: int = setting(0, least=0, most=100)  # shown in test mode, if that is more
+    episodes: int = setting(2, least=1, most=1000)
+    """Episodes in a trial."""
+    test_episodes: int = setting(0, least=0, most=100)
+    """Episodes that test mode shows, if that is more."""
 
 
 SECTIONS = (*on_policy.SECTIONS, PpoRunSettings, Rl2Settings)

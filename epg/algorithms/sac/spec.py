@@ -22,15 +22,25 @@ class SacSettings(Section):
     NAME: ClassVar[str] = "sac"
 
     learning_rate: float = setting(3e-4, above=0)
+    """The step size of the policy, the critics and log α."""
     gamma: float = setting(0.99, least=0, most=1)
+    """The discount."""
     tau: float = setting(0.005, above=0, most=1)
-    temperature: float = setting(0.02, above=0)  # at first. Rewards are scaled to about 0.1.
-    entropy: float = setting(-1.0, most=0.69)  # the target for each continuous action
-    choice_entropy: float = setting(0.4, least=0, most=0.99)  # and of a choice, over its highest
+    """The Polyak averaging rate τ of the target critics."""
+    temperature: float = setting(0.02, above=0)
+    """α at the start. It suits scaled rewards; for raw ones, 1 is usual."""
+    entropy: float = setting(-1.0, most=0.69)
+    """The target entropy of each continuous action."""
+    choice_entropy: float = setting(0.4, least=0, most=0.99)
+    """That of a discrete choice, as a share of its highest."""
     delay: int = setting(1, least=1, most=1000)
+    """Critic steps per policy step."""
     layer_norm: bool = True
+    """Layer normalisation in the critics."""
     dropout: float = setting(0.0, least=0, most=0.9)
-    interactions: int = setting(4, least=0, most=1000)  # their rank, between several choices
+    """The dropout rate in the critics."""
+    interactions: int = setting(4, least=0, most=1000)
+    """With several discrete choices, the products in Q that join them. 0 makes Q a sum."""
 
     def target_entropy(self, shapes: Shapes) -> float:
         highest = sum(map(math.log, shapes.choices))

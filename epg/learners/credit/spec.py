@@ -31,6 +31,8 @@ class CreditSettings(Section):
     NAME: ClassVar[str] = "credit"
 
     hidden: int = setting(8, least=0, most=4096)
+    """Hidden units of the advantage's correction; 0 makes it linear. Within `guided` there are
+    always 8."""
 
     @classmethod
     def fitting(cls, size: int) -> "CreditSettings":

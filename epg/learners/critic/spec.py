@@ -32,9 +32,17 @@ class CriticSettings(Section):
     NAME: ClassVar[str] = "critic"
 
     rounds: int = setting(32, least=1, most=10_000)
+    """Gradient steps of the critic and the policy per 64 environment steps. More rounds are more
+    sample-efficient, and take more CPU time."""
     history: int = setting(100_000, least=2, most=100_000_000)
+    """The capacity of the lifetime's replay buffer in steps, or `lifetime.steps` if that is
+    more."""
     start: str = setting("portable", choices=("portable", "unevolved"))
-    width: int = setting(0, least=0, most=4096)  # 0 leaves it to `WIDTHS`
+    """What a run without `--init` starts from: the shipped `portable` theta, or the `unevolved`
+    loss."""
+    width: int = setting(0, least=0, most=4096)
+    """The units in each of a critic's two layers, and the size of a batch. 0 follows the lifetime's
+    steps."""
 
     def least_size(self, shapes: Shapes) -> int:
         return 0

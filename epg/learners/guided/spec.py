@@ -65,11 +65,20 @@ class GuidedSettings(Section):
     NAME: ClassVar[str] = "guided"
 
     base: str = setting("critic", choices=("critic", "credit"))
+    """The loss that the teacher is added to: `critic` or `credit`."""
     gates: int = setting(2, least=0, most=64)
+    """The largest size of the task embedding. The survey drops dimensions that would be only
+    noise."""
     noise: float = setting(0.2, above=0)
+    """The standard deviation of the teacher's continuous actions."""
     origin: str = setting("mean", choices=("mean", "start"))
+    """What the teacher's observations are centred on: their `mean` under random actions, or that at
+    an episode's `start`."""
     window: int = setting(512, least=2, most=100_000)
+    """The task embedding is estimated from this many of a lifetime's first steps."""
     margins: tuple[float, ...] = setting((-2.0, 0.5))
+    """On `critic`: how far the policy must lead the teacher for the teacher's weight to fall, at
+    the start and end of a lifetime. Higher margins keep the teacher longer."""
 
     def __post_init__(self) -> None:
         if len(self.margins) != 2:
@@ -127,11 +136,17 @@ class RehearsalSettings(Section):
     NAME: ClassVar[str] = "rehearsal"
 
     generations: int = setting(4, least=0, most=100_000)
+    """ES generations on the teacher in each epoch; 0 for none."""
     sigma: float = setting(0.1, above=0)
+    """That search's `es.sigma`."""
     learning_rate: float = setting(0.07, above=0)
+    """Its initial step size, which decays as `es.learning_rate` does."""
     l2: float = setting(0.01, least=0)
+    """Its `es.l2`."""
     alive_bonus: float = 0.0
+    """A bonus per step, added only when rehearsals are ranked."""
     overlap: bool = False
+    """Run two generations at once, which keeps many cores busy."""
 
     def idle(self, values: Mapping[str, Any]) -> Idle:
         if not self.generations:

@@ -78,12 +78,21 @@ class MetaCriticSettings(Section):
     NAME: ClassVar[str] = "meta_critic"
 
     tasks: int = setting(128, least=1, most=10_000)
+    """Training tasks, which are drawn once. Theta holds a context for each."""
     hidden: tuple[int, ...] = setting((128, 128), least=1, most=4096)
-    steps: int = setting(0, least=0, most=10_000_000)  # 0 leaves them to `Workload`
+    """The hidden layer sizes of the family's critic and actor; at least one layer."""
+    steps: int = setting(0, least=0, most=10_000_000)
+    """A trainer's steps in an epoch; 0 for as many as the lifetimes take."""
     rounds: int = setting(16, least=ROUNDS_AT_ONCE, most=10_000)
+    """A trainer's gradient steps of the critic per 64 environment steps; a multiple of 4. Twin
+    critics share them. The actor gets half as many, and the context model a quarter."""
     replay: int = setting(400_000, least=CHUNK, most=100_000_000)
+    """The capacity of the family's replay in steps. Rank 0 holds it."""
     generations: int = setting(24, least=0, most=100_000)
+    """The most ES generations on the actor in an epoch; 0 for none. There are fewer after epochs in
+    which they did not gain, and they stop after about 16 lifetimes' steps for each candidate."""
     evolve: bool = True
+    """If false, ES moves nothing, and `meta_critic.generations` and `[es]` are refused."""
 
     def __post_init__(self) -> None:
         if self.rounds % ROUNDS_AT_ONCE:

@@ -97,11 +97,17 @@ class PaperSettings(Section):
     NAME: ClassVar[str] = "paper"
 
     buffer: int = setting(512, least=SHORTEST_BUFFER, most=100_000)
+    """Steps that the convolutions read; at least 21."""
     memory: bool = True
+    """Train the memory unit. Otherwise it keeps its random initial value."""
     bonus: bool = True
+    """Show the loss the exploration bonus. Otherwise it sees 0."""
     rewards: bool = True
+    """Show the loss the rewards. Otherwise it sees 0."""
     scale_rewards: bool = False
+    """Divide them by their root mean square in the lifetime so far."""
     windows: str = setting("newest", choices=("newest", "oldest"))
+    """The end of the buffer that the convolutions align with: `newest` or `oldest`."""
 
     def least_size(self, shapes: Shapes) -> int:
         return flat.size(layout(shapes))
@@ -133,9 +139,13 @@ class PaperSearchSettings(Section):
     NAME: ClassVar[str] = "paper_search"
 
     start: str = setting("normal", choices=("normal", "convex"))
+    """`normal` weights, as in the original, or a `convex` loss with a random minimum."""
     noise: str = setting("equal", choices=("equal", "by_input"))
+    """`by_input` scales each weight's noise and step size by what it reads."""
     shorten: int = setting(1, least=1, most=1000)
+    """At first, lifetimes are this many times shorter. Tests always have whole ones."""
     span: float = setting(0.8, least=0, most=1)
+    """The share of the run that has those short lifetimes."""
 
     def idle(self, values: Mapping[str, Any]) -> Idle:
         if self.shorten == 1:

@@ -16,15 +16,26 @@ class RunSettings(Section):
     NAME: ClassVar[str] = "run"
 
     algo: str = setting("epg", choices=tuple(ALGORITHMS))
+    """The algorithm, as `epg list` names it."""
     seed: int = setting(0, least=0, most=2**63 - 1)
+    """The single source of all randomness."""
     epochs: int = setting(100, least=0, most=10**9)
+    """The run's length in epochs; 0 is no limit."""
     total_steps: int = setting(0, least=0, most=10**18)
+    """Its length in training steps, rounded up to a whole epoch; 0 is no limit."""
     schedule_epochs: int = setting(0, least=0, most=10**9)
+    """The epochs that schedules span, if that is not the run's length. Set when a run is
+    extended."""
     schedule_steps: int = setting(0, least=0, most=10**18)
+    """The same in steps."""
     init: str = ""
+    """A theta to start from."""
     test_every: int = setting(10, least=1)
+    """Epochs between periodic tests."""
     test_tasks: int = setting(8, least=1, most=100_000)
+    """Lifetimes, episodes or adaptation tasks in a periodic test."""
     snapshot_every: int = setting(50, least=1)
+    """Epochs between numbered snapshots of theta."""
 
     def __post_init__(self) -> None:
         if not (self.epochs or self.total_steps):
