@@ -1,4 +1,4 @@
-"""The tables of docs/meta-gradients.md. The exit status is 1 if a target is missed.
+"""The tables of docs/results.md. The exit status is 1 if a target is missed.
 
 Arguments choose among the parts: navigation, cheetah and goals.
 """

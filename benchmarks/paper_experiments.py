@@ -1,4 +1,4 @@
-"""The experiments of docs/paper.md. Their figures go to docs/paper."""
+"""The experiments of docs/results.md. Their figures go to docs/paper."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The tables of docs/paper.md on why the original recipe sticks, and on what helps."""
+"""The tables of docs/results.md on why the original recipe sticks, and on what helps."""
 
 import sys
 from functools import partial

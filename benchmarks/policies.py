@@ -1,4 +1,4 @@
-"""The tables of docs/policy-search.md. The exit status is 1 if a target is missed."""
+"""The tables of docs/results.md. The exit status is 1 if a target is missed."""
 
 import sys
 

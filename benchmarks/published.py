@@ -1,4 +1,4 @@
-"""The tables of docs/benchmarks.md. `ml10` needs the metaworld extra."""
+"""The tables of docs/results.md. `ml10` needs the metaworld extra."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The table of docs/rl2.md."""
+"""The table of docs/results.md."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The table of docs/several-agents.md. It needs mpe2."""
+"""The table of docs/results.md. It needs mpe2."""
 
 import numpy as np
 from experiments import SEEDS, evolved, number, print_table, returns, tested, with_interval

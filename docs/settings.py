@@ -42,8 +42,9 @@ Of these, a later one wins:
 
 A run's `config.toml` has the result. A key that is unknown, or that the run would not read, is
 refused. A length in epochs clears an earlier one in steps, and the reverse; given both, a run ends
-at the first. Settings that are tuned for one environment have `policy.unit_free` false, except
-under `epg`, `rl2` and `sac`. A preset's `task.integrator` is passed over where there is no choice.
+at the first. Where `es`, `ars`, `cma`, an on-policy learner or a meta-gradient is tuned for one
+environment, `policy.unit_free` is false. A preset's `task.integrator` is passed over where there
+is no choice.
 """
 
 

@@ -1,6 +1,6 @@
 """Building blocks for learners: pure JAX functions, and pytrees that a state can hold.
 
-The built-in learners are made of these. docs/learners.md describes them for users.
+The built-in learners are made of these. docs/extending.md describes them for users.
 """
 
 from collections.abc import Callable, Sequence

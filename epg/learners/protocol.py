@@ -1,6 +1,6 @@
 """The contract that everything which learns within a lifetime keeps. This loads no JAX.
 
-docs/learners.md describes it for users.
+docs/extending.md describes it for users.
 """
 
 from collections.abc import Sequence

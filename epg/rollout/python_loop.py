@@ -4,8 +4,9 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,6 @@ from epg.core.segment import Segment
 from epg.core.shapes import Shapes
 from epg.jit.njit import all_finite
 from epg.rl.network import Actor, JointActor, LearnerActor
-from epg.rollout.compiled_loop import IS_SOUND, is_sound, mark_failed
-from epg.rollout.compiled_policy import (
-    ACT,
-    ASK,
-    CHOOSE,
-    LAST_REWARD,
-    NO_MASK,
-    act,
-    ask,
-    choose_allowed,
-    scratch_for,
-)
 from epg.rollout.policy import TeamMetrics
 from epg.tasks.answers import (
     MisfitError,
@@ -47,11 +36,26 @@ from epg.tasks.spaces import ActionMasks, FlatSpaces
 
 MOST_EPISODES = 10_000  # that a score may have
 
-_act_unchecked = act.get_overload(ACT)  # called by name, it would work out its arguments' types
-_ask_unchecked = ask.get_overload(ASK)
-_choose_allowed_unchecked = choose_allowed.get_overload(CHOOSE)
-_is_sound_unchecked = is_sound.get_overload(IS_SOUND)
 PLAIN_NUMBERS, PLAIN_FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
+
+
+@cache
+def _compiled() -> Any:
+    """Compiling these takes seconds, and a lifetime that compiles whole needs none of them.
+
+    Called by name, each would first work out its arguments' types.
+    """
+    from epg.rollout import compiled_loop as loop
+    from epg.rollout import compiled_policy as policy
+
+    return SimpleNamespace(
+        policy=policy,
+        act=policy.act.get_overload(policy.ACT),
+        ask=policy.ask.get_overload(policy.ASK),
+        choose_allowed=policy.choose_allowed.get_overload(policy.CHOOSE),
+        is_sound=loop.is_sound.get_overload(loop.IS_SOUND),
+        mark_failed=loop.mark_failed,
+    )
 
 
 class InfoTracker:
@@ -157,7 +161,7 @@ class PythonLoop:
         flatten, decode = self._spaces.flatten, self._spaces.decode
         step: Callable[[Any], Any] = self.env.step
         learner = actor if isinstance(actor, LearnerActor) else None
-        choose = _acting(actor, self.shapes)
+        choose, code = _acting(actor, self.shapes), _compiled()
         rows = zip(
             noise, out.observation, out.output, out.action, out.next_observation, strict=True
         )
@@ -169,12 +173,12 @@ class PythonLoop:
             else:
                 return t
             if learner:
-                forbidden = NO_MASK if self.forbidden is None else self.forbidden
+                forbidden = code.policy.NO_MASK if self.forbidden is None else self.forbidden
                 choose(forbidden, before, step_noise, output, action)
             elif not choose(before, step_noise, output, action):
                 return t
             elif self.forbidden is not None:
-                _choose_allowed_unchecked(self.forbidden, self._choices, step_noise, output, action)
+                code.choose_allowed(self.forbidden, self._choices, step_noise, output, action)
             decoded = decode(action)
             try:
                 answer = step(decoded)
@@ -191,7 +195,7 @@ class PythonLoop:
                     flag_of("terminated", terminated),
                     flag_of("truncated", truncated),
                 )
-            if _is_sound_unchecked(float(reward), after):
+            if code.is_sound(float(reward), after):
                 out.reward[t], out.terminated[t] = reward, terminated
                 out.ended[t] = ended = terminated or truncated
                 if ended or type(info) is not dict or info:
@@ -199,11 +203,11 @@ class PythonLoop:
                 if self.shapes.choices and not terminated:
                     self.forbidden = self._masks.forbidden(observation, info)
             else:
-                mark_failed(out, t)
+                code.mark_failed(out, t)
                 self._info.fail()
                 ended = True
             if learner:
-                learner.memory[LAST_REWARD] = out.reward[t]
+                learner.memory[code.policy.LAST_REWARD] = out.reward[t]
             self._observation = None if ended else after
             if ended and one_episode:
                 return t + 1
@@ -234,10 +238,10 @@ class PythonLoop:
 def _acting(actor: Actor | JointActor | LearnerActor, shapes: Shapes) -> Callable[..., bool]:
     """`act`, for this actor. An agent that is away acts too, and the environment ignores that."""
     if isinstance(actor, LearnerActor):
-        return partial(_ask_unchecked, actor)
+        return partial(_compiled().ask, actor)
     if isinstance(actor, Actor):
         assert len(actor.shift) == shapes.observations  # compiled code checks no bounds
-        return partial(_act_unchecked, actor, scratch_for(actor))
+        return partial(_compiled().act, actor, _compiled().policy.scratch_for(actor))
     agents: list[tuple[Any, ...]] = [
         (_acting(each, agent.shapes), *columns, *np.empty((2, agent.shapes.actions), np.float32))
         for each, agent, columns in zip(

@@ -20,7 +20,6 @@ from epg.core.task_data import to_plain
 from epg.jit.njit import compiled
 from epg.rl.moments import Moments
 from epg.rl.network import Actor, JointActor, LearnerActor, draw_noise
-from epg.rollout.compiled_loop import CompiledLoop
 from epg.rollout.failures import MOST_FAILED_STARTS, learned_reward, new_reward_record
 from epg.rollout.policy import Episode, EpisodeOptions, Outcome, Policy, Scored
 from epg.rollout.python_loop import PythonLoop
@@ -66,6 +65,8 @@ def open_task(settings: TaskSettings, seed: int, task_index: int | None = None) 
     family = compiled_family(settings)
     with errors_as_failures():
         if family:
+            from epg.rollout.compiled_loop import CompiledLoop  # which takes seconds to compile
+
             rng = generator(seed, Stream.TASK)
             task = family.draw_task(rng, settings, task_index, purpose_of(seed))
             return task, CompiledLoop(family, task, settings)

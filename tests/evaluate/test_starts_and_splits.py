@@ -72,6 +72,7 @@ def test_a_start_that_other_code_scored_is_not_compared():
     assert "no test under the same conditions" in train_here({}, 3).verdict
 
 
+@pytest.mark.slow
 def test_training_on_a_split_is_known_through_a_chain_whose_files_are_gone():
     train_here(SHELVED | {"task.split": "test"}, 1, "first")
     assert result_of("first").trained_by == "theta"

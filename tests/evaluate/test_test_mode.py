@@ -178,6 +178,7 @@ def test_a_plain_env_runs_as_a_declared_single_task():
     assert "on Hopper-v5: 2 lifetimes of its one task" in printed
 
 
+@pytest.mark.slow
 def test_a_longer_lifetime_or_another_policy_changes_what_is_learnt_but_not_the_prior():
     saved, longer, narrower = (
         epg.test(GUIDED_RUN, tasks=4, workers=1, **options).results

@@ -43,7 +43,9 @@ def assert_all_is_machine_code():
     assert set(map(type, loaded)) == {Program}
 
 
-@pytest.mark.parametrize("actions", ACTIONS)
+@pytest.mark.parametrize(
+    "actions", [pytest.param(x, marks=[pytest.mark.slow] * (x != "mixed")) for x in ACTIONS]
+)
 @pytest.mark.parametrize("loss", [*(f"lifetime.loss={x}" for x in LOSSES), ON_CREDIT])
 def test_every_loss_is_machine_code_at_its_default_size(loss, actions):
     spec = deployed_spec(resolve([options_layer(loss.split())]))

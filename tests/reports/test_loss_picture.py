@@ -63,6 +63,7 @@ def watched(loss):
         return measuring.measure_sensitivity(LifetimeJob(spec, seed=1), theta), *seen[0]
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_ppo_responds_as_ppo_does():
     found, segment, real = watched(CreditSettings())
     assert found.updates.tolist() == [1, 2, 3]

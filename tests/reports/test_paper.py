@@ -72,7 +72,7 @@ def test_the_cost_includes_every_run_before_even_once_their_files_are_gone():
 
 
 def test_a_run_that_starts_from_portable_costs_what_that_did_too():
-    theta, start = epg.load(GUIDED_RUN), epg.load("portable")
+    theta, start = epg.load(GUIDED_RUN), epg.load("portable-start")
     theta.meta["settings"]["critic"] = {"start": "portable"}
     total, own, _ = cost_of(theta)
     assert total - own == start.meta["env_steps"] > 0

@@ -138,6 +138,7 @@ def test_five_epochs_and_five_more_equal_ten(unbroken, half_done):
     np.testing.assert_array_equal(*pictures)
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(unbroken, half_done):
     shutil.copytree(half_done, "run")
     os.truncate("run/checkpoint/latest.npz", 1000)
@@ -237,6 +238,7 @@ def test_a_stored_run_of_format_1_resumes():
         assert np.all(now["state.second_moment"] >= 0.999 * second_moment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "mean"), [("guided", -19.6), ("credit", -26.1)])
 def test_stored_runs_of_the_other_losses_score_as_they_did_and_resume(loss, mean):
     shutil.copytree(stored := DATA / f"{loss}_run_format_1", "run")

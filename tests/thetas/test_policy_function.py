@@ -63,6 +63,7 @@ def test_a_saved_policy_is_the_one_that_its_task_was_scored_with(run, episodes):
         epg.test(run, tasks=1, workers=1, policies="kept")
 
 
+@pytest.mark.slow
 def test_a_policy_that_learned_in_tiny_units_is_saved_seeing():
     changes = {"task.kwargs": {"unit": 1e-9, "actions": "continuous"}, "lifetime.hidden": [8]}
     options = {"updates": 8, "tasks": 1, "workers": 1, "policies": "kept"}

@@ -42,13 +42,17 @@ def test_a_shipped_theta_is_listed_and_comes_with_the_config_that_made_it(name, 
     assert f"  {name} " in capsys.readouterr().out.split("Shipped thetas")[1]
 
 
-def test_portable_comes_with_its_config_which_has_no_held_out_body():
-    theta = epg.load("portable")
+@pytest.mark.parametrize("name", ["portable", "portable-start"])
+def test_portable_comes_with_its_config_which_has_no_held_out_body(name):
+    theta = epg.load(name)
     config = resolve([file_layer(theta.path.with_suffix(".toml"))]).table()
     saved = resolve([theta.meta["settings"]]).table()
     assert saved["critic"].pop("rounds") > config["critic"].pop("rounds")
-    assert (config, config["critic"]["start"]) == (saved, "unevolved")
-    assert not re.search("Walker|Ant|Reacher|Swimmer|Pendulum|Acrobot", config["task"]["env"])
+    assert config == saved
+    assert config["run"]["init"] == "portable-start" or config["critic"]["start"] == "unevolved"
+    assert not re.search(
+        "Walker|Ant|Reacher|Swimmer|(?<!Double)Pendulum|Acrobot", config["task"]["env"]
+    )
 
 
 @pytest.mark.parametrize("baseline", ["ppo", "sac"])

@@ -134,6 +134,7 @@ def test_the_originals_theta_is_tested_on_the_env_that_is_named(refusal, origina
     assert plain.results.before.mean != gpi.results.before.mean
 
 
+@pytest.mark.slow
 def test_the_originals_theta_is_a_starting_point_that_keeps_its_inputs(originals_theta):
     small = ["--epochs=1", "--updates=2", "--population=2", "--set=run.test_tasks=1", "--workers=1"]
     run_here(*EPG, "--init=theta.npy", "--preset=paper", *small, NO_PPO, "--out=run")

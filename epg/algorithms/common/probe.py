@@ -15,7 +15,7 @@ from epg.core.shapes import JointShapes, Shapes
 from epg.core.task_data import name_of, to_plain
 from epg.parallel.executor import Executor
 from epg.tasks.facts import EnvFacts
-from epg.tasks.registry import FAMILIES
+from epg.tasks.registry import FAMILIES, is_gymnax
 from epg.tasks.settings import TaskSettings
 
 SAMPLER = "epg.rollout.sampler"
@@ -109,6 +109,8 @@ def _import_simulation(task: TaskSettings, family_first: bool) -> None:
             if family_first and task.takes_the_compiled_loop:
                 compiled_family(task)
             import_module(SAMPLER)
+            if not is_gymnax(task.env):
+                import_module("epg.rollout.compiled_loop")
 
 
 def _facts_of(task: TaskSettings) -> EnvFacts:

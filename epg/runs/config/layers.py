@@ -28,7 +28,8 @@ ID = re.compile(r"[\w/-]+")  # of an environment, and not a module:Name
 THETA_KEYS = ("run.init", "ppo.loss", "evolved.loss", "lifetime.loss")  # the last is any `--loss`
 
 PRESETS = Path(__file__).parents[1] / "presets"  # the manual gives users this path
-TUNED_WITHOUT_UNITS = ("epg", "rl2", "sac")
+# Their settings for one environment were tuned in its own units.
+TUNED_IN_UNITS = ("es", "ars", "cma", "vpg", "ppo", "trpo", "maml", "promp", "multitask")
 LENGTH_KEYS = ("epochs", "total_steps")
 SCHEDULE_KEYS = ("schedule_epochs", "schedule_steps")
 
@@ -129,8 +130,7 @@ def tuned_layer(algo: str, env: str) -> Table:
     name = f"{algo}-{env.replace('/', '-')}"
     if name not in files:
         return {}
-    # Settings for one environment were tuned in its own units.
-    in_its_units = {} if algo in TUNED_WITHOUT_UNITS else {"policy": {"unit_free": False}}
+    in_its_units = {"policy": {"unit_free": False}} if algo in TUNED_IN_UNITS else {}
     return merge([in_its_units, _shipped_layer(files[name])])
 
 

@@ -25,7 +25,7 @@ class Ancestor(NamedTuple):
 
 def for_new_run(settings: Table, init: Theta | None) -> list[dict[str, Any]]:
     """What the run's thetas record, since the files that it started from may change or go."""
-    start = init or _start_named_in(settings)
+    start = init or _start_named_in(settings, "portable")
     return record_of(start) if start else []
 
 
@@ -38,7 +38,9 @@ def ancestors_of(theta: Theta) -> list[Ancestor]:
     """The nearest first. Where a file records none, its settings lead to those that still exist."""
     found: list[Ancestor] = []
     while STARTED_FROM not in theta.meta:
-        if len(found) == LONGEST_CHAIN or not (start := _start_named_in(theta.meta["settings"])):
+        # So old a file began from the evolution that `portable-start` has behind it.
+        start = _start_named_in(theta.meta["settings"], "portable-start")
+        if len(found) == LONGEST_CHAIN or not start:
             gone = theta.meta["settings"].get("run", {}).get("init")
             return found + [Ancestor(gone, "", "", {})] * bool(gone)
         found.append(as_ancestor(theta := start)._replace(settings={}))  # it may have changed
@@ -65,8 +67,8 @@ def steps_before(theta: Theta) -> int | None:
     return None if None in steps else sum(filter(None, steps))
 
 
-def _start_named_in(settings: Table) -> Theta | None:
-    portable = shipped.thetas()["portable"] if starts_from_portable(settings) else None
+def _start_named_in(settings: Table, shipped_name: str) -> Theta | None:
+    portable = shipped.thetas()[shipped_name] if starts_from_portable(settings) else None
     with suppress(UsageError):
         if source := settings.get("run", {}).get("init") or portable:
             return theta_file.load(source)

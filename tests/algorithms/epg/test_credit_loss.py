@@ -95,6 +95,7 @@ def test_a_discount_at_either_end_stays_there(gamma):
     assert discount(SimpleNamespace(horizon=[0.7]), gamma) == gamma
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["PointGoal", "toy_envs:Doors"])
 def test_it_starts_as_ppo_and_every_part_of_theta_changes_what_is_learnt(env):
     spec = replace(PLAN, task=TaskSettings(env))

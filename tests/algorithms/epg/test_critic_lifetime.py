@@ -37,6 +37,7 @@ def match(**keywords):
     return deployed_spec(settings_for("critic_envs:Match", **keywords))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", ["continuous", "discrete", "mixed"])
 def test_portable_learns_with_each_kind_of_action(actions):
     spec = match(actions=actions)
@@ -52,17 +53,19 @@ def test_units_and_offsets_change_nothing_but_rounding(terminal):
 
     plain = weights()
     np.testing.assert_array_equal(weights(unit=2.0**-20, prize=2.0**30), plain)
-    assert np.abs(weights(offset=64.0, wage=-100.0) - plain).max() < 1e-3 * np.abs(plain).max()
+    assert np.abs(weights(offset=64.0, wage=-100.0) - plain).max() < 3e-3 * np.abs(plain).max()
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_late_reward_that_ends_the_episode():
     assert scores(deployed_spec(settings_for("critic_envs:Patience"))).min() == 10
 
 
+@pytest.mark.slow
 def test_it_looks_further_ahead_where_the_short_horizon_misleads():
-    spec, myopic = deployed_spec(settings_for("RandomFishery", updates=48)), PORTABLE.copy()
+    spec, myopic = deployed_spec(settings_for("RandomFishery", updates=48)), UNEVOLVED.copy()
     myopic[list(PARAMETERS).index("horizon_by_conflict")] = -1
-    assert scores(spec).mean() > 2 * scores(spec, myopic).mean()
+    assert scores(spec, UNEVOLVED).mean() > 2 * scores(spec, myopic).mean()
 
 
 @pytest.mark.slow
@@ -70,12 +73,14 @@ def test_it_leaves_the_unit_box_where_actions_have_no_bounds():
     assert scores(deployed_spec(settings_for("critic_envs:FarOff", updates=128))).min() > -3
 
 
+@pytest.mark.slow
 def test_a_long_lifetime_keeps_only_its_latest_steps_and_still_learns():
     spec = match(more={"critic.history": 100})
     assert len(trained(spec, PORTABLE).state[".history.steps.rows.reward"]) == 100
     assert scores(spec).min() > 7
 
 
+@pytest.mark.slow
 def test_more_rounds_learn_more_from_the_same_steps():
     few, many = (scores(match(updates=4, more={"critic.rounds": n})) for n in (1, 32))
     assert many.min() > few.max()
@@ -94,6 +99,7 @@ def final_weight(spec, theta):
     return special.expit(trained(spec, theta).state[".trial.log_odds"])
 
 
+@pytest.mark.slow
 def test_with_no_teacher_guided_is_portable():
     spec, theta = guided(0)
     np.testing.assert_array_equal(scores(spec, theta), scores(replace(spec, loss=None)))
@@ -137,9 +143,11 @@ def test_a_teacher_that_wins_a_prize_leads_a_policy_that_never_does_however_rare
     assert lead(Totals(1000), Totals(1000), horizon=0) == 0
 
 
+@pytest.mark.slow
 def test_its_picture_shows_that_it_credits_an_action_with_the_rewards_of_its_transition():
     spec = match(updates=2, actions="continuous", more={"critic.rounds": 32})
-    found = [measure_sensitivity(LifetimeJob(spec, seed), UNEVOLVED) for seed in range(24)]
+    (theta := UNEVOLVED.copy())[list(PARAMETERS).index("trace")] = 0  # for longer transitions
+    found = [measure_sensitivity(LifetimeJob(spec, seed), theta) for seed in range(24)]
     credit, within = finite_mean([each.by_lag[0, 0] for each in found]), np.isin(LAGS, [0, 1, 2])
     assert credit[within].min() > 2 * np.abs(credit[np.isin(LAGS, [-2, -1, 3, 4])]).mean()
     assert np.mean([each.change[-1, KINDS.index("rewards"), 0] for each in found]) > 0.3

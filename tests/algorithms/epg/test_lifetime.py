@@ -129,6 +129,7 @@ def test_with_rewards_hidden_the_goal_makes_no_difference(rewards):
     assert np.array_equal(*map(learnt_weights, sides)) != rewards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["PointGoal", "CartPole-v1"])
 def test_with_gpi_every_lifetime_starts_from_the_policy_in_theta(env):
     plain = replace(PLAN, task=TaskSettings(env))

@@ -18,7 +18,7 @@ from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.evolution.driver import Candidates
 from epg.core.shapes import Shapes
-from epg.learners.critic.spec import PARAMETERS
+from epg.learners.critic.spec import PARAMETERS, START
 from epg.learners.guided.spec import GuidedSettings
 from epg.runs import tuning_cache
 from epg.runs.config.layers import options_layer
@@ -39,6 +39,7 @@ def initial_of(folder):
     return epg.load(folder).arrays["initial_theta"]
 
 
+@pytest.mark.slow
 def test_critic_and_guided_start_from_portable_and_portable_from_the_unevolved_loss():
     for loss in ("critic", "guided"):
         train_here(SMALL, 1, loss=loss, out=loss)
@@ -48,7 +49,8 @@ def test_critic_and_guided_start_from_portable_and_portable_from_the_unevolved_l
     np.testing.assert_array_equal(parts.base, PORTABLE.theta)
     assert not parts.controllers.any()
     for start in (initial_of("unevolved"), PORTABLE.arrays["initial_theta"]):
-        assert not start[: len(PARAMETERS)].any()
+        moved = [name for name, x in zip(PARAMETERS, start, strict=False) if x]
+        assert set(moved) == set(START)
     assert PORTABLE.theta[: len(PARAMETERS)].all()
 
 
@@ -114,6 +116,7 @@ def test_overlapping_rehearsals_have_new_noise_and_lack_only_the_latest_step(
     assert (np.diff([after[n][0] for n in range(7)]) > 0).all()
 
 
+@pytest.mark.slow
 def test_the_start_stays_the_best_if_evolution_only_harms_it():
     ruinous = SMALL | {"es.learning_rate": 3.0, "run.test_tasks": 8, "lifetime.updates": 8}
     train_here(ruinous, 1, loss="critic")
@@ -126,6 +129,7 @@ def test_the_start_stays_the_best_if_evolution_only_harms_it():
     assert last.results.theta.mean < last.results.initial.mean
 
 
+@pytest.mark.slow
 def test_the_start_of_a_stored_run_is_drawn_again_from_its_seed():
     still = {"es.learning_rate": 1e-30, "rehearsal.generations": 0}
     epg.train(config=GUIDED_RUN / "config.toml", set=still, epochs=1, workers=1, out="again")
@@ -156,6 +160,7 @@ def test_on_another_family_that_start_has_the_new_survey():
     np.testing.assert_array_equal(start.controllers[0], given.controllers[0])
 
 
+@pytest.mark.slow
 def test_a_stored_run_on_critic_scores_as_it_did_and_resumes():
     shutil.copytree(DATA / "critic_run_format_1", "run")
     assert_scores_as_before("run", -16.6)

@@ -90,6 +90,7 @@ def test_a_saved_policy_scores_in_test_mode_as_it_does_by_hand_on_gymnasiums_own
     assert np.abs(mean).max() > 1
 
 
+@pytest.mark.slow
 def test_test_mode_leaves_the_twin_for_gymnasiums_own_env(hopper):
     """Only the real one rounds its rewards to float32 on the way."""
     asked = ({}, {"task.compiled": False}, {"task.compiled": True})
@@ -146,6 +147,7 @@ def test_an_epoch_grows_to_its_least_steps_and_a_horizon_cuts_only_training():
     )
 
 
+@pytest.mark.slow
 def test_both_sides_of_a_pair_get_the_same_fresh_body():
     """With next to no noise, returns differ by the body and the start alone."""
     settings = {"ars.sigma": 1e-30, "task.gravity": [0.1, 2]}
@@ -175,6 +177,7 @@ def test_a_behaviour_that_changes_its_size_stops_the_run():
         train("ga", "search_envs:Fickle", 5, {"novelty.weight": 1, "novelty.behaviour": "env"})
 
 
+@pytest.mark.slow
 def test_init_takes_over_the_policy_and_its_normaliser_for_any_strategy():
     old = epg.load(stored("ars"))
     again = epg.train(init=stored("ars"), epochs=1, population=4, workers=1, out="again")

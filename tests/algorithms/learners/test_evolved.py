@@ -28,6 +28,7 @@ def reward_a_step(trained):
     return np.divide(column(trained, "return_mean"), column(trained, "episode_length"))
 
 
+@pytest.mark.slow
 def test_it_learns_and_goes_on_exploring_and_scoring_when_the_run_is_made_longer():
     rates = reward_a_step(train_here(SMALL, 6))
     assert rates[0] < 0.5 < 0.7 < rates[-1]

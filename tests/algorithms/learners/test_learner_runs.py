@@ -38,6 +38,7 @@ def test_a_run_is_the_same_on_any_layout_across_a_resume_and_a_workers_death(alg
         assert plot.format == "PNG"
 
 
+@pytest.mark.slow
 def test_streams_stay_with_their_workers_so_no_step_is_taken_or_counted_twice(monkeypatch):
     Path("diary").mkdir()
     monkeypatch.setenv("TOY_DIARY", "diary")

@@ -94,6 +94,7 @@ def test_a_run_is_the_same_on_any_layout_and_across_a_resume(algo):
     np.testing.assert_equal(state_of("parts"), state_of("whole"))
 
 
+@pytest.mark.slow
 def test_every_policy_trains_with_an_evolved_loss_if_one_is_given():
     plain = train_here(team("ppo"), 1, "plain").history[0]
     evolved = train_here(team("ppo"), 1, loss=str(DATA / "credit_run_format_1")).history[0]
