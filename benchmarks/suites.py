@@ -1,4 +1,4 @@
-"""The tables of docs/results.md. `meta_world` needs the metaworld extra, and the rest the others."""
+"""The tables of docs/results.md. `meta_world` needs the extra metaworld."""
 
 import sys
 from functools import partial

@@ -4,8 +4,9 @@ import pickle
 from pathlib import Path
 
 from epg.core.run_caches import forget
+from epg.parallel.batch import Batch
 from epg.parallel.cores import RankInfo
-from epg.parallel.executor import Batch, Executor
+from epg.parallel.executor import Executor
 from epg.runs import checkpoint
 from epg.runs import run as training
 from epg.runs.config.layers import options_layer

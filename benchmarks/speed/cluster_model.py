@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.speed.rank_0 import Event, Start, Wait
-from epg.parallel.executor import assign_jobs
+from epg.parallel.batch import assign_jobs
 from epg.parallel.ranks import busy_sleep_s, idle_sleep_s
 
 BYTES_PER_S, MESSAGE_S = 1.25e9, 10e-6  # assumed, not measured: rank 0's network

@@ -13,8 +13,9 @@ import numpy as np
 
 from epg.algorithms.epg.meta_critic.jobs import Episodes, Training
 from epg.core.settings import Settings
+from epg.parallel.batch import Batch, JobSpec, assign_jobs, partition_jobs
 from epg.parallel.cores import RankInfo
-from epg.parallel.executor import Batch, Executor, JobSpec, Pending, assign_jobs, partition_jobs
+from epg.parallel.executor import Executor, Pending
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.folder import Lock, RunFolder
 from epg.runs.metrics import MetricsLog, SavedRows

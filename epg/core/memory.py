@@ -12,7 +12,7 @@ from typing import Literal
 
 from epg.core.errors import UsageError
 
-MOUNT, MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUP_MOUNT, CGROUP_MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 FLOAT, DOUBLE = 4, 8  # bytes
 Need = tuple[str, int]  # a product of settings that takes memory, and the least bytes that it takes
@@ -34,10 +34,10 @@ def cpu_quota() -> float:
 
 def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
     """Those in these files, for this process's group and each above it, as all of them bind."""
-    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else ():
+    for line in CGROUP_MEMBERSHIPS.read_text().splitlines() if CGROUP_MEMBERSHIPS.exists() else ():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            top, group = MOUNT / (controllers and controller), Path(path.lstrip("/"))
+            top, group = CGROUP_MOUNT / (controllers and controller), Path(path.lstrip("/"))
             for folder in (top / each for each in (group, *group.parents)):
                 with suppress(OSError, ValueError):  # no such file, or "max"
                     yield [int(x) for file in files for x in (folder / file).read_text().split()]

@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 from epg.core.errors import EpgError, redacted_error
 from epg.core.redaction import redact, redacted_streams
 
+# The command line's options, for `as_keywords`
 SWITCHES = ("resume", "trust", "compare", "render")
 WITH_A_NAME = ("algo", "loss", "against", "integrator")  # if a word follows, it is their value
 OTHERS = (

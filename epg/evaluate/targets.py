@@ -25,7 +25,8 @@ from epg.evaluate.policy import AdaptingTarget, PolicyTarget
 from epg.evaluate.result import EvalResult, EvalTarget, Overrides, is_the_start, run_folder_of
 from epg.evaluate.tester import FILMED_TASKS, Tester
 from epg.evaluate.trials import TrialTarget
-from epg.parallel.executor import Executor, ParallelSettings
+from epg.parallel.batch import ParallelSettings
+from epg.parallel.executor import Executor
 from epg.rl.moments import Moments
 from epg.runs.config.layers import resolve, tuned_layer
 from epg.runs.config.secrets import hide_secrets, refuse_missing_secrets

@@ -1,1 +1,1 @@
-"""The command line, a file a command."""
+"""The command line. `commands.py` has the options, and each longer body a file or a folder."""

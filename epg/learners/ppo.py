@@ -102,8 +102,7 @@ class PpoLearner:
         return state, sample_action(self.spec, policy.output(step.observation), policy.std, key)
 
     def update(self, theta: Theta, state: State, steps: Steps, key: Array) -> State:
-        steps = steps.joined() if self.spec.copies else steps
-        state, experience, shared = self.observe(theta, state, steps)
+        state, experience, shared = self.observe(theta, state, steps.joined())
         parts, numbers = self.layout.split(theta.evolved), theta.numbers
         rate = numbers.learning_rate * jnp.exp(parts.log_rate_factor)
 

@@ -73,6 +73,8 @@ class Steps(NamedTuple):
 
     def joined(self) -> "Steps":
         """Those of several copies, one copy after another. Each one's last step is cut short."""
+        if self.reward.ndim == 1:
+            return self
         truncated = self.truncated.at[:, -1].set(~self.terminated[:, -1])
         return Steps(*(x.reshape(-1, *x.shape[2:]) for x in self._replace(truncated=truncated)))
 

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from epg.core.errors import EpgError
+from epg.parallel.batch import LEAST_S, LONGEST_TICK_S, Batch, JobSpec, Timeouts
 from epg.parallel.cores import RankInfo
-from epg.parallel.executor import LEAST_S, LONGEST_TICK_S, Batch, Executor, JobSpec, Timeouts
+from epg.parallel.executor import Executor
 from epg.parallel.worker import NO_JOB, Answer, run_job
 from epg.parallel.worker_pool import Worker, WorkerPool
 

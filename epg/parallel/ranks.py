@@ -23,11 +23,9 @@ from epg.core.memory import cpu_quota
 from epg.core.messages import warn
 from epg.core.redaction import redact
 from epg.parallel import signals
-from epg.parallel.cores import RankInfo, fair_share
-from epg.parallel.executor import (
+from epg.parallel.batch import (
     LONGEST_TICK_S,
     Batch,
-    Executor,
     JobQueue,
     JobSpec,
     Shard,
@@ -35,6 +33,8 @@ from epg.parallel.executor import (
     partition_jobs,
     worker_ranks,
 )
+from epg.parallel.cores import RankInfo, fair_share
+from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
 
 SHORTEST_SLEEP_S = 5e-4
@@ -43,8 +43,8 @@ LONGEST_BUSY_SLEEP_S = 0.05
 SHARE_OF_THE_WAIT = 0.01
 
 PULSE_S = 1.0  # how often a rank says that it lives
-LIMIT_S = 300.0  # a file system may hold a rank up for minutes
-LATE_LIMIT_S = 10.0  # once the job's time is up, or it is ending
+SILENCE_LIMIT_S = 300.0  # a file system may hold a rank up for minutes
+LATE_SILENCE_LIMIT_S = 10.0  # once the job's time is up, or it is ending
 
 SHUTDOWN_S = 5.0  # after a signal, a frozen rank may hold the job up for this long
 ABORT_STATUSES = {KeyboardInterrupt: INTERRUPTED, Stopped: STOPPED_EARLY}
@@ -308,7 +308,7 @@ class Ranks(Executor):
 
     def _stop_if_too_long(self, rank: int, silent_s: float) -> None:
         is_late = time.monotonic() > self._ends_at or signals.requested()
-        if silent_s > (LATE_LIMIT_S if is_late else LIMIT_S):
+        if silent_s > (LATE_SILENCE_LIMIT_S if is_late else SILENCE_LIMIT_S):
             host = self.rank_infos[rank].host
             cause = f"rank {rank} on {host} has been silent for {silent_s:.0f} s"
             if self.rank:  # it is rank 0 that usually speaks

@@ -12,7 +12,8 @@ import numpy as np
 from greenlet import getcurrent, greenlet
 
 from epg.core.run_caches import forget
-from epg.parallel.executor import Batch, Executor
+from epg.parallel.batch import Batch
+from epg.parallel.executor import Executor
 
 Work = Callable[[Executor], None]
 

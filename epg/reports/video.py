@@ -14,7 +14,8 @@ from epg.core.errors import EpgError
 from epg.core.messages import warn
 from epg.evaluate.result import EvalResult
 from epg.evaluate.tester import Clip
-from epg.parallel.executor import ParallelSettings, Result
+from epg.parallel.batch import ParallelSettings
+from epg.parallel.executor import Result
 from epg.parallel.pool import Pool
 from epg.reports.figures import legible, make_room_for, refuse_other_suffix, shortened
 from epg.reports.tables import overrides_of

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from epg.core.errors import Stopped, WriteError
 from epg.core.redaction import redact
+from epg.parallel.batch import ParallelSettings
 from epg.parallel.cores import layout_warnings
-from epg.parallel.executor import Executor, OutOfTimeError, ParallelSettings
+from epg.parallel.executor import Executor, OutOfTimeError
 from epg.runs.callbacks import CustomCallback
 from epg.runs.config.settings import RunSettings
 from epg.runs.folder import RunFolder

@@ -12,7 +12,7 @@ from epg.core.custom_code import is_custom
 from epg.core.errors import UsageError, blame, show
 from epg.core.secrets import hide_credentials
 from epg.core.settings import Settings, Table, flat_settings
-from epg.parallel.executor import ParallelSettings
+from epg.parallel.batch import ParallelSettings
 from epg.runs.config.files import cite_files
 from epg.runs.config.layers import (
     LENGTH_KEYS,

@@ -13,7 +13,8 @@ from epg.core.messages import warn
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.learners.theta import INITIAL_THETA
-from epg.parallel.executor import LEAST_S, Executor, ParallelSettings
+from epg.parallel.batch import LEAST_S, ParallelSettings
+from epg.parallel.executor import Executor
 from epg.runs import checkpoint
 from epg.runs.checkpoint import Checkpoint, Position
 from epg.runs.code_changes import note_other_platform, platform_of, rescore_best, with_code_of_now

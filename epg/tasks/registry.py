@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Entry(NamedTuple):
     summary: str
     home: str  # module:attribute in epg.tasks.families, of a family or a function that makes it
-    reads: tuple[str, ...] = ("integrator",)  # the keys of `TaskSettings` that have an effect
+    reads: tuple[str, ...] = ("integrator",)  # keys of `TaskSettings`; () without MuJoCo
     splits: tuple[str, ...] = ()  # if it lists the tasks of each
     holds_out: bool = True  # False if every split has the same tasks
 

@@ -168,6 +168,6 @@ def test_the_limits_of_the_jobs_cgroup_and_those_above_it_count(memberships, fil
     for name, text in (files | {"memberships": memberships}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "MOUNT", Path())
-    monkeypatch.setattr(memory, "MEMBERSHIPS", Path("memberships"))
+    monkeypatch.setattr(memory, "CGROUP_MOUNT", Path())
+    monkeypatch.setattr(memory, "CGROUP_MEMBERSHIPS", Path("memberships"))
     assert (host_bytes(), memory.cpu_quota()) == (8000, 3)

@@ -28,8 +28,8 @@ from support import (
 
 import epg
 from epg.core.errors import EpgError, UsageError
-from epg.parallel import executor as executor_module
-from epg.parallel.executor import ParallelSettings
+from epg.parallel import batch as batch_module
+from epg.parallel.batch import ParallelSettings
 from epg.parallel.pool import Pool
 from epg.runs import folder as folder_module
 from epg.runs.folder import Lock
@@ -87,7 +87,7 @@ def test_a_hung_worker_is_timed_out_and_the_result_is_the_same(untrapped, half_d
 
 
 def test_with_no_timeout_given_the_limit_follows_the_jobs_so_far(monkeypatch):
-    monkeypatch.setattr(executor_module, "LEAST_S", 0.3)
+    monkeypatch.setattr(batch_module, "LEAST_TIMEOUT_S", 0.3)
     with closing(Pool(1)) as pool:
         pool.settings, notes = ParallelSettings(retries=1), []
         pool.warn = notes.append

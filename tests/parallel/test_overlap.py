@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import EPG, TINY, fingerprint, mpirun, quick_property, rows, run, run_here
 
-from epg.parallel.executor import Batch, JobQueue, assign_jobs
+from epg.parallel.batch import Batch, JobQueue, assign_jobs
 
 LAUNCHERS = pytest.mark.parametrize("launcher", [[], mpirun(2)], ids=["alone", "mpirun"])
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from epg.algorithms.protocol import Metrics
 from epg.core.seeds import Purpose, job_seed
-from epg.parallel.executor import Batch, Executor
+from epg.parallel.batch import Batch
+from epg.parallel.executor import Executor
 from epg.rollout.stream import BehaviourPolicy, EnvCursor, Rollout, RolloutRequest, SamplingSettings
 
 SAMPLING, LEARNING = "sampling_s", "learning_s"

@@ -10,7 +10,8 @@ import numpy as np
 from epg.algorithms.epg.devices import vmap_width
 from epg.algorithms.epg.driver import EpgDriver
 from epg.algorithms.epg.jobs import refuse_large_states, run_lifetimes
-from epg.algorithms.epg.search import Families, MixtureSettings, Search
+from epg.algorithms.epg.mixture import Families, MixtureSettings
+from epg.algorithms.epg.search import Search
 from epg.algorithms.epg.spec import (
     LOSSES,
     LifetimeJob,
@@ -29,7 +30,8 @@ from epg.core.shapes import Shapes
 from epg.learners.critic.spec import CriticSettings
 from epg.learners.loss import LossSpec, SizedLoss
 from epg.learners.source import CustomSpec
-from epg.parallel.executor import Executor, ParallelSettings
+from epg.parallel.batch import ParallelSettings
+from epg.parallel.executor import Executor
 from epg.rl.settings import PpoSettings
 from epg.tasks.settings import TaskSettings
 

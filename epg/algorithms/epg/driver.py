@@ -2,6 +2,7 @@
 
 `EpgDriver.step` is one epoch. Its parts are in these files of epg/:
 
+    ask, rank, tell   algorithms/evolution/driver.py, `Evolution`
     the Scatter       parallel/ranks.py, `_scatter_vectors`
     a lifetime        algorithms/epg/lifetime.py, `learn_task`
     the default loss  learners/meta_critic/learner.py, `push`
@@ -18,7 +19,7 @@ import numpy as np
 from epg.algorithms.common.failures import track_failures
 from epg.algorithms.epg.devices import run_on_devices
 from epg.algorithms.epg.jobs import Summary, summarise_lifetime
-from epg.algorithms.epg.search import Search, Stepped, ThetaParts
+from epg.algorithms.epg.search import CandidateLayout, Search, Stepped
 from epg.algorithms.epg.spec import LifetimeJob, PpoShareSettings
 from epg.algorithms.evolution.driver import Candidates, Scored
 from epg.algorithms.protocol import Evaluation, Export
@@ -44,7 +45,7 @@ class EpgDriver:
     def step(self, old: State, epoch: int, progress: float) -> Stepped:
         executor, evolution = self.executor, self.search.evolution
         # The loss may start work of its own: the default trains its critic beside the lifetimes.
-        state, parts, families, finish = self.search.begin(old, epoch, progress)
+        state, layout, families, finish = self.search.begin(old, epoch, progress)
         # With several families, each one's returns are normalised by a mean and a std of its own.
         yardstick, measuring_steps = families.measure_once(executor, evolution, state)
 
@@ -54,7 +55,7 @@ class EpgDriver:
 
         # Scatter the thetas, run a lifetime under each, and gather the returns.
         started = perf_counter()
-        lifetimes = self._run_lifetimes(candidates, parts, jobs)
+        lifetimes = self._run_lifetimes(candidates, layout, jobs)
         worker_s = (perf_counter() - started) * sum(executor.workers)
         scored = _score(lifetimes, jobs[0].spec.ppo_share, worker_s)
         scored = families.normalise(scored, candidates.seeds, yardstick)
@@ -81,16 +82,16 @@ class EpgDriver:
         return Export(self.search.theta(state), asdict(self.search.shapes), _initial(state))
 
     def _run_lifetimes(
-        self, candidates: Candidates, parts: ThetaParts, jobs: list[LifetimeJob]
+        self, candidates: Candidates, layout: CandidateLayout, jobs: list[LifetimeJob]
     ) -> list[Summary]:
         """Where a Scatter would hold up many cores, each worker draws the same theta itself."""
         executor, asked, size = self.executor, candidates.asked, self.search.first_theta.nbytes
         if self.vmap:
-            return run_on_devices(executor, self.vmap, jobs, parts.thetas(candidates.matrix()))
+            return run_on_devices(executor, self.vmap, jobs, layout.thetas(candidates.matrix()))
         sent_instead = len(executor.workers) * sum(each.nbytes for each in asked.values())
         if not asked or len(jobs) * size <= max(MOST_SCATTERED, sent_instead):
-            return executor.map(summarise_lifetime, jobs, parts.thetas(candidates.matrix()))
-        run = partial(_draw_and_run, partial(candidates.strategy.ask, asked), parts)
+            return executor.map(summarise_lifetime, jobs, layout.thetas(candidates.matrix()))
+        run = partial(_draw_and_run, partial(candidates.strategy.ask, asked), layout)
         return executor.map(run, list(zip(candidates.indices, jobs, strict=True)))
 
 
@@ -100,10 +101,10 @@ def _initial(state: State) -> State:
 
 
 def _draw_and_run(
-    ask: Callable[[int], np.ndarray], parts: ThetaParts, given: tuple[int, LifetimeJob]
+    ask: Callable[[int], np.ndarray], layout: CandidateLayout, given: tuple[int, LifetimeJob]
 ) -> Summary:
     index, job = given
-    return summarise_lifetime(job, parts.thetas(ask(index)[None])[0].astype(np.float32))
+    return summarise_lifetime(job, layout.thetas(ask(index)[None])[0].astype(np.float32))
 
 
 def _score(lifetimes: Sequence[Summary], ppo_share: float, worker_s: float) -> Scored:

@@ -1,4 +1,4 @@
-"""Sends lifetimes to workers. Only there are the compilers and MuJoCo imported."""
+"""Sends lifetimes to workers, if they fit there. Only workers import the compilers and MuJoCo."""
 
 from collections.abc import Sequence
 from contextlib import closing

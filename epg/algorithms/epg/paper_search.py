@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from epg.algorithms.epg.search import Begun, Families, Search, ThetaParts
+from epg.algorithms.epg.mixture import Families
+from epg.algorithms.epg.search import Begun, CandidateLayout, Search
 from epg.algorithms.epg.spec import LifetimeSettings
 from epg.core import flat
 from epg.core.errors import UsageError
@@ -89,12 +90,12 @@ class PaperSearch(Search):
         theta, has_a_start = self.first_theta, self.settings.table()["run"]["init"]
         if self.settings[PaperSearchSettings].start == "convex" and not has_a_start:
             theta = make_convex(theta, self.shapes)
-        return self.evolution.strategy.init(theta / self.parts({}).scale)
+        return self.evolution.strategy.init(theta / self.candidate_layout({}).scale)
 
-    def parts(self, state: State) -> ThetaParts:
+    def candidate_layout(self, state: State) -> CandidateLayout:
         if self.settings[PaperSearchSettings].noise != "by_input":
-            return ThetaParts()
-        return ThetaParts(scale=noise_scales(self.first_theta.size, self.shapes))
+            return CandidateLayout()
+        return CandidateLayout(scale=noise_scales(self.first_theta.size, self.shapes))
 
     def begin(self, state: State, epoch: int, progress: float) -> Begun:
         config, begun = self.settings[PaperSearchSettings], super().begin(state, epoch, progress)

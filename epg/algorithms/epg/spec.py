@@ -33,7 +33,7 @@ PPO = "epg.learners.ppo:PpoLearner"
 CRITIC = "epg.learners.critic.learner:CriticLearner"
 GUIDED = "epg.learners.guided.learner:GuidedLearner"
 META_CRITIC = "epg.learners.meta_critic.learner:MetaCriticLearner"
-USUAL_STEPS = 8192
+LEAST_TABLE_STEPS = 8192
 
 
 class Entry(NamedTuple):
@@ -212,7 +212,7 @@ class LifetimeSpec:
             config.unit_free,
         )
         # It needs `steps` only for the size of a table, so lifetimes can share their code.
-        spec = replace(spec, steps=1 << (max(spec.steps, USUAL_STEPS) - 1).bit_length())
+        spec = replace(spec, steps=1 << (max(spec.steps, LEAST_TABLE_STEPS) - 1).bit_length())
         form = (config.hidden, config.passes, config.minibatches, self.ppo_share > 0)
         numbers_in_order = (*numbers[:-1], *astuple(self.ppo))
         return LearnerSource(PPO, spec, (self.layout(shapes), *form), numbers_in_order)

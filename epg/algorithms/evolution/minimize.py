@@ -13,7 +13,8 @@ from epg.core.errors import EpgError, UsageError, show
 from epg.core.messages import warn
 from epg.core.seeds import periodic_test_seeds, seed_global_generators
 from epg.core.settings import Settings
-from epg.parallel.executor import Executor, ParallelSettings
+from epg.parallel.batch import ParallelSettings
+from epg.parallel.executor import Executor
 from epg.parallel.worker import Packed
 
 LEAST_GAIN = 0.01  # over the last quarter of a search, relative to the value

@@ -18,8 +18,9 @@ from epg.core.messages import take_warnings
 from epg.core.settings import Table
 from epg.core.shapes import JointShapes, Shapes
 from epg.launch.doctor.estimate import estimate
+from epg.parallel.batch import ParallelSettings
 from epg.parallel.cores import as_ranges, cores_when_alone, layout_warnings, thread_limits
-from epg.parallel.executor import Executor, ParallelSettings
+from epg.parallel.executor import Executor
 from epg.parallel.pool import Pool
 from epg.parallel.root import run_on_root
 from epg.parallel.world import (
@@ -44,10 +45,10 @@ from epg.tasks.facts import Finding
 from epg.tasks.mujoco_import import NO_OPENGL
 from epg.tasks.settings import TaskSettings
 
-CHECK = "Update"
+UPDATE_CHECK = "Update"
 HOPPER = Shapes(observations=11, continuous=3)  # spares building the default environment
 
-LAUNCHER_S = 20
+MPIRUN_TIMEOUT_S = 20
 
 
 def check_default_update(executor: Executor) -> Finding:
@@ -60,14 +61,14 @@ def check_update(executor: Executor, spec: LifetimeSpec, shapes: Shapes) -> Find
         causes = executor.map(partial(compile_update, shapes), [spec])[0]
     except EpgError as error:
         advice = f"an update failed ({str(error).splitlines()[-1]}). Install epg's dependencies."
-        return Finding(CHECK, "fails", advice)
+        return Finding(UPDATE_CHECK, "fails", advice)
     if not causes:
-        return Finding(CHECK, "compiles to machine code")
+        return Finding(UPDATE_CHECK, "compiles to machine code")
     advice = (
         "an update runs under XLA, where a small one takes about 2.5 times as long. Unless it is "
         "large or the loss is your own, run `pip check` and install the JAX that epg asks for."
     )
-    return Finding(CHECK, f"runs under XLA, because {'; '.join(causes)}", advice)
+    return Finding(UPDATE_CHECK, f"runs under XLA, because {'; '.join(causes)}", advice)
 
 
 def compile_update(shapes: Shapes, spec: LifetimeSpec) -> list[str]:
@@ -167,7 +168,7 @@ def _with_env(executor: Executor, layers: Layers, trust: bool) -> Checkup:
 
 def _with_findings(executor: Executor, found: list[Finding]) -> Checkup:
     facts, warnings, _ = _examine(executor)
-    if all(each.check != CHECK for each in found):
+    if all(each.check != UPDATE_CHECK for each in found):
         found = [check_default_update(executor), *found]
     faults = [each.advice for each in found if each.is_a_fault]
     return Checkup(
@@ -240,7 +241,9 @@ def _name_of_the_launcher() -> str:
 
 def _is_open_mpis(mpirun: str) -> bool | None:
     try:
-        answer = subprocess.run([mpirun, "--version"], capture_output=True, timeout=LAUNCHER_S)
+        answer = subprocess.run(
+            [mpirun, "--version"], capture_output=True, timeout=MPIRUN_TIMEOUT_S
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
     return b"Open MPI" in answer.stdout or b"OpenRTE" in answer.stdout

@@ -58,7 +58,7 @@ UNKNOWN_PARTITION = Partition(nodes=64, cores=16)
 SINFO_S = 20
 LONGEST_LIMIT_S = 365 * 86_400
 # Those that would silently win over a script's own lines.
-VARIABLES = {
+OVERRIDING_VARIABLES = {
     "account": "SBATCH_ACCOUNT",
     "array": "SBATCH_ARRAY_INX",
     "open-mode": "SBATCH_OPEN_MODE",
@@ -89,7 +89,7 @@ def partition_named(names: str | None) -> Partition:
 def sbatch(script: Path) -> str:
     """Return the job's id."""
     given = re.findall(rb"^#SBATCH --([a-z-]+)", script.read_bytes(), re.MULTILINE)
-    rivals = {VARIABLES.get(name.decode()) for name in given}
+    rivals = {OVERRIDING_VARIABLES.get(name.decode()) for name in given}
     if "SLURM_JOB_ID" in os.environ:  # the new job's srun would take this job's sizes for options
         rivals |= {*launchers_variables(), *filter(OF_A_JOB.match, os.environ)}
     variables = {name: value for name, value in os.environ.items() if name not in rivals}

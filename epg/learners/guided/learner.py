@@ -68,7 +68,7 @@ class Evidence(NamedTuple):
 
 
 def context(x: Array, reward: Array, count: Array) -> Array:
-    """[C] `teacher.context` of the first `count` rows. Compiled code has no direct solver."""
+    """[C] `spec.context` of the first `count` rows. Compiled code has no direct solver."""
     is_seen = jnp.arange(len(reward)) < count
     count = is_seen.sum(dtype=jnp.float32)
     x = jnp.where(is_seen[:, None], x - x.sum(0) / count, 0)

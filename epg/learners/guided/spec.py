@@ -1,7 +1,7 @@
 """The `guided` loss's settings, and its theta: linear controllers, blended by gates.
 
-It loads no JAX, though lifetimes trace `regressors` and `controller`. The rest runs in workers,
-whose linear algebra has one thread.
+It loads no JAX, though lifetimes trace `regressors` and `controller`. What solves or fits runs
+in workers, whose linear algebra has one thread.
 """
 
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ from epg.learners.protocol import Spec
 from epg.rl.network import Actor
 
 CREDIT = CreditSettings()
-MOST_PRODUCTS = 1024
+MOST_OPTION_PRODUCTS = 1024
 
 LONGEST_RANDOM_ROLLOUT = 128
 RIDGE = 0.05
@@ -41,7 +41,7 @@ def paired_options(shapes: Shapes) -> int:
     A few hundred steps cannot tell more products than that apart.
     """
     options = sum(shapes.choices)
-    return options if options * shapes.observations <= MOST_PRODUCTS else 0
+    return options if options * shapes.observations <= MOST_OPTION_PRODUCTS else 0
 
 
 class Survey(NamedTuple):

@@ -12,7 +12,7 @@ from epg.core.errors import UsageError, blame, nearest, show, unknown
 from epg.core.settings import Section, Settings, Table, flat_settings, no_effect
 from epg.learners.critic.spec import CriticSettings
 from epg.learners.guided.spec import GuidedSettings
-from epg.parallel.executor import ParallelSettings
+from epg.parallel.batch import ParallelSettings
 from epg.rl.settings import PpoSettings
 from epg.runs.config.settings import RunSettings
 from epg.runs.upgrade import is_stored

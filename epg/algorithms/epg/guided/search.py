@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from epg.algorithms.epg.jobs import Played, scores_of
-from epg.algorithms.epg.search import Begun, Search, Stepped, ThetaParts
+from epg.algorithms.epg.search import Begun, CandidateLayout, Search, Stepped
 from epg.algorithms.epg.spec import (
     NO_REWARD,
     LifetimeJob,
@@ -147,8 +147,8 @@ class TeacherSearch(Search):
         survey = {"surveyed": np.array(self.layout.has_survey(theta))}
         return self.evolution.strategy.init(self._searched(theta)) | rehearsals | survey
 
-    def parts(self, state: State) -> ThetaParts:
-        return ThetaParts(state.get("survey", self.first_theta[self.layout.survey]))
+    def candidate_layout(self, state: State) -> CandidateLayout:
+        return CandidateLayout(state.get("survey", self.first_theta[self.layout.survey]))
 
     def begin(self, state: State, epoch: int, progress: float) -> Begun:
         state, survey_steps = (state, 0) if state["surveyed"] else self._survey(state)
@@ -169,7 +169,9 @@ class TeacherSearch(Search):
                 steps += played_steps
             return new, steps, metrics
 
-        return Begun(state, self.parts(state)._replace(suffix=held), self.families, rehearse)
+        return Begun(
+            state, self.candidate_layout(state)._replace(suffix=held), self.families, rehearse
+        )
 
     @property
     def config(self) -> RehearsalSettings:

@@ -11,7 +11,7 @@ import numpy as np
 from epg.algorithms.epg.meta_critic import replay
 from epg.algorithms.epg.meta_critic.jobs import Episodes, Played, Trained, Training, TrainingTasks
 from epg.algorithms.epg.meta_critic.replay import Chunks
-from epg.algorithms.epg.search import Begun, Search, Stepped, ThetaParts
+from epg.algorithms.epg.search import Begun, CandidateLayout, Search, Stepped
 from epg.algorithms.protocol import Metrics
 from epg.core.seeds import Purpose, job_seed
 from epg.core.settings import linear
@@ -29,7 +29,7 @@ from epg.strategies.protocol import State
 
 ACTOR_ES = EsSettings(sigma=0.1, learning_rate=0.03, final_rate_factor=1, l2=0, momentum=0.5)
 GROWTH, SHRINKING, STEP_SCALES = 1.25, 0.6, (0.1, 1.5)  # of its step size, after a gain or a loss
-HORIZON_UNIT = 5.0  # of its noise and steps, in those of the actor's weights
+HORIZON_UNIT = 5.0  # of the horizon's noise and steps, in those of the actor's weights
 HORIZONS, HORIZON_REACH = (-2.0, 4.0), 0.75  # an actor knows those near where it was trained
 LAST_RATE_FACTOR = 0.1
 KEPT_PAIRS = 16  # of a generation, one of whose episodes may go into the replay
@@ -65,14 +65,14 @@ class MetaTraining(Search):
         trained = {TRAINED_HORIZON: family.horizon.copy()} if family.known.any() else {}
         return self._starting_at(self.first_theta) | trained
 
-    def parts(self, state: State) -> ThetaParts:
-        return ThetaParts(state[FIXED])
+    def candidate_layout(self, state: State) -> CandidateLayout:
+        return CandidateLayout(state[FIXED])
 
     def begin(self, state: State, epoch: int, progress: float) -> Begun:
         # Trainers take gradient steps, each on a worker of its own. The others run the lifetimes.
         trainers = self._start_trainers(state, epoch, progress)
         finish = partial(self._finish, state, trainers, epoch)
-        return Begun(state, self.parts(state), self.families, finish)
+        return Begun(state, self.candidate_layout(state), self.families, finish)
 
     def _finish(self, old: State, trainers: Pending[list[Any]], epoch: int, told: State) -> Stepped:
         tally, evolves = Tally(), self.tasks.settings.evolve

@@ -1,6 +1,6 @@
 """Measures what a loss responds to: how it pushes the policy, and how that changes with its inputs.
 
-Each is given the learner's states `before` and `after` an update on `steps`.
+Each `of_*` function is given the learner's states `before` and `after` an update on `steps`.
 
 A replica of the learner follows the lifetime's policy, but remembers the steps that it is shown.
 """
