@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from experiments import evolved, print_table, returns, tested, with_interval
 
-from epg.reports.loss_picture import plot_loss
+from epg.launch.plot import plot_loss
 
 FIGURES = Path(__file__).parents[1] / "docs" / "paper"
 HOPPERS = ["PaperHopper", "GuidedRandomHopper"]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from epg.core.errors import EpgError
-from epg.parallel.batch import LEAST_S, LONGEST_TICK_S, Batch, JobSpec, Timeouts
+from epg.parallel.batch import LEAST_TIMEOUT_S, LONGEST_TICK_S, Batch, JobSpec, Timeouts
 from epg.parallel.cores import RankInfo
 from epg.parallel.executor import Executor
 from epg.parallel.worker import NO_JOB, Answer, run_job
@@ -124,7 +124,8 @@ class Pool(Executor):
         for job in self._jobs.values():
             if job.sent_to in idle or all_idle:  # so one of them should have taken it
                 job.unread_s += tick_s
-                if job.unread_s > (job.job_spec.settings.timeout_s or LEAST_S) + LONGEST_START_S:
+                timeout_s = job.job_spec.settings.timeout_s or LEAST_TIMEOUT_S
+                if job.unread_s > timeout_s + LONGEST_START_S:
                     (job.sent_to or idle[0]).terminate()
 
     def _limit_s(self, job: _Job) -> float:

@@ -13,7 +13,7 @@ from epg.core.messages import warn
 from epg.core.settings import Settings
 from epg.core.shapes import Shapes
 from epg.learners.theta import INITIAL_THETA
-from epg.parallel.batch import LEAST_S, ParallelSettings
+from epg.parallel.batch import LEAST_TIMEOUT_S, ParallelSettings
 from epg.parallel.executor import Executor
 from epg.runs import checkpoint
 from epg.runs.checkpoint import Checkpoint, Position
@@ -158,7 +158,7 @@ def _probe(executor: Executor, settings: Settings) -> Shapes:
     """A short timeout is meant for jobs, and this one may have to wait for a compiler."""
     parallel = settings[ParallelSettings]
     executor.settings = replace(
-        parallel, timeout_s=parallel.timeout_s and max(parallel.timeout_s, LEAST_S)
+        parallel, timeout_s=parallel.timeout_s and max(parallel.timeout_s, LEAST_TIMEOUT_S)
     )
     refuse_too_large(settings, shapes := probe(executor, settings[TaskSettings]))
     return shapes

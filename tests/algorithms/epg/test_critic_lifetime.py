@@ -63,9 +63,10 @@ def test_it_waits_for_a_late_reward_that_ends_the_episode():
 
 @pytest.mark.slow
 def test_it_looks_further_ahead_where_the_short_horizon_misleads():
-    spec, myopic = deployed_spec(settings_for("RandomFishery", updates=48)), UNEVOLVED.copy()
-    myopic[list(PARAMETERS).index("horizon_by_conflict")] = -1
-    assert scores(spec, UNEVOLVED).mean() > 2 * scores(spec, myopic).mean()
+    spec, short = deployed_spec(settings_for("RandomFishery", updates=48)), UNEVOLVED.copy()
+    short[[at for at, name in enumerate(PARAMETERS) if name.startswith("horizon")]] = 0
+    (myopic := short.copy())[list(PARAMETERS).index("horizon_by_conflict")] = -1
+    assert scores(spec, short).mean() > 2 * scores(spec, myopic).mean()
 
 
 @pytest.mark.slow

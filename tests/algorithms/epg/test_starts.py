@@ -18,7 +18,8 @@ from epg.algorithms.epg.lifetime import run_lifetime
 from epg.algorithms.epg.spec import LifetimeJob
 from epg.algorithms.evolution.driver import Candidates
 from epg.core.shapes import Shapes
-from epg.learners.critic.spec import PARAMETERS, START
+from epg.learners.critic.schedules import values_of
+from epg.learners.critic.spec import PARAMETERS, START, unpack
 from epg.learners.guided.spec import GuidedSettings
 from epg.runs import tuning_cache
 from epg.runs.config.layers import options_layer
@@ -49,8 +50,8 @@ def test_critic_and_guided_start_from_portable_and_portable_from_the_unevolved_l
     np.testing.assert_array_equal(parts.base, PORTABLE.theta)
     assert not parts.controllers.any()
     for start in (initial_of("unevolved"), PORTABLE.arrays["initial_theta"]):
-        moved = [name for name, x in zip(PARAMETERS, start, strict=False) if x]
-        assert set(moved) == set(START)
+        values = values_of(unpack(start))
+        assert {name: float(values[name]) for name in START} == pytest.approx(START, rel=1e-4)
     assert PORTABLE.theta[: len(PARAMETERS)].all()
 
 
