@@ -207,16 +207,17 @@ class JaxFunctions:
         """An RGB picture, from the vectors of a `JaxEnv`."""
         from matplotlib import colormaps
         from matplotlib import pyplot as plt
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
 
         forms = self._forms[0]
         state, values = from_paths(forms[0], results).state[0], from_paths(forms[1], params)
         if hasattr(self.env, "render"):
             if not isinstance(picture := self.env.render(state, values), tuple):
                 return picture
-            figure = picture[1].figure  # gymnax's give (figure, axes)
-            figure.canvas.draw()
-            plt.close(figure)
-            return np.asarray(figure.canvas.buffer_rgba())
+            plt.close(figure := picture[1].figure)  # gymnax's give (figure, axes)
+            canvas: Any = FigureCanvasAgg(figure)
+            canvas.draw()
+            return np.asarray(canvas.buffer_rgba())
         if self._is_classic:
             from gymnax.visualize.vis_gym import render_gym_frame
 
