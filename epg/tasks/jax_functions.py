@@ -212,9 +212,11 @@ class JaxFunctions:
         forms = self._forms[0]
         state, values = from_paths(forms[0], results).state[0], from_paths(forms[1], params)
         if hasattr(self.env, "render"):
-            if not isinstance(picture := self.env.render(state, values), tuple):
+            picture = self.env.render(state, values)
+            drawn = picture[-1] if isinstance(picture, tuple) else picture
+            if not hasattr(drawn, "figure"):  # gymnax's give (figure, axes), or an image in those
                 return picture
-            plt.close(figure := picture[1].figure)  # gymnax's give (figure, axes)
+            plt.close(figure := drawn.figure)
             canvas: Any = FigureCanvasAgg(figure)
             canvas.draw()
             return np.asarray(canvas.buffer_rgba())

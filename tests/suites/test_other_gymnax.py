@@ -16,7 +16,9 @@ from epg.tasks.environments import make_env
 from epg.tasks.settings import TaskSettings
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "Catch-bsuite"])
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "Catch-bsuite", "Pong-misc"]
+)
 def test_an_episode_is_gymnaxs_own_and_can_be_drawn(name):
     ours, (theirs, params) = make_env(TaskSettings(f"gymnax/{name}")), gymnax.make(name)
     seen, rng = ours.reset(seed=0)[0], np.random.default_rng(0)
