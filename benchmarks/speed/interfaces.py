@@ -44,6 +44,12 @@ for _ in range(512 * n):
     if len(steps) == 64:
         state, steps = learner.update(state, *zip(*steps)), []
 """
+# Its own `ru_maxrss` would begin at the size of the process that started it.
+PEAK = """
+import resource
+own = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+print(max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+"""
 # Each is `n` times its small size.
 JOBS = {
     "The command, default loss; 256 steps a lifetime": COMMAND.format(
@@ -56,8 +62,8 @@ JOBS = {
     "epg.train, ppo; 10,000 steps": "epg.train(algo='ppo', env='mine:Drift', total_steps=10_000*n)",
     "epg.test; 2 lifetimes": "epg.test('portable', env='mine:Drift', tasks=2*n, updates=16)",
     "load_loss, portable; 512 steps": LOOP,
-    "load_policy; 10,000 actions": f"act = epg.load_policy('{ROOT}/tests/data/ppo_run_format_1')\n"
-    "for _ in range(10_000 * n): act(np.zeros(2))",
+    "load_policy; 10,000 actions": "act = epg.load_policy(min(Path('runs').glob('*ppo*')))\n"
+    "for _ in range(10_000 * n): act(np.zeros(24))",
     "minimize, cma; 10 variables": "epg.minimize(lambda x: x @ x, np.ones(10 * n), epochs=200)",
 }
 
@@ -65,17 +71,10 @@ JOBS = {
 def _run(program: str, n: int, folder: str) -> tuple[float, float]:
     """Its seconds, and the peak MB of its largest process."""
     paths = [folder, *(str(ROOT / each) for each in ("", "examples", "tests/envs"))]
-    child = subprocess.Popen(
-        [sys.executable, "-c", f"import epg, numpy as np\nn = {n}\n{program}"],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
-        stdout=subprocess.DEVNULL,
-    )
-    started = perf_counter()
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"this failed: {program}")
-    return perf_counter() - started, usage.ru_maxrss / 1e3
+    script = f"import epg, numpy as np\nfrom pathlib import Path\nn = {n}\n{program}\n{PEAK}"
+    variables, started = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, perf_counter()
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=folder, env=variables)
+    return perf_counter() - started, float(printed.split()[-1]) / 1e3
 
 
 def measure() -> Iterator[Figure]:
