@@ -39,7 +39,7 @@ class Drift:
 
 
 TRAINING_TASK = "gymnax/Breakout-MinAtar"
-TEST_TASKS = ("gymnax/CartPole-v1", "gymnax/Acrobot-v1", "gymnax/Freeway-MinAtar")
+TEST_TASKS = ("gymnax/CartPole-v1", "gymnax/Acrobot-v1")
 LIFETIME = {"lifetime.envs": 4, "lifetime.steps": 64, "lifetime.minibatch": 256}
 
 
