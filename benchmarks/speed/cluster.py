@@ -1,9 +1,10 @@
-"""A MODEL of runs on many cores, at four lifetimes a core, from times measured here."""
+"""A MODEL of runs on many cores, from times measured here."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ from epg.tasks.families.hopper import DIR_HOPPER
 
 TARGETS = {"meta-critic": {256: 93, 1024: 85}, "paper": {1024: 85}}  # percent, by cores
 CLUSTERS = (256, 1024)
-LIFETIMES_A_CORE, WORKERS_A_RANK = 4, 16
+LIFETIMES_A_CORE, WORKERS_A_RANK = (4, 12), 16  # the targets are for the first
 SAMPLED_CANDIDATES, SAMPLED_JOBS, PASSES, EPOCHS = 8, 128, 2, 2
 
 
@@ -43,9 +44,10 @@ class Workload(NamedTuple):
     saving_s: float
     results: dict[str, list[Any]]
     theta: np.ndarray
+    lifetimes_a_core: int = LIFETIMES_A_CORE[0]
 
     def driver(self, executor: Executor) -> Any:
-        settings = _settings(self.loss, LIFETIMES_A_CORE * sum(executor.workers))
+        settings = _settings(self.loss, self.lifetimes_a_core * sum(executor.workers))
         return build(settings, 0, executor, DIR_HOPPER.shapes, Export(self.theta, {}))
 
     def events(self, workers: Sequence[int]) -> list[list[Event]]:
@@ -64,8 +66,8 @@ def measure() -> Iterator[Figure]:
             spread = f"spread {seconds.std() / seconds.mean():.0%}"
             yield Figure(f"{stage}: a {kind}, {spread}", 1e3 * seconds, " ms")
             yield Figure("  and the pool's cost of one", [1e3 * workload.dispatch_s[kind]], " ms")
-        for cores in CLUSTERS:
-            yield from _on_cluster(workload, cores)
+        for cores, count in product(CLUSTERS, LIFETIMES_A_CORE):
+            yield from _on_cluster(workload._replace(lifetimes_a_core=count), cores)
         yield from model_check.compare(workload)
 
 
@@ -110,9 +112,10 @@ def _on_cluster(workload: Workload, cores: int) -> Iterator[Figure]:
         percent.append(100 * cluster.efficiency)
     sent = sum(map(_bytes_of, epochs[0]))
     own_s = [sum(x for x in events if isinstance(x, float)) for events in epochs]
-    title = f"  {cores} cores, {sent / 1e6:.3g} MB an epoch: rank 0's own work"
+    count = workload.lifetimes_a_core
+    title = f"  {cores} cores of {count} lifetimes, {sent / 1e6:.3g} MB an epoch: rank 0's own work"
     yield Figure(title, 1e3 * np.array(own_s), " ms")
-    least = TARGETS[workload.loss].get(cores, -np.inf)
+    least = TARGETS[workload.loss].get(cores, -np.inf) if count == LIFETIMES_A_CORE[0] else -np.inf
     yield Figure("    modelled efficiency", percent, "%", least=least)
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epg.algorithms.epg.meta_critic.jobs import Episodes, Training
 from epg.core.settings import Settings
+from epg.parallel import batch
 from epg.parallel.batch import Batch, JobSpec, assign_jobs, partition_jobs
 from epg.parallel.cores import RankInfo
 from epg.parallel.executor import Executor, Pending
@@ -22,6 +22,12 @@ from epg.runs.metrics import MetricsLog, SavedRows
 from epg.runs.recorder import Epoch, Recorder
 
 SAVES = 30
+KINDS = {
+    "live": "lifetime without the family",
+    "play": "episode",
+    "Generation": "candidate of the actor",
+    "Training": "trainer",
+}
 
 
 class Plain(Executor):
@@ -51,9 +57,8 @@ class Sampling(Plain):
 
 
 def kind_of(function: Any) -> str:
-    if getattr(function, "__name__", "") == "live":
-        return "lifetime without the family"
-    return {Episodes: "episode", Training: "trainer"}.get(type(function), "lifetime")
+    name = batch.kind_of(function).rpartition(".")[2]
+    return KINDS.get(name, "lifetime")
 
 
 class Start(NamedTuple):
@@ -92,7 +97,8 @@ class Replaying(Plain):
     def start(self, function: Any, jobs: Sequence[Any], vectors: Any = None) -> Pending[list[Any]]:
         assignment, kind = assign_jobs(len(jobs), self.workers), kind_of(function)
         parts = partition_jobs(JobSpec.of(function, self.settings), jobs, vectors, assignment)
-        sent = sum(len(pickle.dumps(shard, pickle.HIGHEST_PROTOCOL)) for shard in parts.shards)
+        shards = [shard for shard in parts.shards if shard.jobs or vectors is not None]
+        sent = sum(len(pickle.dumps(shard, pickle.HIGHEST_PROTOCOL)) for shard in shards)
         self.note_work()
         number = sum(isinstance(event, Start) for event in self.events)
         self.events.append(
@@ -105,12 +111,12 @@ class Replaying(Plain):
             results = list(map(pickle.loads, islice(cycle(self._samples[kind]), len(jobs))))
             messages = [pickle.dumps([results[job] for job in indices]) for indices in assignment]
             del results
-            arrived, batch = process_time(), Batch(len(jobs))
+            arrived, answers = process_time(), Batch(len(jobs))
             for indices, message in zip(assignment, messages, strict=True):
-                batch.take(indices, pickle.loads(message))
+                answers.take(indices, pickle.loads(message))
             self.events.append(Wait(number, sum(map(len, messages)), process_time() - arrived))
             self._since = process_time()
-            return batch.results()
+            return answers.results()
 
         return wait
 

@@ -18,6 +18,7 @@ from epg.core.shapes import Shapes
 from epg.learners.meta_critic.spec import CHUNK, USUAL_STEPS, MetaCriticSettings, teacher_actor
 from epg.learners.protocol import Spec
 from epg.learners.source import LearnerSource
+from epg.strategies.noise import Perturbations
 from epg.strategies.protocol import State
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Played(NamedTuple):
     score: float  # the mean return; NaN after a failure
     reward: float  # the mean of a step, in those episodes
     steps: int
-    chunks: Chunks
+    chunks: Sequence[tuple[int, Segment]] = ()
 
 
 @dataclass(frozen=True)
@@ -62,18 +63,42 @@ class TrainingTasks:
         with closing(loop), np.errstate(over="ignore", invalid="ignore"), suppress(NonFiniteError):
             yield loop
 
-    def live(self, task: int, theta: np.ndarray) -> Played:
+    def live(self, theta: np.ndarray, task: int) -> Played:
         """A lifetime, with its last steps."""
         from epg.algorithms.epg.lifetime import run_lifetime
 
         job = LifetimeJob(self.spec, self.seed_of(task), task, keeps_steps=True)
         lived = run_lifetime(job, theta)
         if not math.isfinite(lived.score):
-            return Played(math.nan, math.nan, lived.steps, Chunks())
+            return Played(math.nan, math.nan, lived.steps)
         chunks = Chunks.of(task, Segment.joined(lived.segments))
         kept = min(len(chunks), USUAL_STEPS // CHUNK) // 2
         reward = lived.score / lived.episode_length
-        return Played(lived.score, reward, lived.steps, Chunks(chunks[len(chunks) - kept :]))
+        return Played(lived.score, reward, lived.steps, chunks[len(chunks) - kept :])
+
+    def play(
+        self, theta: np.ndarray, task: int, seed: int | None = None, keeps_steps: bool = False
+    ) -> Played:
+        """The family's actor plays whole episodes, until they fill a chunk."""
+        from epg.rollout.sampler import Sampler
+
+        shapes, seed = self.shapes, self.seed_of(task) if seed is None else seed
+        family = self.settings.unpack(theta, shapes).family
+        actor = teacher_actor(family, family.contexts[task], shapes, EPISODE_NOISE)
+        played = Played(math.nan, math.nan, 0)
+        with self.opened(task, seed) as loop:
+            sampler, segments = Sampler(loop, greedy=not shapes.continuous), list[Segment]()
+            sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
+            while sampler.steps < CHUNK:
+                segments += sampler.episode(actor)
+            whole = Segment.joined(segments)
+            score, reward = whole.reward.sum() / whole.ended.sum(), whole.reward.mean()
+            played = Played(float(score), float(reward), 0)
+            if keeps_steps:
+                limit = Spec.of(shapes, 0, 0, loop.bounded).action_limits
+                whole = whole._replace(output=whole.action.clip(-limit, limit))
+                played = played._replace(chunks=Chunks.of(task, whole))
+        return played._replace(steps=sampler.steps)
 
 
 class Trained(NamedTuple):
@@ -141,29 +166,37 @@ def _visit(sampler: "Sampler", actor: Any, most_steps: int) -> Iterator[Segment]
 
 @dataclass(frozen=True)
 class Episodes:
-    """The job in which the family's actor plays a training task."""
+    """A batch of the actor's episodes. A job is only a number, so that rank 0 has little to do."""
 
     tasks: TrainingTasks
+    known: np.ndarray  # the tasks, which take turns
+    purpose: Purpose
+    number: int  # of the batch
+    count: int
+
+    def play(self, theta: np.ndarray, at: int, keeps_steps: bool = False) -> Played:
+        task = int(self.known[(self.number * self.count + at) % len(self.known)])
+        seed = job_seed(self.tasks.seed, self.purpose, self.number, at)
+        return self.tasks.play(theta, task, seed, keeps_steps)
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The job that draws a candidate of the actor and plays it. A pair shares its episode."""
+
+    episodes: Episodes
     theta: np.ndarray
-    places: Any = ()  # in theta, of the numbers in a job's vector
+    places: np.ndarray  # in theta, of a candidate's numbers
+    units: np.ndarray  # of those
+    perturbations: Perturbations
+    search: State
+    kept_pairs: int  # so many give the steps of one episode to the replay
 
-    def __call__(self, job: tuple[int, int, bool], vector: Any = 0) -> Played:
-        """It plays whole episodes, until they fill a chunk."""
-        from epg.rollout.sampler import Sampler
-
-        (task, seed, keeps_steps), theta, shapes = job, self.theta.copy(), self.tasks.shapes
-        theta.put(self.places, vector)
-        family = self.tasks.settings.unpack(theta, shapes).family
-        actor = teacher_actor(family, family.contexts[task], shapes, EPISODE_NOISE)
-        score, reward, chunks = math.nan, math.nan, Chunks()
-        with self.tasks.opened(task, seed) as loop:
-            sampler, segments = Sampler(loop, greedy=not shapes.continuous), list[Segment]()
-            sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
-            while sampler.steps < CHUNK:
-                segments += sampler.episode(actor)
-            whole = Segment.joined(segments)
-            score, reward = whole.reward.sum() / whole.ended.sum(), whole.reward.mean()
-            if keeps_steps:
-                limit = Spec.of(shapes, 0, 0, loop.bounded).action_limits
-                chunks = Chunks.of(task, whole._replace(output=whole.action.clip(-limit, limit)))
-        return Played(score, reward, sampler.steps, chunks)
+    def __call__(self, index: int) -> tuple[Played, bytes]:
+        """A pair's first gives its noise too: rank 0 reads that faster than it draws it."""
+        candidate = self.perturbations.candidate(self.search, index)
+        (theta := self.theta.copy())[self.places] = candidate * self.units
+        if index % 2:
+            return self.episodes.play(theta, index // 2), b""
+        played = self.episodes.play(theta, index // 2, index // 2 < self.kept_pairs)
+        return played, self.perturbations.noise(self.search, index).tobytes()

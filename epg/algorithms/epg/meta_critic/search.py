@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from epg.algorithms.epg.meta_critic import replay
-from epg.algorithms.epg.meta_critic.jobs import Episodes, Played, Trained, Training, TrainingTasks
+from epg.algorithms.epg.meta_critic.jobs import (
+    Episodes,
+    Generation,
+    Played,
+    Trained,
+    Training,
+    TrainingTasks,
+)
 from epg.algorithms.epg.meta_critic.replay import Chunks
 from epg.algorithms.epg.search import Begun, CandidateLayout, Search, Stepped
 from epg.algorithms.protocol import Metrics
@@ -25,6 +32,7 @@ from epg.core.statistics import (
 from epg.learners.meta_critic.spec import CHUNK, PARAMETERS, MetaTheta, Workload
 from epg.parallel.executor import Pending
 from epg.strategies.adam_es import AdamEs, EsSettings
+from epg.strategies.noise import weighted_sum
 from epg.strategies.protocol import State
 
 ACTOR_ES = EsSettings(sigma=0.1, learning_rate=0.03, final_rate_factor=1, l2=0, momentum=0.5)
@@ -132,15 +140,15 @@ class MetaTraining(Search):
 
         # Where ES has seldom gained, it gets less of the epoch.
         for _ in range(math.ceil(self.tasks.settings.generations * min(scale, 1) ** 0.5)):
-            generation, pairs = int(search["generation"]), self.work.episodes // 2
-            jobs = self._jobs(old, Purpose.REHEARSAL, generation, pairs)
+            generation, count = int(search["generation"]), self.work.episodes
+            episodes = self._episodes(old, Purpose.REHEARSAL, generation, count // 2)
             # The replay takes a part, since the trainer's own steps explore more widely.
-            keeps = CHUNK * len(tally.chunks) < self.work.trainer_steps // 2
-            kept = range(0, 2 * KEPT_PAIRS * keeps, 2)
-            given = [(*jobs[at // 2], at in kept) for at in range(2 * pairs)]
-            episodes, vectors = Episodes(self.tasks, old, places), strategy.ask_all(search) * units
-            returns = tally.scores_of(self.executor.map(episodes, given, vectors))
-            search, _ = strategy.tell(search, returns, 0.0)
+            kept = KEPT_PAIRS * (CHUNK * len(tally.chunks) < self.work.trainer_steps // 2)
+            play = Generation(episodes, old, places, units, strategy.perturbations, search, kept)
+            played, draws = zip(*self.executor.map(play, range(count)), strict=True)
+            noise = np.frombuffer(b"".join(draws), np.float32).reshape(-1, len(places))
+            ascent = weighted_sum(strategy.weights(tally.scores_of(played)), noise)
+            search, _ = strategy.ascend(search, ascent, count, 0.0)
             search["theta"][-1] = search["theta"][-1].clip(*reach / HORIZON_UNIT)
             if tally.steps > self.work.most_steps_of_episodes:
                 break
@@ -162,11 +170,9 @@ class MetaTraining(Search):
         known = self._unpacked(theta).family.known
         among = np.flatnonzero(known) if known.any() else np.arange(len(known))
         tasks, known[:] = among[(epoch * count + np.arange(count)) % len(among)], 0
-        thetas = np.broadcast_to(theta, (count, len(theta)))
-        lived = self.executor.map(self.tasks.live, tasks.tolist(), thetas)
-        self._unpacked(theta := self._theta(state)).record.untaught_reward[...] = _mean_reward(
-            lived
-        )
+        lived = self.executor.map(partial(self.tasks.live, theta), tasks.tolist())
+        record = self._unpacked(theta := self._theta(state)).record
+        record.untaught_reward[...] = _mean_reward(lived)
         baseline = {UNTAUGHT_TASKS: tasks, UNTAUGHT_RETURNS: tally.scores_of(lived)}
         return self._with_family(state, theta) | baseline
 
@@ -190,8 +196,7 @@ class MetaTraining(Search):
     def _count_wins(self, state: State, tally: Tally) -> State:
         """Of the actor, against the latest untaught lifetimes, in the tasks that it has met."""
         parts, tasks = self._unpacked(theta := self._theta(state)), state[UNTAUGHT_TASKS]
-        jobs = [(task, self.tasks.seed_of(task), False) for task in tasks.tolist()]
-        played = self.executor.map(Episodes(self.tasks, theta), jobs)
+        played = self.executor.map(partial(self.tasks.play, theta), tasks.tolist())
         returns, parts.record.reward[...] = tally.scores_of(played), _mean_reward(played)
         met = parts.family.known[tasks] > 0
         parts.record.wins[...] = wins = share_of_wins(returns[met], state[UNTAUGHT_RETURNS][met])
@@ -200,18 +205,14 @@ class MetaTraining(Search):
 
     def _compare(self, thetas: list[np.ndarray], number: int, tally: Tally) -> list[np.ndarray]:
         """The returns of each theta's actor, in the same episodes."""
-        jobs = self._jobs(thetas[-1], Purpose.EXPLORATION, number, self.work.episodes)
-        given = [(*job, False) for job in jobs]
-        started = [self.executor.start(Episodes(self.tasks, x), given) for x in thetas]
+        episodes = self._episodes(thetas[-1], Purpose.EXPLORATION, number, self.work.episodes)
+        jobs = range(episodes.count)
+        started = [self.executor.start(partial(episodes.play, x), jobs) for x in thetas]
         return [tally.scores_of(pending()) for pending in started]
 
-    def _jobs(
-        self, theta: np.ndarray, purpose: Purpose, number: int, count: int
-    ) -> list[tuple[int, int]]:
-        """A task and a seed for each. The tasks take turns."""
+    def _episodes(self, theta: np.ndarray, purpose: Purpose, number: int, count: int) -> Episodes:
         known = np.flatnonzero(self._unpacked(theta).family.known)
-        tasks = known[(number * count + np.arange(count)) % len(known)].tolist()
-        return [(x, job_seed(self.tasks.seed, purpose, number, at)) for at, x in enumerate(tasks)]
+        return Episodes(self.tasks, known, purpose, number, count)
 
     def _starting_at(self, theta: np.ndarray) -> State:
         searched = self.evolution.strategy.init(theta[-len(PARAMETERS) :])
