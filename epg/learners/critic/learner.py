@@ -196,13 +196,14 @@ class CriticLearner:
 
     def batches(self, theta: Array, history: History, age: Array) -> Callable[[Array], Batch]:
         """What draws one from a key."""
-        return partial(self._draw_batch, schedules.values_of(unpack(theta)), history, age)
+        _, values = schedules.for_budget(unpack(theta), self.spec, age)
+        return partial(self._draw_batch, values, history, age)
 
     def hyperparams(self, theta: Array, old: State, history: History) -> Hyperparams:
         """For the update that takes `old` to this `history`."""
-        parts, limit = unpack(theta), action_limits(self.spec)[: self.spec.continuous]
-        values = schedules.values_of(parts)
         context = self._context(old.networks, history, self._age(old.history))
+        parts, values = schedules.for_budget(unpack(theta), self.spec, context.age)
+        limit = action_limits(self.spec)[: self.spec.continuous]
         is_warm = schedules.is_warm(values, history.steps.added, history.episodes, self.spec.steps)
         given = (context, is_warm, self.settings.rounds, old.std, limit)
         return schedules.hyperparams(parts, values, *given)

@@ -10,10 +10,13 @@ from jax import Array
 from epg.core.shapes import Shapes
 from epg.learners.critic.losses import Hyperparams
 from epg.learners.critic.spec import DISCOUNTS, GAIN, PARAMETERS, CriticTheta, Parameter
+from epg.learners.protocol import Spec
 
 # With more rounds a step, each does less: a rate is for this many, times a power of the ratio.
 USUAL_ROUNDS, RATE_EXPONENT, TARGET_EXPONENT = 16, -0.3, -0.5
 USUAL_BUDGET, STEPS_FOR_AN_EPISODE = 8192, 250  # for the warm-up
+LONGEST_EVOLVED = 16_384  # steps of the lifetimes that evolved `portable`
+LAST_PART = 0.2  # of a longer one, in which the policy's step size falls
 HORIZONS_IN_AN_EPISODE = 3
 HEAD_PLACES = np.linspace(-1, 1, len(DISCOUNTS), dtype=np.float32)
 MOTION_UNIT = 0.3  # a typical step, in standard deviations of the observation
@@ -23,6 +26,23 @@ Values = dict[str, Array]
 
 def values_of(theta: CriticTheta) -> Values:
     return moved(PARAMETERS, theta.parameters)
+
+
+def for_budget(theta: CriticTheta, spec: Spec, age: Array) -> tuple[CriticTheta, Values]:
+    """Theta and its values in a lifetime of `spec.steps`.
+
+    What speeds a short lifetime up makes a long one settle on a poorer behaviour, so it fades. And
+    a policy that moves until the end may stop between two good gaits, where it falls.
+    """
+    values, share = values_of(theta), LONGEST_EVOLVED / max(spec.steps, 1)
+    if share >= 1 or not spec.continuous:  # discrete actions would only lose by it
+        return theta, values
+    return theta._replace(push_out=share**2 * theta.push_out), values | {
+        "shrinkage": share**2 * values["shrinkage"],
+        "recency": values["recency"] ** share,
+        "critic_rate_decay": share**0.5 * values["critic_rate_decay"],
+        "policy_rate": jnp.clip((1 - age) / LAST_PART, share**2, 1) * values["policy_rate"],
+    }
 
 
 def moved(parameters: dict[str, Parameter], by: Array) -> Values:

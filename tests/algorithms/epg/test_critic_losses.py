@@ -264,6 +264,27 @@ def test_width_batch_and_rounds_follow_the_budget(budget, width, rounds):
     assert replace(learner, settings=CriticSettings(width=24)).width == 24
 
 
+@pytest.mark.parametrize(
+    ("budget", "age", "factors", "recency"),
+    [
+        (16_384, 0.95, (1, 1, 1), 16),
+        (65_536, 0.5, (1 / 16, 1 / 2, 1), 2),
+        (65_536, 0.9, (1 / 16, 1 / 2, 1 / 2), 2),
+        (65_536, 1.0, (1 / 16, 1 / 2, 1 / 16), 2),
+    ],
+)
+def test_what_suits_short_lifetimes_fades_in_longer_ones(budget, age, factors, recency):
+    theta = unpack(unevolved_theta(RNG))
+    theta.push_out[:] = 1
+    theta.parameters[list(PARAMETERS).index("recency")] = PARAMETERS["recency"].place_of(16)
+    faded, values = schedules.for_budget(theta, Spec(1, 1, (), budget, 64), age)
+    kept, short = schedules.for_budget(theta, Spec(1, 0, (2,), budget, 64), age)
+    assert (kept, short) == (theta, schedules.values_of(theta))
+    names = ("shrinkage", "critic_rate_decay", "policy_rate")
+    assert [values[name] / short[name] for name in names] == pytest.approx(factors, 1e-5)
+    assert (values["recency"], faded.push_out.max()) == pytest.approx((recency, factors[0]), 1e-5)
+
+
 def test_a_horizon_that_is_longer_than_the_episodes_counts_for_little():
     values = schedules.values_of(unpack(unevolved_theta(RNG)))
     short, long = (
