@@ -17,7 +17,7 @@ USUAL_ROUNDS, RATE_EXPONENT, TARGET_EXPONENT = 16, -0.3, -0.5
 USUAL_BUDGET, STEPS_FOR_AN_EPISODE = 8192, 250  # for the warm-up
 LONGEST_EVOLVED = 16_384  # steps of the lifetimes that evolved `portable`
 LAST_PART = 0.2  # of a longer one, in which the policy's step size falls
-HORIZONS_IN_AN_EPISODE = 3
+HORIZONS_IN_AN_EPISODE, LARGE_HORIZON = 3, 4
 HEAD_PLACES = np.linspace(-1, 1, len(DISCOUNTS), dtype=np.float32)
 MOTION_UNIT = 0.3  # a typical step, in standard deviations of the observation
 
@@ -132,13 +132,15 @@ def head_units(values: Values, discounts: np.ndarray = DISCOUNTS) -> Array:
 def head_mix(values: Values, context: Context) -> Any:
     """[K] softmax(slope x - peak x²), for x from -1 at the shortest horizon to 1 at the longest.
 
-    A horizon that hardly fits into an episode adds only noise, and so counts for less.
+    A horizon that hardly fits into an episode adds only noise, and so counts for less. That is to
+    offset a large `horizon`: with a small one, a body that falls early would never look further.
     """
     slope = values["horizon"] + values["horizon_by_age"] * (2 * context.age - 1)
     slope += values["horizon_if_terminating"] * context.terminates
     slope += values["horizon_by_size"] * context.size
     slope += values["horizon_by_conflict"] * (context.conflict - 0.5)
     excess = HORIZONS_IN_AN_EPISODE / (1 - DISCOUNTS) / jnp.maximum(context.episode, 1)
+    excess *= jnp.clip(values["horizon"] / LARGE_HORIZON, 0, 1) ** 2
     weights = jnp.exp(slope * HEAD_PLACES - values["horizon_peak"] * HEAD_PLACES**2 - excess)
     return weights / weights.sum()
 

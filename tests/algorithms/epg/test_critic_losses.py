@@ -294,6 +294,14 @@ def test_a_horizon_that_is_longer_than_the_episodes_counts_for_little():
     assert short[-1] < 0.01 < 0.5 < long[-1]
 
 
+def test_a_theta_of_version_0_1_keeps_its_horizons_where_episodes_end_early():
+    """Its `horizon` is near 0. With shorter horizons, it would not keep a hopper up."""
+    values = schedules.values_of(unpack(np.zeros(SIZE, np.float32)))
+    mix = schedules.head_mix(values, schedules.Context(0.5, True, 0, 0.5, 50))
+    weights = np.exp([-3, -1.25, 0, 0.75, 1])  # 2 x - x²
+    assert mix == pytest.approx(weights / weights.sum(), 1e-5)
+
+
 def history_of(rewards, capacity, terminated=(), truncated=()):
     """A step's observation and action are its number. They arrive two at a time."""
     history, column = History.empty(capacity, Shapes(1, 1)), np.arange(len(rewards))[:, None]
