@@ -79,6 +79,7 @@ def test_a_run_with_a_strategy_that_a_callback_ends_is_resumed_exactly():
     assert Path("diary").read_text() == "1 2 3 4 "
 
 
+@pytest.mark.slow
 def test_a_stored_run_of_a_users_classes_keeps_their_keywords_and_state():
     shutil.copytree(DATA / "own_run_format_1", "run")
     assert epg.train(out="run", resume=True, workers=1, trust=True).finished

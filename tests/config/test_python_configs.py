@@ -63,6 +63,7 @@ def test_a_faulty_config_is_refused(config, message):
         settings_of(config)
 
 
+@pytest.mark.slow
 def test_a_callback_gets_its_runs_settings_without_secrets():
     seen, defaults = [], []
 

@@ -161,6 +161,7 @@ def test_a_slip_in_giving_a_secret_does_not_print_it(arguments, refusal):
     assert "banana" not in message
 
 
+@pytest.mark.slow
 def test_a_variables_value_reaches_the_environment_and_no_file(monkeypatch, capfd):
     given = ["--env=secret_envs:Paid", "--set=task.kwargs.door=ab{env:DOOR}", "--out=run"]
     run_here(*EPG, *OPTIONS, *given, status=2)
@@ -203,6 +204,7 @@ def test_a_thetas_digests_are_of_no_use_to_another_account(monkeypatch):
 
 
 @pytest.mark.parametrize("sweep", [[], ["--sweep=task.kwargs.token=first-1,second-2"]])
+@pytest.mark.slow
 def test_a_batch_script_has_its_secrets_in_private_files(sweep, monkeypatch, capfd):
     Path("bin").mkdir()
     for name, body in {"sbatch": "echo 7", "sinfo": ""}.items():

@@ -140,6 +140,7 @@ def test_a_wrapper_that_is_dropped_or_replaced_takes_its_keywords_along():
         resolve([merge(misspelt)])
 
 
+@pytest.mark.slow
 def test_a_test_without_its_wrapper_says_so_and_a_scripts_function_reaches_the_workers():
     wrapped = {"task.wrappers": ["gymnasium.wrappers:TransformReward"]}
     wrapped |= {"task.wrapper_kwargs.TransformReward.func": lambda reward: reward + 100}

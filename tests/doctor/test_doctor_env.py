@@ -49,6 +49,7 @@ def troubles(env):
         ("KeepsItOneEpisode", "set_task", FAULT, "changed between episodes"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_trips_its_own_check_and_no_other(name, check, is_a_fault, advice):
     (found,) = troubles(f"ailing_envs:{name}")
     assert (found.check, found.is_a_fault) == (check, is_a_fault)

@@ -81,6 +81,7 @@ def test_failures_on_some_tasks_are_counted_and_the_run_goes_on(algo):
     assert sum(int(row["non_finite"]) for row in rows("run"))
 
 
+@pytest.mark.slow
 def test_overrides_are_shown_and_leave_the_plain_test_in_the_report(run, capfd):
     plain = epg.test(run, workers=1)
     changed = epg.test(run, set={"task.kwargs.wage": 100}, workers=1, table=True)

@@ -61,6 +61,7 @@ def test_metrics_last_through_epochs_without_a_test_and_through_a_resume():
     assert [bool(row["test_height"]) for row in rows("parts")] == [True, False, False, True]
 
 
+@pytest.mark.slow
 def test_a_metric_of_a_compiled_env_comes_from_gymnasiums_own():
     run = epg.train(env="Swimmer-v5", set={"task.metrics": ["x_position"]}, **ARS)
     assert np.isfinite(run.history[0]["test_x_position"])

@@ -46,6 +46,7 @@ def test_portable_learns_with_each_kind_of_action(actions):
 
 
 @pytest.mark.parametrize("terminal", [False, True], ids=["truncated", "terminated"])
+@pytest.mark.slow
 def test_units_and_offsets_change_nothing_but_rounding(terminal):
     def weights(**units):
         spec = match(updates=3, terminal=terminal, **units)
@@ -106,6 +107,7 @@ def test_with_no_teacher_guided_is_portable():
     np.testing.assert_array_equal(scores(spec, theta), scores(replace(spec, loss=None)))
 
 
+@pytest.mark.slow
 def test_the_teacher_earns_the_episodes_in_the_first_eighth_of_a_lifetime():
     spec, theta = guided(1)
     spec = replace(spec, lifetime=replace(spec.lifetime, episodes=40))
@@ -121,6 +123,7 @@ def test_the_policy_drops_and_outgrows(slope):
     assert scores(*guided(slope)).min() > 7
 
 
+@pytest.mark.slow
 def test_a_good_teacher_is_kept_where_the_critic_would_mislead():
     spec, theta = guided(1)
     parts = spec.loss.unpack(theta, Shapes(2, 1))

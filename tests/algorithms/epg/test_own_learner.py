@@ -254,6 +254,7 @@ def test_evolved_trains_with_its_theta_resumes_exactly_and_saves_a_policy(evolve
 @pytest.mark.parametrize(
     "loss", [{"evolved.loss": "own_learners:Climber"}, {"lifetime.loss": "plug_ins:Clipped"}]
 )
+@pytest.mark.slow
 def test_evolved_takes_a_class_with_its_initial_theta(loss):
     small = {key: value for key, value in SMALL.items() if key != "lifetime.loss"}
     long = small | loss | {"run.algo": "evolved", "evolved.updates": 16}

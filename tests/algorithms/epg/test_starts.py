@@ -79,6 +79,7 @@ def test_the_bits_are_the_same_on_another_layout_and_across_a_resume(loss):
         },
     ],
 )
+@pytest.mark.slow
 def test_workers_that_draw_their_own_thetas_change_no_bit(changes, monkeypatch):
     train_here(SMALL | changes, 2, out="scattered")
     monkeypatch.setattr(driver, "MOST_SCATTERED", 0)

@@ -72,6 +72,7 @@ def hopper(tmp_path_factory):
     return train("ars", "Hopper-v5", 6, population=8, out=tmp_path_factory.mktemp("hopper")).path
 
 
+@pytest.mark.slow
 def test_a_saved_policy_scores_in_test_mode_as_it_does_by_hand_on_gymnasiums_own_env(hopper):
     report = json.loads(run(*EPG, "test", hopper, "--tasks=3", "--json", "--workers=1").stdout)
     with np.load(hopper / "thetas/best.npz") as file:

@@ -49,6 +49,7 @@ def test_a_resume_in_another_process_gives_the_same_run():
 
 
 @pytest.mark.parametrize("stored", ["evolved_run_format_1", "evolved_state_run_format_1"])
+@pytest.mark.slow
 def test_a_stored_run_of_format_1_resumes(stored):
     shutil.copytree(DATA / stored, "run")
     assert reward_a_step(train_here({}, 6))[-1] > 0.7
@@ -60,6 +61,7 @@ def as_stored_and_as_loaded(run):
         return {key.removeprefix("state."): file[key] for key in file}, state_of(run)
 
 
+@pytest.mark.slow
 def test_a_migrated_learner_has_the_stored_policy_history_and_statistics():
     old, new = as_stored_and_as_loaded(DATA / "evolved_run_format_1")
     form = epg.load(DATA / "evolved_run_format_1").meta["settings"]["policy"]

@@ -49,6 +49,7 @@ def test_streams_stay_with_their_workers_so_no_step_is_taken_or_counted_twice(mo
     assert state_of("run")["observation_count"] == last["train_steps"] == 512 + 8 * 256 < sum(steps)
 
 
+@pytest.mark.slow
 def test_a_stream_of_a_twin_is_rebuilt_in_the_middle_of_an_episode_with_its_own_body():
     bodies = {"task.env": "HalfCheetah-v5", "task.mass": [0.5, 2], "run.test_tasks": 1}
     settings = small("td3") | bodies | {"replay.warm_up": 10_000, "sampling.steps": 100}

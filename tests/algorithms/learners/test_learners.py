@@ -121,6 +121,7 @@ def test_a_gradient_that_overflows_skips_its_step_and_is_counted(algo):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
+@pytest.mark.slow
 def test_failures_that_no_action_causes_end_their_episodes_and_the_rest_is_learnt_from(algo):
     run = train_here(quick(algo) | {"task.env": "learner_envs:Holes"}, 30)
     assert 200 < sum(column(run, "non_finite")) < 330  # of 7,680 steps

@@ -216,6 +216,7 @@ def test_a_packages_environment_is_trained_filmed_and_played_from_python(capfd):
     assert all(env.action_space(agent).contains(action) for agent, action in actions.items())
 
 
+@pytest.mark.slow
 def test_a_stored_run_of_format_1_tests_as_it_did_resumes_and_starts_another():
     shutil.copytree(DATA / "agents_run_format_1", "run")
     then = np.loadtxt("run/returns.txt")

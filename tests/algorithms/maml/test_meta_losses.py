@@ -122,6 +122,7 @@ def parted(vector):
 
 @pytest.mark.usefixtures("_in_float64")
 @pytest.mark.parametrize(("model", "steps"), [(MAML, 1), (MAML, 3), (PROMP, 2)])
+@pytest.mark.slow
 def test_the_meta_gradient_matches_finite_differences_and_the_first_order_one_does_not(
     model, steps
 ):
