@@ -17,7 +17,7 @@ from epg.core.settings import Settings
 from epg.runs.config.layers import options_layer, resolve, tuned_layer
 
 CORES = sorted(os.sched_getaffinity(0))
-GUIDED_HOPPER = Path(__file__).parents[2] / "tests/data/guided_hopper.npz"  # an evolved theta
+GUIDED_HOPPER = Path(__file__).parents[2] / "epg/runs/presets/thetas/GuidedDirHopper.npz"
 
 
 @dataclass(frozen=True)
