@@ -85,7 +85,7 @@ class TrainingTasks:
         shapes, seed = self.shapes, self.seed_of(task) if seed is None else seed
         family = self.settings.unpack(theta, shapes).family
         actor = teacher_actor(family, family.contexts[task], shapes, EPISODE_NOISE)
-        played = Played(math.nan, math.nan, 0)
+        score, reward, chunks = math.nan, math.nan, list[tuple[int, Segment]]()
         with self.opened(task, seed) as loop:
             sampler, segments = Sampler(loop, greedy=not shapes.continuous), list[Segment]()
             sampler.restart(generator(seed, Stream.LEARNING_EPISODES))
@@ -93,12 +93,10 @@ class TrainingTasks:
                 segments += sampler.episode(actor)
             whole = Segment.joined(segments)
             score, reward = whole.reward.sum() / whole.ended.sum(), whole.reward.mean()
-            played = Played(float(score), float(reward), 0)
             if keeps_steps:
                 limit = Spec.of(shapes, 0, 0, loop.bounded).action_limits
-                whole = whole._replace(output=whole.action.clip(-limit, limit))
-                played = played._replace(chunks=Chunks.of(task, whole))
-        return played._replace(steps=sampler.steps)
+                chunks = Chunks.of(task, whole._replace(output=whole.action.clip(-limit, limit)))
+        return Played(float(score), float(reward), sampler.steps, chunks)
 
 
 class Trained(NamedTuple):
